@@ -1,0 +1,1 @@
+"""The labelled objects that users hold."""

@@ -1,0 +1,52 @@
+"""A model before it meets data."""
+
+from dataclasses import dataclass
+
+import torch
+
+from pincvi.calibration import options
+from pincvi.data.qmatrix import QMatrix, TableLike, read_q
+from pincvi.errors import InputError
+from pincvi.guides.amortized import AmortizedGuide
+from pincvi.guides.encoder import Encoder
+from pincvi.models.catalogue import POPULATIONS, RULES
+from pincvi.models.population import Population
+from pincvi.models.program import Program
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A population, which says how mastery is distributed, and a rule, which turns mastery into answers."""
+
+    population: Population
+    rule: str = "conjunctive"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.population, Population):
+            raise InputError(
+                f"{self.population!r} is no population. Give pincvi.IndependentBeta() or pincvi.HigherOrder()."
+            )
+        object.__setattr__(self, "rule", options.choice(self.rule, RULES, "rule"))
+
+    @property
+    def name(self) -> str:
+        return self.population.name
+
+    def pyro_model(self, q: TableLike, *, device: str | torch.device = "cpu") -> Program:
+        """The Pyro model, called as `model(responses, subsample=None)` on a float tensor of 1, 0 and NaN."""
+        return program_for(self, read_q(q), options.resolve_device(device))
+
+    def pyro_guide(self, q: TableLike, *, seed: int = 0, device: str | torch.device = "cpu") -> AmortizedGuide:
+        """An untrained amortized guide for `pyro_model(q)`, which takes the same arguments."""
+        program = self.pyro_model(q, device=device)
+        return AmortizedGuide(program, Encoder(program, options.generator(seed)))
+
+
+def as_model(model: str | Model) -> Model:
+    if isinstance(model, Model):
+        return model
+    return Model(population=POPULATIONS[options.choice(model, POPULATIONS, "model")]())
+
+
+def program_for(model: Model, q: QMatrix, device: torch.device) -> Program:
+    return Program(model.population, RULES[model.rule], torch.tensor(q.needs, device=device))

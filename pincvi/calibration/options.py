@@ -1,0 +1,47 @@
+"""Checks of the options that several calls share."""
+
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+import torch
+
+from pincvi.errors import InputError
+
+
+def choice(value: object, choices: Collection[str], what: str) -> str:
+    name = value.strip().lower().replace("_", "-") if isinstance(value, str) else None
+    if name is None or name not in choices:
+        raise InputError(f"There is no {what} {value!r}. Choose from {', '.join(map(repr, choices))}.")
+    return name
+
+
+def whole_number(value: object, least: int, what: str) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{what} is {value!r}. Give a whole number of {least} or more.")
+    return int(value)
+
+
+def generator(seed: object) -> np.random.Generator:
+    return np.random.default_rng(whole_number(seed, 0, "The seed"))
+
+
+def tails(level: object) -> tuple[float, float]:
+    """The quantiles that bound a central interval."""
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"The interval's level is {level!r}. Give a number between 0 and 1, such as 0.9.")
+    return (1 - float(level)) / 2, (1 + float(level)) / 2
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise InputError(f"There is no device {name!r}. Choose 'auto', 'cpu', 'cuda' or one GPU, as in 'cuda:0'.")
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"torch finds no GPU {name!r} here. Use the device 'cpu', or install torch for CUDA.")
+    return device

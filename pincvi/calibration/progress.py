@@ -1,0 +1,30 @@
+"""The progress bar of a fit."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from pincvi.inference.journal import STAGES, Entry
+
+
+@contextmanager
+def progress_bar(shown: bool) -> Iterator[Callable[[Entry], None]]:
+    """A listener that draws on stderr, if that is a terminal or a notebook."""
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    hidden = not (shown and (console.is_terminal or console.is_jupyter))
+    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+        task = bar.add_task("Fitting", total=len(STAGES))
+        seen: Counter[str] = Counter()
+
+        def listen(entry: Entry) -> None:
+            # No stage knows its length, so each creeps towards its end.
+            seen[entry.stage] += 1
+            stage = STAGES.index(entry.stage)
+            text = f"Fitting {stage + 1}/{len(STAGES)}, {entry.stage}: {entry.measure} {entry.value:.3f}"
+            bar.update(task, completed=stage + 1 - 0.6 ** seen[entry.stage], description=text)
+
+        yield listen

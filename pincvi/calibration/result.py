@@ -1,0 +1,169 @@
+"""A calibrated model."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pincvi.calibration import options, storage
+from pincvi.calibration.cuts import CutsLike, read_cuts
+from pincvi.calibration.model import Model
+from pincvi.calibration.scores import Scores
+from pincvi.data.files import PathLike
+from pincvi.data.qmatrix import TableLike
+from pincvi.data.responses import Reader, Responses
+from pincvi.guides.amortized import AmortizedGuide
+from pincvi.inference.scorer import METHODS
+
+_INTERVAL_DRAWS = 2**14
+_SUBSET_REMEDY = (
+    "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
+    "the others count as missing."
+)
+
+
+class Fit:
+    """Item and population parameters with their uncertainty, and the means to score people.
+
+    Made by `pincvi.fit` or `pincvi.load`, and never changed afterwards.
+    """
+
+    def __init__(self, contents: storage.Contents) -> None:
+        self._contents = contents
+        self._scorer = contents.calibration.scorer
+
+    def __repr__(self) -> str:
+        items, attributes = self._contents.q.needs.shape
+        return (
+            f"<Fit of {self.model.name}: {self._contents.provenance['people']:,} people, {items} items, "
+            f"{attributes} attributes, {'converged' if self.converged else 'not converged'}>"
+        )
+
+    @property
+    def model(self) -> Model:
+        return self._contents.model
+
+    @property
+    def q(self) -> pd.DataFrame:
+        return self._contents.q.to_frame()
+
+    @property
+    def items(self) -> pd.DataFrame:
+        """Posterior means and SDs by item: slip, slip_sd, guess, guess_sd."""
+        calibration = self._contents.calibration
+        mean, sd = (self._scorer.program.layout.split(each.cpu()) for each in (calibration.mean, calibration.sd))
+        columns = {"slip": mean.slip, "slip_sd": sd.slip, "guess": mean.guess, "guess_sd": sd.guess}
+        return pd.DataFrame({name: value.numpy() for name, value in columns.items()}, self._contents.q.item_index())
+
+    @property
+    def population(self) -> pd.DataFrame:
+        """One row for each estimated population parameter: parameter, attribute, other, group, mean, sd.
+
+        `other` and `group` are for parameters of two attributes or of one group, and are None otherwise.
+        """
+        calibration = self._contents.calibration
+        mean, sd = (self._scorer.program.layout.split(each).population for each in (calibration.mean, calibration.sd))
+        rows = [
+            (name, attribute, None, None, float(mean[name][index]), float(sd[name][index]))
+            for name in mean
+            for index, attribute in enumerate(self._contents.q.attributes)
+        ]
+        frame = pd.DataFrame(rows, columns=["parameter", "attribute", "other", "group", "mean", "sd"])
+        return frame.astype({"mean": float, "sd": float})
+
+    @property
+    def cuts(self) -> pd.DataFrame:
+        """The lower and upper cut of each attribute."""
+        return pd.DataFrame(self._contents.cuts.T.copy(), self._contents.q.attribute_index(), ["lower", "upper"])
+
+    @property
+    def converged(self) -> bool:
+        return not self._contents.problems
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """Why the fit did not converge, and what to change. Empty if it did."""
+        return self._contents.problems
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """What each stage watched to know when to stop: stage, step, measure, value."""
+        return pd.DataFrame(map(asdict, self._contents.history))
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The method, seed, device and package versions, and the size and hash of the data."""
+        return copy.deepcopy(self._contents.provenance)
+
+    def item_intervals(self, level: float = 0.95) -> pd.DataFrame:
+        """Central posterior intervals by item: slip_lower, slip_upper, guess_lower, guess_upper."""
+        tails = options.tails(level)
+        guide = self._contents.calibration.guide
+        draws = guide.layout.split(guide.sample(_INTERVAL_DRAWS, np.random.default_rng(0)).cpu())
+        columns = {
+            f"{name}_{end}": bound
+            for name, values in (("slip", draws.slip), ("guess", draws.guess))
+            for end, bound in zip(("lower", "upper"), np.quantile(values.numpy(), tails, axis=0), strict=True)
+        }
+        return pd.DataFrame(columns, self._contents.q.item_index())
+
+    def with_cuts(self, cuts: CutsLike) -> "Fit":
+        """The same fit with other cuts: one (lower, upper) pair for all attributes, or pairs by name."""
+        contents = self._contents
+        return Fit(replace(contents, cuts=read_cuts(cuts, contents.q.attributes, contents.cuts)))
+
+    def score(self, responses: TableLike, *, method: str = "auto", allow_subset: bool = False) -> Scores:
+        """Scores people without refitting. A score depends on that person's responses and this fit alone.
+
+        `method` is "amortized" (one pass of the encoder), "refined" (corrected by importance sampling),
+        "exact" (quadrature, where the grid is small enough) or "auto". With `allow_subset`, calibrated items
+        that have no column count as missing.
+        """
+        method = options.choice(method, METHODS, "scoring method")
+        return self._score(self._reader(allow_subset).read(responses), method)
+
+    def score_batches(
+        self, responses: TableLike, *, method: str = "auto", allow_subset: bool = False
+    ) -> Iterator[Scores]:
+        """`score` for a file larger than memory: yields the scores of successive rows.
+
+        A faulty row raises when it is reached, and ids repeated far apart raise after the last batch.
+        """
+        method = options.choice(method, METHODS, "scoring method")
+        return (self._score(batch, method) for batch in self._reader(allow_subset).batches(responses))
+
+    def pyro_guide(self) -> AmortizedGuide:
+        """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
+        return AmortizedGuide(self._scorer.program, self._scorer.encoder, self._contents.calibration.guide)
+
+    def save(self, path: PathLike) -> None:
+        """Writes one file, which holds no pickle and nothing about any examinee."""
+        storage.write(self._contents, path)
+
+    def _reader(self, allow_subset: bool) -> Reader:
+        return Reader(self._contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY)
+
+    def _score(self, responses: Responses, method: str) -> Scores:
+        program, cuts = self._scorer.program, self._contents.cuts
+        signs = torch.as_tensor(responses.signs, device=program.device)
+        results = self._scorer(signs, method, torch.as_tensor(cuts, device=program.device))
+        mean, sd, answered = (result.cpu().numpy() for result in results)
+        return Scores(
+            method,
+            responses.people,
+            responses.q.attributes,
+            program.population.traits,
+            mean,
+            sd,
+            answered,
+            cuts,
+        )
+
+
+def load(path: PathLike, *, device: str | torch.device = "auto") -> Fit:
+    """Opens a model written by `Fit.save`, to score on `device`."""
+    return Fit(storage.read(path, options.resolve_device(device)))

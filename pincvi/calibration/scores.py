@@ -1,0 +1,156 @@
+"""People's scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from scipy.special import betainc, betaincinv
+
+from pincvi.calibration import options
+from pincvi.calibration.cuts import CLASSES
+from pincvi.data.files import PathLike
+from pincvi.data.names import require_distinct
+from pincvi.data.output import write_table
+from pincvi.errors import InputError
+from pincvi.numerics import beta
+
+_ENDINGS = ("", "_sd", "_a", "_b", "_class", "_lower", "_upper", "_above")
+
+
+class Interval(NamedTuple):
+    lower: pd.DataFrame
+    upper: pd.DataFrame
+
+
+def check_column_names(attributes: Sequence[str], traits: Sequence[str]) -> None:
+    """Refuses attribute names that would make two columns of a scores table share a name."""
+    columns = [name + ending for name in attributes for ending in _ENDINGS]
+    columns += [name + ending for name in traits for ending in _ENDINGS[:2]]
+    require_distinct([*columns, "answered"], "column", "Scores table", " Rename the attribute in the Q-matrix.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scores:
+    """Each person's posterior for each attribute, from `Fit.score`. Tables are person × attribute."""
+
+    method: str
+    _people: pd.Index
+    _attributes: tuple[str, ...]
+    _traits: tuple[str, ...]
+    _mean: NDArray[np.float64]  # (person, attribute then trait)
+    _sd: NDArray[np.float64]
+    _answered: NDArray[np.int32]
+    _cuts: NDArray[np.float64]  # (2, attribute)
+
+    def __len__(self) -> int:
+        return len(self._people)
+
+    def __repr__(self) -> str:
+        return f"Scores of {len(self):,} people ({self.method}). Mean mastery:\n{self.mean.round(3)}"
+
+    @property
+    def mean(self) -> pd.DataFrame:
+        return self._table(self._mean)
+
+    @property
+    def sd(self) -> pd.DataFrame:
+        return self._table(self._sd)
+
+    @property
+    def a(self) -> pd.DataFrame:
+        """The first parameter of the Beta that has the posterior's mean and SD."""
+        return self._table(self._beta[0])
+
+    @property
+    def b(self) -> pd.DataFrame:
+        """The second parameter of that Beta."""
+        return self._table(self._beta[1])
+
+    @property
+    def theta(self) -> pd.Series:
+        """The posterior mean of the higher-order trait, in models that have one."""
+        return self._trait(self._mean, "theta", "")
+
+    @property
+    def theta_sd(self) -> pd.Series:
+        return self._trait(self._sd, "theta", "_sd")
+
+    @property
+    def answered(self) -> pd.Series:
+        """How many items each person answered."""
+        return pd.Series(self._answered, self._people, name="answered", copy=True)
+
+    def interval(self, level: float = 0.9) -> Interval:
+        """The central interval of each Beta."""
+        return Interval(*(self._table(betaincinv(*self._beta, tail)) for tail in options.tails(level)))
+
+    def probability_above(self, cut: float | Mapping[str, float] = 0.5) -> pd.DataFrame:
+        """P(mastery > cut) under each Beta, for one cut or one for each attribute."""
+        try:
+            cuts = np.array([cut[name] if isinstance(cut, Mapping) else cut for name in self._attributes], float)
+        except (KeyError, TypeError, ValueError):
+            cuts = np.array(np.nan)
+        if cuts.ndim != 1 or not ((cuts >= 0) & (cuts <= 1)).all():
+            raise InputError(
+                f"The cut is {cut!r}. Give a number from 0 to 1, or a mapping with one for every attribute."
+            )
+        a, b = self._beta
+        return self._table(betainc(b, a, 1 - cuts))
+
+    def classify(self) -> pd.DataFrame:
+        """'master' where the mean is above the upper cut, 'non-master' below the lower, otherwise 'undecided'.
+
+        Someone who answered nothing has no class: their cells are missing.
+        """
+        mean = self._mean[:, : len(self._attributes)]
+        codes = (mean >= self._cuts[0]).astype(np.int8) + (mean > self._cuts[1])
+        codes[self._answered == 0] = -1
+        classes = (pd.Categorical.from_codes(column, dtype=CLASSES) for column in codes.T)
+        return pd.DataFrame(dict(zip(self._attributes, classes, strict=True)), self._people)
+
+    def to_frame(
+        self, *, interval: float | None = None, above: float | Mapping[str, float] | None = None
+    ) -> pd.DataFrame:
+        """One row a person, with the columns of a scores file.
+
+        `interval` adds NAME_lower and NAME_upper at that level; `above` adds NAME_above for that cut.
+        """
+        tables = {"": self.mean, "_sd": self.sd, "_a": self.a, "_b": self.b, "_class": self.classify()}
+        if interval is not None:
+            tables["_lower"], tables["_upper"] = self.interval(interval)
+        if above is not None:
+            tables["_above"] = self.probability_above(above)
+        columns = {name + ending: table[name].array for name in self._attributes for ending, table in tables.items()}
+        for name in self._traits:
+            for values, ending in ((self._mean, ""), (self._sd, "_sd")):
+                columns[name + ending] = self._trait(values, name, ending).array
+        return pd.DataFrame({**columns, "answered": self._answered}, self._people)
+
+    def save(
+        self,
+        path: PathLike,
+        *,
+        interval: float | None = None,
+        above: float | Mapping[str, float] | None = None,
+    ) -> None:
+        """Writes `to_frame` as CSV or Parquet, by the path's ending."""
+        write_table([self.to_frame(interval=interval, above=above)], path)
+
+    @cached_property
+    def _beta(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        a, b = beta.from_moments(*(torch.from_numpy(x[:, : len(self._attributes)]) for x in (self._mean, self._sd)))
+        return a.numpy(), b.numpy()
+
+    def _table(self, values: NDArray[np.float64]) -> pd.DataFrame:
+        return pd.DataFrame(values[:, : len(self._attributes)].copy(), self._people, self._attributes, copy=False)
+
+    def _trait(self, values: NDArray[np.float64], name: str, ending: str) -> pd.Series:
+        if name not in self._traits:
+            raise AttributeError(f"This model has no {name}. Fit 'ho-pinc' to score a higher-order trait.")
+        column = len(self._attributes) + self._traits.index(name)
+        return pd.Series(values[:, column], self._people, name=name + ending, copy=True)

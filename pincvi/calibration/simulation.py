@@ -1,0 +1,101 @@
+"""Responses simulated from a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+
+from pincvi.calibration import options
+from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.data.names import labels, listing
+from pincvi.data.qmatrix import TableLike, read_q
+from pincvi.errors import InputError
+from pincvi.models.parameters import Parameters, priors
+
+_MOST_RESPONSES = 2 * 10**9
+# The attributes of items 1 to 15 in Figure 1 of Zhan et al. (2018); items 16 to 30 repeat them.
+_PAPER_ITEMS = ("1", "2", "3", "4", "5", "12", "23", "34", "45", "245", "123", "145", "1345", "1235", "12345")
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    responses: pd.DataFrame  # person × item
+    mastery: pd.DataFrame  # person × attribute
+    traits: pd.DataFrame  # person × trait: the column theta for ho-pinc, no column for pinc
+
+
+def paper_q() -> pd.DataFrame:
+    """The paper's simulation design: 30 items and 5 attributes."""
+    rows = [[int(digit in needed) for digit in "12345"] for needed in 2 * _PAPER_ITEMS]
+    return read_q(rows).to_frame()
+
+
+def simulate(
+    q: TableLike,
+    *,
+    model: str | Model,
+    n: int,
+    slip: ArrayLike = 0.1,
+    guess: ArrayLike = 0.1,
+    population: Mapping[str, ArrayLike] | None = None,
+    missing: float = 0.0,
+    seed: int = 0,
+) -> Simulation:
+    """Draws `n` people and their responses.
+
+    Args:
+        slip, guess: one number, one for each item in order, or a Series by item name.
+        population: values of the population's parameters, likewise by attribute. For "ho-pinc" the defaults
+            are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
+        missing: the chance that each response is left out.
+    """
+    model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
+    n = options.whole_number(n, 1, "The number of people")
+    if n * len(matrix.items) > _MOST_RESPONSES:
+        raise InputError(f"That is over {_MOST_RESPONSES:,} responses, the limit. Simulate in parts, with other seeds.")
+    if not (isinstance(missing, Real) and 0 <= missing < 1):
+        raise InputError(f"The share missing is {missing!r}. Give a number from 0 up to 1.")
+    slips, guesses = _spread(slip, matrix.items, "slip"), _spread(guess, matrix.items, "guess")
+    possible = (slips >= 0) & (guesses >= 0) & (slips + guesses <= 1)
+    if not possible.all():
+        items = listing(item for item, fine in zip(matrix.items, possible, strict=True) if not fine)
+        raise InputError(f"Slip and guess of item {items} are impossible. Give numbers from 0 whose sum is at most 1.")
+
+    program = program_for(model, matrix, torch.device("cpu"))
+    defaults = model.population.example(program.attributes)
+    if unknown := [name for name in population or {} if name not in defaults]:
+        raise InputError(f"{model.name} has no population parameter {listing(unknown)}. Leave it out.")
+    values = {
+        name: _spread(given, matrix.attributes, name) for name, given in {**defaults, **(population or {})}.items()
+    }
+    supports = {name: prior.support for name, prior in priors(model.population, program.q).items()}
+    if outside := [name for name, value in values.items() if not supports[name].check(value).all()]:
+        raise InputError(f"The {outside[0]} is outside the model's range. Keep it within {supports[outside[0]]}.")
+
+    latent, mastery, right = (x.numpy() for x in program.simulate(Parameters(slips, guesses, values), n, rng))
+    responses = right.astype(np.float32 if missing else np.int8)
+    if missing:
+        responses[rng.random(right.shape, np.float32) < missing] = np.nan
+    people, traits = pd.RangeIndex(1, n + 1, name="id"), model.population.traits
+    return Simulation(
+        pd.DataFrame(responses, people, matrix.items, copy=False),
+        pd.DataFrame(mastery, people, matrix.attributes, copy=False),
+        pd.DataFrame(latent[:, : len(traits)], people, list(traits)),
+    )
+
+
+def _spread(given: ArrayLike, names: Sequence[str], what: str) -> torch.Tensor:
+    """One finite number for each name."""
+    try:
+        if isinstance(given, pd.Series) and (index := labels(given.index)):
+            given = given.set_axis(index)[list(names)]
+        values = np.broadcast_to(np.asarray(given, float), len(names))
+    except (KeyError, TypeError, ValueError):
+        values = np.array(np.nan)
+    if not np.isfinite(values).all():
+        raise InputError(f"Cannot use the {what} given. Give one number, or one for each of {listing(names)}.")
+    return torch.from_numpy(values.copy())

@@ -1,0 +1,137 @@
+"""The saved model: one safetensors file with JSON metadata. docs/file-format.md is its specification."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from pincvi.calibration.model import Model, program_for
+from pincvi.data.files import PathLike
+from pincvi.data.output import whole_file
+from pincvi.data.qmatrix import QMatrix
+from pincvi.errors import InputError
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.gaussian import Gaussian
+from pincvi.inference.journal import Entry
+from pincvi.inference.pipeline import Calibration
+from pincvi.inference.scorer import Scorer
+from pincvi.models.catalogue import POPULATIONS
+from pincvi.models.parameters import Layout
+from pincvi.numerics.particles import BasePoints
+
+FORMAT_VERSION = 1
+_KEY = "pincvi"
+_REMEDY = "Restore it from a copy, or fit the model again."
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a fit is."""
+
+    model: Model
+    q: QMatrix
+    cuts: NDArray[np.float64]  # (2, attribute)
+    calibration: Calibration
+    history: tuple[Entry, ...]
+    problems: tuple[str, ...]
+    provenance: dict[str, Any]  # settings, package versions, and the size and hash of the data
+
+
+def write(contents: Contents, path: PathLike) -> None:
+    calibration, scorer = contents.calibration, contents.calibration.scorer
+    tensors = {
+        "guide.mean": calibration.guide.mean,
+        "guide.scale": calibration.guide.scale,
+        "guide.sharpness": calibration.guide.layout.sharpness,
+        "summary.mean": calibration.mean,
+        "summary.sd": calibration.sd,
+        "scoring.draws": scorer.draws,
+        "scoring.offsets": scorer.points.offsets,
+        "scoring.log_volume": scorer.points.log_volume,
+        **{f"encoder.{name}": value for name, value in scorer.encoder.state_dict().items()},
+    }
+    arrays = {name: value.cpu().contiguous().numpy() for name, value in tensors.items() if value is not None}
+    arrays["q"] = contents.q.needs
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "model": {
+            "name": contents.model.name,
+            "population": asdict(contents.model.population),
+            "rule": contents.model.rule,
+        },
+        "items": contents.q.items,
+        "items_named": contents.q.named,
+        "attributes": contents.q.attributes,
+        "cuts": contents.cuts.T.tolist(),
+        "scoring": {"level": scorer.level, "auto_is_exact": scorer.auto_is_exact, "margin": scorer.margin},
+        "history": [asdict(entry) for entry in contents.history],
+        "problems": contents.problems,
+        "provenance": contents.provenance,
+    }
+    metadata["checksum"] = _checksum(metadata, arrays)
+    with whole_file(path) as file:
+        file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata)}))
+
+
+def read(path: PathLike, device: torch.device) -> Contents:
+    if not Path(path).is_file():
+        raise InputError(f"There is no model file {path}. Check the path.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = json.loads((file.metadata() or {})[_KEY])
+            if metadata["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {metadata['format_version']}, from a newer pincvi; this one reads "
+                    f"up to version {FORMAT_VERSION}. Upgrade pincvi."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        if metadata.pop("checksum") != _checksum(metadata, arrays):
+            raise InputError(f"{path} is damaged: its contents do not match its checksum. {_REMEDY}")
+        if metadata["model"]["name"] not in POPULATIONS:
+            raise InputError(
+                f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
+            )
+        return _assemble(metadata, arrays, device)
+    except InputError:
+        raise
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is damaged, or is no pincvi model ({error}). {_REMEDY}") from None
+
+
+def _assemble(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device: torch.device) -> Contents:
+    described = metadata["model"]
+    model = Model(population=POPULATIONS[described["name"]](**described["population"]), rule=described["rule"])
+    q = QMatrix(arrays["q"], tuple(metadata["items"]), tuple(metadata["attributes"]), metadata["items_named"])
+    program = program_for(model, q, device)
+    tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+
+    encoder = Encoder(program, np.random.default_rng(0), width=len(tensors["encoder.biases.0"]))
+    encoder.load_state_dict({name: tensors[f"encoder.{name}"] for name in encoder.state_dict()})
+    points = BasePoints(tensors["scoring.offsets"], tensors["scoring.log_volume"])
+    scorer = Scorer(program, encoder.requires_grad_(False), tensors["scoring.draws"], points, **metadata["scoring"])
+    layout = Layout(model.population, program.q, tensors["guide.sharpness"])
+    guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"])
+    return Contents(
+        model,
+        q,
+        np.array(metadata["cuts"]).T,
+        Calibration(guide, tensors["summary.mean"], tensors["summary.sd"], scorer),
+        tuple(Entry(**entry) for entry in metadata["history"]),
+        tuple(metadata["problems"]),
+        metadata["provenance"],
+    )
+
+
+def _checksum(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> str:
+    digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,43 @@
+"""The `pincvi` command. Each verb imports the library only when it runs, so that `--help` is instant."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli.demo import demo
+from pincvi.cli.fit import fit
+from pincvi.cli.score import score
+from pincvi.cli.show import show
+from pincvi.cli.simulate import simulate
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (demo, fit, score, show, simulate):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"pincvi {pincvi.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Estimate each examinee's mastery of each skill from right/wrong answers and a Q-matrix."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0 on success, 2 on bad input, and 1 if a file could not be written."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", pincvi.FitWarning)
+        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        try:
+            app(arguments, prog_name="pincvi")
+        except (pincvi.InputError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, pincvi.InputError) else 1)

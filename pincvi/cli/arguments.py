@@ -1,0 +1,70 @@
+"""Arguments that several verbs take."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+
+Responses = Annotated[
+    Path,
+    typer.Argument(
+        metavar="RESPONSES",
+        help="CSV or Parquet: a person's id, then 1, 0 or nothing for each item.",
+        show_default=False,
+    ),
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'pincvi fit'.", show_default=False)]
+Q = Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
+ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="pinc or ho-pinc.")]
+Beta = Annotated[
+    tuple[float, float] | None,
+    typer.Option(metavar="A B", help="The Beta population of pinc.  [default: 1 1]"),
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
+Cuts = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[ATTRIBUTE=]LOWER,UPPER",
+        help="Means below LOWER are non-masters, and above UPPER masters. Repeat it for single attributes.",
+    ),
+]
+
+
+def model_from(name: str, beta: tuple[float, float] | None) -> "pincvi.Model":
+    from pincvi.calibration.model import as_model
+
+    model = as_model(name)
+    if beta is None:
+        return model
+    if not isinstance(model.population, pincvi.IndependentBeta):
+        raise pincvi.InputError(f"{model.name} has no Beta population. Leave out --beta, or use --model pinc.")
+    return pincvi.Model(population=pincvi.IndependentBeta(a=beta[0], b=beta[1]))
+
+
+def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, list[float]]:
+    """Cuts by attribute. One given by name wins over one given for all, whatever their order."""
+    general: dict[str, list[float]] = {}
+    named: dict[str, list[float]] = {}
+    for text in texts or []:
+        name, _, numbers = text.rpartition("=")
+        try:
+            pair = [float(number) for number in numbers.split(",")]
+        except ValueError:
+            raise pincvi.InputError(f"Cannot read --cuts {text}. Write it as 0.4,0.6 or as NAME=0.4,0.6.") from None
+        if name:
+            named[name.strip()] = pair
+        else:
+            general = dict.fromkeys(attributes, pair)
+    return general | named
+
+
+def check_output(path: Path | None, others: Sequence[Path | None], *, table: bool) -> None:
+    """Refuses, before any work is done, an output that cannot be written or would replace another file in use."""
+    from pincvi.data.output import check_destination
+
+    if path is not None and check_destination(path, table=table) in [other.resolve() for other in others if other]:
+        raise pincvi.InputError(f"Writing {path} would replace another file of this command. Choose another name.")

@@ -1,0 +1,42 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+
+
+def show(
+    model: arguments.ModelFile,
+    out: Annotated[Path | None, typer.Option(help="Also write the item parameters to a .csv or .parquet file.")] = None,
+) -> None:
+    """Print a saved model's parameters."""
+    from pincvi.data.output import write_table
+
+    arguments.check_output(out, [model], table=True)
+    fit = pincvi.load(model, device="cpu")
+    if out is not None:
+        write_table([fit.items], out)
+    print(describe(fit))
+
+
+def describe(fit: "pincvi.Fit") -> str:
+    provenance, (items, attributes) = fit.provenance, fit.q.shape
+    settings = "".join(f", {name} = {value:g}" for name, value in asdict(fit.model.population).items())
+    heading = [
+        f"{fit.model.name}{settings}: {provenance['people']:,} people, {items} items, {attributes} attributes",
+        f"{'Converged' if fit.converged else 'NOT CONVERGED'} ({provenance['method']}, seed {provenance['seed']}, "
+        f"pincvi {provenance['versions']['pincvi']})",
+        *fit.problems,
+    ]
+    tables = {
+        "Items": fit.items.reset_index(),
+        "Population": fit.population.dropna(axis=1, how="all"),
+        "Cuts": fit.cuts.reset_index(),
+    }
+    shown = [
+        f"{title}\n{table.to_string(index=False, float_format='%.4f')}" for title, table in tables.items() if len(table)
+    ]
+    return "\n\n".join(["\n".join(heading), *shown])

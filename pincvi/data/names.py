@@ -1,0 +1,57 @@
+"""Labels of items and attributes, and matching one side's items to the other's."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+import pandas as pd
+
+from pincvi.data.cells import show
+from pincvi.errors import InputError
+
+_LISTED = 5
+
+
+def labels(index: pd.Index) -> list[str] | None:
+    """The labels as text, so that item 7 is item "7". None where they are only pandas' row numbers."""
+    if isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1):
+        return None
+    return ["" if pd.isna(label) is True else str(label).strip() for label in index]
+
+
+def listing(names: Iterable[object]) -> str:
+    shown = [show(name) for name in names]
+    more = f" and {len(shown) - _LISTED:,} more" if len(shown) > _LISTED else ""
+    return ", ".join(shown[:_LISTED]) + more
+
+
+def require_distinct(names: Sequence[str], kind: str, where: str, hint: str = "") -> None:
+    if "" in names:
+        raise InputError(f"{where}: {kind} number {names.index('') + 1} has no name. Give every {kind} a name.{hint}")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{where}: duplicate {kind} name {listing(repeated)}. Give every {kind} a name of its own.{hint}"
+        )
+
+
+def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, remedy: str | None) -> list[int]:
+    """Each column's position among `items`, which belong to `other`.
+
+    Every column must be an item. Every item must have a column too, unless there is no `remedy` to advise.
+    """
+    position = {item: index for index, item in enumerate(items)}
+    present = set(columns)
+    absent = [item for item in items if item not in present]
+    if unknown := [column for column in columns if column not in position]:
+        folded = {item.casefold(): item for item in absent}
+        close = get_close_matches(unknown[0].casefold(), folded, 1)
+        hint = f" Is {show(unknown[0])} meant to be {show(folded[close[0]])}?" if close else ""
+        if len(unknown) == len(columns):
+            hint += f" The header should name the items: {listing(items)}."
+        raise InputError(
+            f"{where}: column {listing(unknown)} is not an item of {other}.{hint} Rename or remove the column. "
+            "Person ids belong in the first column of a file, or in the index of a DataFrame."
+        )
+    if absent and remedy is not None:
+        raise InputError(f"{where}: there is no column for item {listing(absent)} of {other}. {remedy}")
+    return [position[column] for column in columns]

@@ -1,0 +1,98 @@
+"""Writing files so that each appears whole or not at all."""
+
+import os
+import re
+import uuid
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
+
+from pincvi.data.files import PARQUET_SUFFIXES, PathLike
+from pincvi.errors import InputError
+
+# Text that a spreadsheet would calculate. Plain tokens such as -17 or -aB_x are harmless and left alone.
+_FORMULA = r"^(\s*=|\s*[-+@].*[^\w .@-])"
+
+
+def check_destination(path: PathLike, *, table: bool = False) -> Path:
+    """The file that writing to `path` would make or replace."""
+    target = Path(path).resolve()
+    if table and Path(path).suffix.lower() not in (".csv", *PARQUET_SUFFIXES):
+        raise InputError(f"Cannot tell which format to write {path} in. End the name with .csv or .parquet.")
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise InputError(f"Cannot write {path}: there is no writable folder {target.parent}. Create it first.")
+    return target
+
+
+@contextmanager
+def whole_file(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block ends without an exception."""
+    target = check_destination(path)
+    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("wb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_table(frames: Iterable[pd.DataFrame], path: PathLike) -> None:
+    """Writes the frames one under another, index first, as CSV or Parquet by the path's ending."""
+    check_destination(path, table=True)
+    with whole_file(path) as file:
+        write_stream(frames, file, parquet=Path(path).suffix.lower() in PARQUET_SUFFIXES)
+
+
+def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: bool = False) -> None:
+    with ExitStack() as stack:
+        writer = None
+        for frame in frames:
+            table = _arrow(frame) if parquet else _for_text(_arrow(frame))
+            if writer is None:
+                kind = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
+                writer = stack.enter_context(kind(file, table.schema))
+            writer.write_table(table)
+
+
+def _arrow(frame: pd.DataFrame) -> pa.Table:
+    if frame.index.nlevels == 1:
+        name = "id" if frame.index.name is None else str(frame.index.name)
+        frame = frame.set_axis(frame.index.map(str) if frame.index.dtype == object else frame.index).rename_axis(name)
+    if clashes := [name for name in frame.index.names if name in frame.columns]:
+        raise InputError(f"The ids' column is named {clashes[0]!r}, as is a column of results. Rename the ids' column.")
+    return pa.Table.from_pandas(frame.reset_index(), preserve_index=False).replace_schema_metadata()
+
+
+def _for_text(table: pa.Table) -> pa.Table:
+    """Seven digits for estimates, and an apostrophe before text that a spreadsheet would run."""
+    columns = []
+    escaped = any(re.match(_FORMULA, name) for name in table.column_names)
+    for position, column in enumerate(table.columns):
+        if position and pa.types.is_float64(column.type):
+            column = column.cast(pa.float32())
+        elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+            escaped = escaped or pc.any(pc.match_substring_regex(column, _FORMULA)).as_py()
+            column = pc.replace_substring_regex(column, _FORMULA, r"'\1")
+        columns.append(column)
+    if escaped:
+        warnings.warn(
+            "Ids or names that a spreadsheet would run as formulas were written with an apostrophe in front. "
+            "Write Parquet to keep them unchanged.",
+            stacklevel=2,
+        )
+    return pa.table(columns, [re.sub(_FORMULA, r"'\1", name) for name in table.column_names])

@@ -1,0 +1,161 @@
+"""Response tables, checked and lined up with a Q-matrix's items."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pincvi.data import cells, files, names
+from pincvi.data.qmatrix import QMatrix, TableLike, as_matrix
+from pincvi.errors import InputError
+
+
+@dataclass(frozen=True)
+class Responses:
+    signs: cells.Signs  # (person, item), in the Q-matrix's order: +1 right, −1 wrong, 0 missing
+    people: pd.Index
+    q: QMatrix  # if it had no item names, it has taken the table's
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads responses to the items of `q`."""
+
+    q: QMatrix
+    owner: str  # what messages call the source of the items
+    remedy: str | None  # the advice when an item has no column; None counts such items as missing
+
+    def read(self, source: TableLike) -> Responses:
+        batches = list(self.batches(source))
+        if len(batches) == 1:
+            return batches[0]
+        people = batches[0].people.append([batch.people for batch in batches[1:]])
+        return Responses(np.concatenate([batch.signs for batch in batches]), people, batches[0].q)
+
+    def batches(self, source: TableLike) -> Iterator[Responses]:
+        """A file in pieces of bounded size, or a table in memory whole.
+
+        An id repeated far apart in a file is found only after the last piece.
+        """
+        if isinstance(source, str | os.PathLike):
+            yield from self._file(Path(source))
+            return
+        where = "Responses"
+        table: pd.DataFrame | NDArray[Any]
+        if isinstance(source, pd.DataFrame | pd.Series):
+            table = source.to_frame().T if isinstance(source, pd.Series) else source
+            people, columns = table.index, names.labels(table.columns)
+        else:
+            table = as_matrix(source, where)
+            people, columns = pd.RangeIndex(len(table)), None
+        if 0 in table.shape:
+            raise _empty(where)
+        q, positions = self._line_up(columns, table.shape[1], where)
+        if people.has_duplicates:
+            raise _repeated(people, where)
+        yield _checked(table, people, q, positions, where, rows=range(1, len(table) + 1))
+
+    def _line_up(self, columns: Sequence[str] | None, count: int, where: str) -> tuple[QMatrix, list[int]]:
+        q = self.q
+        if columns is not None:
+            names.require_distinct(columns, "item", where)
+            if q.named or set(columns) <= set(q.items):
+                return q, names.match(columns, q.items, where, self.owner, self.remedy)
+        if count != len(q.items):
+            raise InputError(
+                f"{where}: there are {count} item columns, but {self.owner} has {len(q.items)} items. Without "
+                "names on both sides items match by position, so give one column for each, or name them."
+            )
+        return q if columns is None else replace(q, items=tuple(columns), named=True), list(range(count))
+
+    def _file(self, path: Path) -> Iterator[Responses]:
+        hashes = []
+        for batch in self._pieces(path):
+            if batch.people.has_duplicates:
+                raise _repeated(batch.people, str(path))
+            hashes.append(_hashes(batch.people))
+            yield batch
+        if not hashes:
+            raise _empty(str(path))
+        # Eight bytes a person find ids that repeat across pieces; only then is the file read again, to be sure.
+        ordered = np.sort(np.concatenate(hashes))
+        if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+            first, *rest = (batch.people[np.isin(_hashes(batch.people), twice)] for batch in self._pieces(path))
+            if (suspects := first.append(rest)).has_duplicates:
+                raise _repeated(suspects, str(path))
+
+    def _pieces(self, path: Path) -> Iterator[Responses]:
+        where = str(path)
+        header = files.read_header(path)
+        # The first column holds the ids unless it is an item. Spreadsheets leave unnamed columns beside a table.
+        spare = [column for column, name in enumerate(header.names) if column and not name]
+        used = [column for column in range(len(header.names)) if column not in spare]
+        first = header.names[0]
+        has_ids = first not in self.q.items and (self.q.named or not first or len(used) != len(self.q.items))
+        used = used[has_ids:]
+        if not used:
+            raise InputError(
+                f"{where}: the header {cells.show(first)} is a single column. Separate the person's id and the "
+                "items by commas, semicolons or tabs."
+            )
+        q, positions = self._line_up([header.names[column] for column in used], len(used), where)
+        start = 1
+        for batch in files.read_batches(path, header):
+            rows = np.arange(start, start + len(batch))
+            start += len(batch)
+            for column in spare:
+                if cells.to_signs(batch[[column]]).any():
+                    raise InputError(f"{where}: column {column + 1} has values but no name. Name it or remove it.")
+            table, people = batch[used], pd.Index(rows, name="id")
+            if has_ids:
+                people = pd.Index(batch[0], name=first or "id")
+                nameless = np.asarray(people.isna() | (people.astype(str).str.strip() == ""))
+                if nameless.any():
+                    if (answered := cells.to_signs(table[nameless]).any(1)).any():
+                        row = rows[nameless][answered][0]
+                        raise InputError(f"{where}: row {row} has responses but no person id. Give it an id.")
+                    table, people, rows = table[~nameless], people[~nameless], rows[~nameless]
+            if len(table):
+                yield _checked(table, people, q, positions, where, rows)
+
+
+def _checked(
+    table: pd.DataFrame | NDArray[Any],
+    people: pd.Index,
+    q: QMatrix,
+    positions: list[int],
+    where: str,
+    rows: range | NDArray[np.int64],
+) -> Responses:
+    signs = cells.to_signs(table)
+    if faulty := cells.first_invalid(signs):
+        row, column = faulty
+        value = table.iat[row, column] if isinstance(table, pd.DataFrame) else table[row, column]
+        raise InputError(
+            f"{where}: row {rows[row]} (person {cells.show(people[row])}), item {q.items[positions[column]]!r} "
+            f"holds {cells.show(value)}. Write 1 for right and 0 for wrong, and leave a missing response empty."
+        )
+    if positions != list(range(len(q.items))):
+        given, signs = signs, np.zeros((len(signs), len(q.items)), np.int8, order="F")
+        signs[:, positions] = given
+    return Responses(np.ascontiguousarray(signs), people, q)
+
+
+def _hashes(people: pd.Index) -> NDArray[np.uint64]:
+    return pd.util.hash_array(people.to_numpy(), categorize=False)
+
+
+def _empty(where: str) -> InputError:
+    return InputError(f"{where}: the table is empty. Give a row for each person and a column for each item.")
+
+
+def _repeated(people: pd.Index, where: str) -> InputError:
+    return InputError(
+        f"{where}: duplicate person id {names.listing(people[people.duplicated()].unique())}. Give each row an id "
+        "of its own. Ids are read from the index of a DataFrame, or from a file's first column if that is no item."
+    )

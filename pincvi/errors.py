@@ -1,0 +1,9 @@
+"""What pincvi raises and warns."""
+
+
+class InputError(ValueError):
+    """The input cannot be used. The message says where the fault is and how to mend it."""
+
+
+class FitWarning(UserWarning):
+    """The fit finished, but part of it deserves less trust than usual."""

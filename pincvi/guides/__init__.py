@@ -1,0 +1,1 @@
+"""Variational families: the amortized encoder and the Gaussian over global parameters."""

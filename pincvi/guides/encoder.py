@@ -1,0 +1,66 @@
+"""The network from a response vector to Beta posteriors."""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pincvi.models.program import Program
+from pincvi.numerics import beta
+
+_OUTPUT_BOUND = 12.0  # keeps a and b finite and positive in float32
+
+
+class Encoder(nn.Module):
+    """A Beta for each mastery, then for the logistic of each trait.
+
+    The last `latent_size` Betas are the guide. Where mastery is a function of traits, its own Betas come
+    straight from the network too, so that scoring is one pass and carries the item uncertainty.
+    """
+
+    def __init__(self, program: Program, rng: np.random.Generator, width: int | None = None) -> None:
+        super().__init__()
+        self.attributes = program.attributes
+        self.latent_size = program.latent_size
+        self.width = width or min(max(16 * (program.latent_size // 2 + 1), 48), 256)
+        sizes = [2 * program.items, self.width, self.width, 2 * program.scored_size]
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for inputs, outputs in pairwise(sizes):
+            start = rng.standard_normal((inputs, outputs), np.float32) / math.sqrt(inputs)
+            self.weights.append(torch.as_tensor(start, device=program.device))
+            self.biases.append(torch.zeros(outputs, dtype=torch.float32, device=program.device))
+        with torch.no_grad():
+            self.weights[0].mul_(0.3)
+            self.weights[-1].zero_()  # every guide starts as Beta(1, 1)
+
+    def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
+        hidden = torch.cat([signs, signs.abs()], 1).to(self.biases[0].dtype)
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            hidden = torch.addmm(bias, nn.functional.silu(hidden) if layer else hidden, weight)
+        a, b = hidden.clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
+        return a, b
+
+    def guide(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """The a and b (person, latent) of the Betas over the logistic of each latent coordinate."""
+        a, b = self(signs)
+        return a[:, -self.latent_size :], b[:, -self.latent_size :]
+
+    @torch.no_grad()
+    def proposal(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """The guide's mean and SD (person, latent) in latent coordinates."""
+        parts = [beta.logit_moments(*self.guide(chunk)) for chunk in signs.split(4096)]
+        mean, sd = (torch.cat(part) for part in zip(*parts, strict=True))
+        return mean, sd
+
+    def moments(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean and SD (person, quantity) of each mastery, then of each trait."""
+        a, b = self(signs)
+        split = self.attributes
+        mastery = beta.moments(a[:, :split], b[:, :split])
+        if split == a.shape[1]:
+            return mastery
+        traits = beta.logit_moments(a[:, split:], b[:, split:])
+        return torch.cat([mastery[0], traits[0]], 1), torch.cat([mastery[1], traits[1]], 1)

@@ -1,0 +1,1 @@
+"""Calibration and scoring on tensors."""

@@ -1,0 +1,81 @@
+"""Training the encoder on the posteriors of the rows it may be shown, under the finished calibration."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.journal import Journal
+from pincvi.models.program import Program
+
+_BATCH = 512
+_ROUNDS = (600, 1200, 2400)  # steps; each round anneals fully, on fresh rows
+_ROWS_PER_STEP = 32
+_GOOD = 0.006  # RMSE of mastery means
+_TRAIT_WEIGHT = 0.25  # the logistic function's steepest slope, which puts a trait on the scale of mastery
+
+
+def practice_rows(program: Program, natural: Tensor, real: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Response vectors (count, item) like the `real` ones, and like those that calibration never saw."""
+
+    def uniform(columns: int = 1) -> Tensor:
+        return torch.as_tensor(rng.random((count, columns), np.float32), device=program.device)
+
+    items = program.items
+    right = program.simulate(program.layout.split(natural), count, rng)[2]
+    # An eighth answer at one success rate throughout; some of those get everything right, or wrong.
+    flat = uniform() < 1 / 8
+    right = torch.where(flat, uniform(items) < 1.2 * uniform() - 0.1, right)
+    made = 2 * right.to(torch.int8) - 1
+
+    # Half are real rows with up to half their answers replaced. The others keep only the real row's gaps,
+    # or answer every item.
+    rows = real[torch.as_tensor(rng.integers(len(real), size=count), device=program.device)]
+    kept = ~flat & (uniform() < 0.5) & (uniform(items) > uniform() - 0.5)
+    rows = torch.where(kept, rows, made * rows.abs())
+    rows = torch.where(uniform() < 1 / 8, made, rows)
+
+    # Most lose answers at random, some never reach the end, and some skip the items of one attribute.
+    blank = uniform(items) < 1.6 * uniform() - 0.6
+    blank |= torch.arange(items, device=program.device) > 12 * items * uniform()
+    skipped = program.q.T[torch.as_tensor(rng.integers(program.attributes, size=count), device=program.device)]
+    blank |= (uniform() < 0.04) & (skipped > 0)
+    return rows.masked_fill(blank, 0)
+
+
+def distil(
+    encoder: Encoder,
+    rows: Callable[[int], Tensor],
+    teacher: Callable[[Tensor], Tensor],
+    error: Callable[[], float],
+    rng: np.random.Generator,
+    journal: Journal,
+) -> None:
+    """Regresses the encoder's means and SDs on the teacher's, until `error` is small or stops falling."""
+    steps, previous = 0, np.inf
+    for length in _ROUNDS:
+        signs = rows(length * _ROWS_PER_STEP)
+        _regress(encoder, signs, teacher(signs), length, rng)
+        steps += length
+        current = error()
+        journal.record("encoder", steps, "RMSE of mastery", current)
+        if current < _GOOD or current > 0.9 * previous:
+            return
+        previous = current
+
+
+def _regress(encoder: Encoder, signs: Tensor, targets: Tensor, steps: int, rng: np.random.Generator) -> None:
+    weights = targets.new_ones(2, targets.shape[1] // 2)
+    weights[:, encoder.attributes :] = _TRAIT_WEIGHT
+    weights = weights.flatten().square()
+    signs = signs.float()
+    optimiser = torch.optim.Adam(encoder.parameters(), betas=(0.9, 0.99), fused=True)
+    batches = torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)
+    for step, batch in enumerate(batches):
+        optimiser.param_groups[0]["lr"] = 1.2 / encoder.width * min((step + 1) / 40, 1 - step / steps)
+        optimiser.zero_grad()
+        errors = torch.cat(encoder.moments(signs[batch]), 1) - targets[batch]
+        (errors.square() @ weights).mean().backward()
+        optimiser.step()

@@ -1,0 +1,103 @@
+"""From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.gaussian import Gaussian
+from pincvi.inference.distillation import distil, practice_rows
+from pincvi.inference.grid import ExactPosterior, grid_size, settled_level
+from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.journal import Journal
+from pincvi.inference.scorer import Scorer
+from pincvi.models.program import Program
+from pincvi.numerics.particles import BasePoints
+
+_DRAWS = 32
+_FEW_DRAWS = 8
+_PROBE = 1024  # rows on which the encoder is judged
+_SHORT_PROBE = 256  # and everything else
+_NEGLIGIBLE_SHARE = 0.03  # of a score's variance
+_NEGLIGIBLE_SHIFT = 0.0015  # of its mean, rms
+_REFERENCE_PARTICLES = 4096
+_NODES_PER_PARTICLE = 16  # shared nodes that cost as much as one person's own particle
+_REFINED_PARTICLES = (256, 512, 1024, 2048, 4096)
+_REFINED_RMSE = 0.0025
+_POOR_RMSE = 0.02
+_FAST_NODES = 512  # a grid this small scores about as fast as the encoder with its refinements
+
+
+def build_scorer(
+    program: Program,
+    encoder: Encoder,
+    guide: Gaussian,
+    real: Tensor,
+    rng: np.random.Generator,
+    journal: Journal,
+) -> Scorer:
+    """Finishes training `encoder`. `real` (person, item) is a sample of the calibration's responses."""
+    draws = guide.sample(_DRAWS, rng)
+    centre = guide.sample(64 * _DRAWS, rng).mean(0, keepdim=True)
+    rows = partial(practice_rows, program, centre[0], real, rng=rng)
+    probe = rows(_PROBE)
+    short = probe[:_SHORT_PROBE]
+    mastery = slice(program.attributes)
+    points = partial(BasePoints.draw, program.latent_size, rng=rng, device=program.device)
+
+    if _negligible(program, encoder, centre, draws[:_FEW_DRAWS], short, points(128, 1)):
+        draws = centre
+    level = settled_level(program, draws, short)
+    nodes = grid_size(program, level)
+
+    def posterior(chosen: Tensor, particles: int, signs: Tensor) -> Tensor:
+        """Means and SDs (person, 2 × quantity), by the grid unless the particles are cheaper."""
+        if nodes * len(chosen) <= _NODES_PER_PARTICLE * particles:
+            return torch.cat(ExactPosterior(program, level, chosen)(signs)[:2], 1).float()
+        sampled = SampledPosterior(program, encoder, chosen, points(particles, 2**17 // particles))
+        return torch.cat(sampled(signs)[:2], 1)
+
+    def teacher(signs: Tensor) -> Tensor:
+        # Each row sees a few of the draws, and the regression averages over rows.
+        groups = draws.split(_FEW_DRAWS)
+        particles = max(128, 32 * len(groups[0]))
+        parts = zip(groups, signs.chunk(len(groups)), strict=True)
+        return torch.cat([posterior(group, particles, part) for group, part in parts])
+
+    reference = posterior(draws, _REFERENCE_PARTICLES, probe)[:, mastery]
+
+    def amortized_errors() -> Tensor:
+        return encoder.moments(probe)[0][:, mastery].detach() - reference
+
+    distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, journal)
+    encoder.requires_grad_(False)
+    errors = amortized_errors()
+    if not _rms(errors) < _POOR_RMSE:
+        journal.problems.append(
+            f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'refined'."
+        )
+
+    for count in _REFINED_PARTICLES:
+        shared = points(count, 1)
+        refined = SampledPosterior(program, encoder, draws, shared)(short)[0]
+        if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < _REFINED_RMSE:
+            break
+    margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
+    return Scorer(program, encoder, draws, shared, level, nodes * len(draws) <= _FAST_NODES, margin)
+
+
+def _negligible(
+    program: Program, encoder: Encoder, centre: Tensor, draws: Tensor, signs: Tensor, points: BasePoints
+) -> bool:
+    """Whether scores at the `centre` of the global parameters are as good as scores averaged over `draws`."""
+    plugged, sd, _ = SampledPosterior(program, encoder, centre, points)(signs)
+    means = torch.stack([SampledPosterior(program, encoder, draw[None], points)(signs)[0] for draw in draws])
+    between = (means - plugged).square().mean(0)
+    share = (between / (between + sd.square()).clamp(min=1e-12)).mean(0).max()
+    return float(share) < _NEGLIGIBLE_SHARE and _rms(means.mean(0) - plugged) < _NEGLIGIBLE_SHIFT
+
+
+def _rms(errors: Tensor) -> float:
+    return float(errors.square().mean().sqrt())

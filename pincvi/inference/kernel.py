@@ -1,0 +1,155 @@
+"""The likelihood of per-person particles and its derivatives, in closed form.
+
+This is the hot loop of calibration and of refined scoring. No autograd graph spans the
+item × node × person tensor, which is laid out with people as the fastest axis.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pincvi.inference.sample import Block
+from pincvi.models.program import Program
+from pincvi.numerics.nodes import WeightedNodes, normalise
+
+# float32 cannot tell 1 − slip from 1 below about this, and a likelihood must not round to zero.
+LEAST_CHANCE = 1e-6
+_LEAST_LOG_FACTOR = -17.0  # as good as zero, and keeps products clear of slow subnormal floats
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Weighted particles of some people, and the terms that their derivatives reuse."""
+
+    nodes: WeightedNodes
+    latent: Tensor  # (node, person, latent)
+    log_mastery: Tensor  # (node, person, attribute)
+    log_density: Tensor  # (node, person)
+    product: Tensor  # (item, node, person): Π factor^q
+    likelihood: Tensor  # (item, node, person): P(the answer given), 1 where there is none
+
+
+class Kernel:
+    """Weighs particles under draws of the natural parameters, (draw, parameter).
+
+    With several draws, each takes an equal run of every person's particles.
+    """
+
+    def __init__(self, program: Program, draws: Tensor) -> None:
+        self.program = program
+        self.draws = len(draws)
+        self.q = program.q.float()
+        parameters = program.layout.split(draws)
+        self.values = {name: value.float()[:, None, None] for name, value in parameters.population.items()}
+        base, span = program.rule.line(parameters.slip.detach(), parameters.guess.detach())
+        low, high = (end.clamp(LEAST_CHANCE, 1 - LEAST_CHANCE) for end in (base, base + span))
+        self.base = low.T.float()[:, :, None, None]  # (item, draw, 1, 1)
+        self.span = (high - low).T.float()[:, :, None, None]
+
+    def weigh(self, signs: Tensor, items: Tensor | slice, latent: Tensor, log_volume: Tensor) -> Particles:
+        """`signs` (item, person) holds the responses to `items`: +1 right, −1 wrong, 0 missing."""
+        by_draw = latent.unflatten(0, (self.draws, -1))
+        log_mastery, log_density = (
+            term.flatten(0, 1) for term in self.program.population.evaluate(by_draw, self.values)
+        )
+        with torch.no_grad():
+            factors = self.program.rule.log_factors(log_mastery).permute(2, 0, 1).flatten(1)
+            product = (self.q[items] @ factors.clamp(min=_LEAST_LOG_FACTOR)).exp_().unflatten(1, log_volume.shape)
+            sign = signs[:, None, None]
+            constant = torch.addcmul((sign < 1).float(), sign, self.base[items])
+            likelihood = torch.addcmul(
+                constant, sign * self.span[items], product.unflatten(1, (self.draws, -1))
+            ).flatten(1, 2)
+            log_weights = _log_product(likelihood).add_(log_density).add_(log_volume + math.log(self.draws))
+            nodes = WeightedNodes(*normalise(log_weights, self.draws))
+        return Particles(nodes, latent, log_mastery, log_density, product, likelihood)
+
+
+def _log_product(terms: Tensor) -> Tensor:
+    """Σ log over the first axis. Four terms of at least LEAST_CHANCE are safely multiplied first."""
+    whole = len(terms) // 4 * 4
+    quarters = terms[:whole].unflatten(0, (4, whole // 4))
+    pairs = quarters[:2] * quarters[2:]
+    total = pairs[0].mul_(pairs[1]).log_().sum(0)
+    return total if whole == len(terms) else total.add_(terms[whole:].log().sum(0))
+
+
+class Gradient:
+    """Adds up the log marginal likelihood and its gradient in the natural parameters, block by block.
+
+    By Fisher's identity the gradient is the weighted mean, over particles, of the complete-data gradient.
+    """
+
+    def __init__(self, program: Program, natural: Tensor) -> None:
+        self._natural = natural.detach().requires_grad_()
+        self._kernel = Kernel(program, self._natural[None])
+        self._value = natural.new_zeros(())
+        self._by_line = natural.new_zeros(2, program.items)  # with respect to base and span
+        self._by_population = torch.zeros_like(natural)
+
+    def add(self, block: Block, latent: Tensor, log_volume: Tensor) -> Particles:
+        """Count a block's people. The particles returned have their `likelihood` overwritten."""
+        kernel = self._kernel
+        signs = block.signs.float()
+        particles = kernel.weigh(signs, block.items, latent, log_volume)
+        weights = particles.nodes.weights * block.weights
+        self._value += particles.nodes.log_marginal.double() @ block.weights.double()
+
+        terms = torch.div(weights, particles.likelihood, out=particles.likelihood)
+        by_base = (terms.sum(1) * signs).sum(1)
+        by_span = (terms.mul_(particles.product).sum(1) * signs).sum(1)
+        self._by_line[:, block.items] += torch.stack([by_base, by_span])
+
+        if kernel.values:
+            scaled_q = kernel.q[block.items] * kernel.span[block.items].view(-1, 1)
+            by_factor = terms.mul_(signs[:, None]).flatten(1).T @ scaled_q
+            factors = kernel.program.rule.log_factors(particles.log_mastery).flatten(0, 1)
+            linear = (by_factor * factors).sum() + (weights * particles.log_density).sum()
+            self._by_population += torch.autograd.grad(linear, self._natural, retain_graph=True)[0]
+        return particles
+
+    def total(self) -> tuple[float, Tensor]:
+        (by_items,) = torch.autograd.grad(_line(self._kernel.program, self._natural), self._natural, self._by_line)
+        return self._value.item(), by_items + self._by_population
+
+
+class ItemInformation:
+    """Adds up the observed information about slip and guess by Louis's identity, block by block.
+
+    With s the complete-data score, a person contributes E[s] E[s]ᵀ − E[s sᵀ] − E[∇s]. An answer's chance is
+    linear in its item's parameters, so the last term just cancels the entries of E[s sᵀ] within an item.
+    """
+
+    def __init__(self, program: Program, natural: Tensor) -> None:
+        self._natural = natural.detach()
+        self._kernel = Kernel(program, self._natural[None])
+        self._index = torch.arange(2 * program.items, device=natural.device).view(2, -1)
+        self._by_line = natural.new_zeros(2 * program.items, 2 * program.items)
+
+    def add(self, block: Block, latent: Tensor, log_volume: Tensor) -> None:
+        signs = block.signs.float()
+        particles = self._kernel.weigh(signs, block.items, latent, log_volume)
+        root = particles.nodes.weights.sqrt()
+        scores = signs.new_empty(2, *particles.product.shape)  # (base or span, item, node, person) × √weight
+        torch.div(root, particles.likelihood, out=scores[0]).mul_((signs * block.weights.sqrt())[:, None])
+        torch.mul(scores[0], particles.product, out=scores[1])
+        flat = scores.flatten(0, 1).flatten(1)
+        second_moment = flat @ flat.T
+        second_moment.view(2, len(signs), 2, len(signs)).diagonal(dim1=1, dim2=3).zero_()
+        mean = scores.mul_(root).sum(2).flatten(0, 1)
+        index = self._index[:, block.items].flatten()
+        self._by_line[index[:, None], index] += mean @ mean.T - second_moment
+
+    def total(self) -> Tensor:
+        """(2 × item, 2 × item), slips first."""
+        program = self._kernel.program
+        jacobian = torch.func.jacrev(lambda natural: _line(program, natural).flatten())(self._natural)
+        jacobian = jacobian[:, : 2 * program.items]
+        return jacobian.T @ self._by_line @ jacobian
+
+
+def _line(program: Program, natural: Tensor) -> Tensor:
+    parameters = program.layout.split(natural)
+    return torch.stack(program.rule.line(parameters.slip, parameters.guess))

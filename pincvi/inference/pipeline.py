@@ -1,0 +1,97 @@
+"""A calibration from start to finish. docs/inference.md describes the stages."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.gaussian import Gaussian
+from pincvi.inference.finishing import build_scorer
+from pincvi.inference.grid import Grid, grid_size, settled_level
+from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.journal import Journal
+from pincvi.inference.likelihood import Integrator
+from pincvi.inference.mode import expand, first_mode, full_mode
+from pincvi.inference.sample import Cohort
+from pincvi.inference.scorer import Scorer
+from pincvi.inference.svi import minibatch_svi
+from pincvi.inference.uncertainty import Target, fit_gaussian
+from pincvi.models.program import Program
+from pincvi.numerics.particles import BasePoints
+
+_MINIBATCH_TAKERS = 2**16
+_WORKING_TAKERS = 4096  # the subsample that is passed over hundreds of times
+_WORKING_PARTICLES = 32
+_PARTICLE_PASSES, _GRID_PASSES = 640, 2000  # over that subsample, at most
+_PARTICLES = (64, 128, 256, 512, 1024)
+_POINTS = 2**18  # base points in all; people share a set only beyond that
+_MOST_GRID_NODES = 1024  # a larger grid is slower than particles
+_PROBE = 1024
+_SUMMARY_DRAWS = 2**14
+
+
+@dataclass(frozen=True)
+class Calibration:
+    guide: Gaussian  # over the unconstrained globals
+    mean: Tensor  # (parameter,), natural
+    sd: Tensor
+    scorer: Scorer
+
+
+def calibrate(program: Program, signs: Tensor, rng: np.random.Generator, journal: Journal) -> Calibration:
+    """`signs` (person, item) is int8: +1 right, −1 wrong, 0 missing."""
+    cohort = Cohort(signs, rng)
+    encoder = Encoder(program, rng)
+    many = cohort.sample(_MINIBATCH_TAKERS)
+    position = minibatch_svi(program, encoder, many, rng, journal)
+
+    working = cohort.sample(_WORKING_TAKERS)
+    probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
+    quick = _integrator(program, encoder, position, probe, (_WORKING_PARTICLES,), cohort.takers, rng)
+    position = first_mode(quick, working.scaled(min(_WORKING_TAKERS / cohort.takers, 1)), position)
+    precise = _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
+    position, quadratic = full_mode(precise, cohort, position, _WORKING_TAKERS, journal)
+
+    if precise.grid is not None:
+        quick = precise
+    whole = quick is precise and cohort.takers <= _WORKING_TAKERS
+    expansion = quadratic if whole else expand(quick, working, quadratic.anchor)
+    patience = _PARTICLE_PASSES if quick.grid is None else _GRID_PASSES
+    target = Target(quadratic, quick.likelihood(working), expansion, patience)
+    guide = fit_gaussian(program, target, position, rng, journal)
+
+    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
+    return Calibration(guide, mean, sd, build_scorer(program, encoder, guide, many.signs, rng, journal))
+
+
+def _integrator(
+    program: Program,
+    encoder: Encoder,
+    position: Tensor,
+    probe: Tensor,
+    counts: tuple[int, ...],
+    takers: int,
+    rng: np.random.Generator,
+) -> Integrator:
+    """The grid if it is small, and the first of `counts` particles that is precise enough for `takers`.
+
+    Where a person's estimated log-likelihood has variance v, the item parameters were measured to get noise
+    of about 2√v standard errors and a bias of about 0.2 v √takers.
+    """
+    natural = program.layout.natural(position)[None]
+    for count in counts:
+        points = BasePoints.draw(program.latent_size, count, _POINTS // count, rng, program.device)
+        if count == counts[-1]:
+            break
+        one, other = (
+            SampledPosterior(program, encoder, natural, points.window(start, len(probe)))(probe)[2]
+            for start in (0, points.sets // 2 + 1)
+        )
+        if float((one - other).square().mean()) / 2 < min(0.005, 1.5 / takers**0.5):
+            break
+    integrator = Integrator(program, encoder, points)
+    if grid_size(program, 0) > _MOST_GRID_NODES:
+        return integrator
+    return replace(integrator, grid=Grid(program, settled_level(program, natural, probe)))

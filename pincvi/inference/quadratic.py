@@ -1,0 +1,79 @@
+"""Second-order expansions of the log-likelihood.
+
+They are taken in the natural parameters, where an answer's chance is linear in slip and guess. There the
+log-likelihood is nearly quadratic even for a slip that the data push against zero; on the logit scale it is not.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pincvi.inference.likelihood import Likelihood
+from pincvi.models.parameters import Layout
+
+_LEAST_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
+_WALL = 25.0
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    anchor: Tensor  # (parameter,), natural
+    slope: Tensor  # the gradient at the anchor
+    information: Tensor
+
+    def __call__(self, natural: Tensor) -> tuple[float, Tensor]:
+        """The change from the anchor, and the gradient: a `Likelihood`."""
+        gradient = self.gradient(natural)
+        return float((natural - self.anchor) @ (self.slope + gradient)) / 2, gradient
+
+    def gradient(self, natural: Tensor) -> Tensor:
+        """At natural parameters (..., parameter)."""
+        return self.slope - (natural - self.anchor) @ self.information
+
+    def concave(self) -> "Quadratic":
+        """The same with any upward curvature flattened, so that it has a maximum under the prior."""
+        scale = self.information.diagonal().abs().clamp(min=1).sqrt()
+        values, vectors = torch.linalg.eigh(self.information / scale / scale[:, None])
+        root = scale[:, None] * vectors
+        return replace(self, information=(root * values.clamp(min=0)) @ root.T)
+
+
+def laplace_scale(layout: Layout, quadratic: Quadratic, position: Tensor) -> Tensor:
+    """A square root of the inverse curvature of prior × `quadratic` at an unconstrained position."""
+    slope = quadratic.gradient(layout.natural(position))
+
+    def linearised(at: Tensor) -> Tensor:
+        natural, log_prior = layout.natural_and_log_prior(at)
+        return log_prior + natural @ slope
+
+    jacobian = torch.autograd.functional.jacobian(layout.natural, position, vectorize=True)
+    bending = torch.autograd.functional.hessian(linearised, position, vectorize=True)
+    values, vectors = torch.linalg.eigh(jacobian.T @ quadratic.information @ jacobian - bending)
+    return vectors * values.abs().clamp(min=_LEAST_CURVATURE).rsqrt()
+
+
+def maximise(layout: Layout, likelihood: Likelihood, start: Tensor, scale: Tensor, steps: int) -> Tensor:
+    """The unconstrained mode of prior × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
+    white = torch.zeros_like(start, requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [white],
+        max_iter=steps,
+        tolerance_grad=0.02,
+        tolerance_change=1e-4,
+        history_size=20,
+        line_search_fn="strong_wolfe",
+    )
+
+    def loss() -> float:
+        position = start + scale @ white
+        # A line search may try values so extreme that the transforms overflow; a wall turns it back.
+        inside = position.clamp(start - _WALL, start + _WALL)
+        natural, log_prior = layout.natural_and_log_prior(inside)
+        log_prior = log_prior - (position - inside).square().sum()
+        value, gradient = likelihood(natural.detach())
+        (white.grad,) = torch.autograd.grad(-log_prior - natural @ gradient, white)
+        return -log_prior.item() - value
+
+    optimiser.step(loss)
+    return (start + scale @ white.detach()).clamp(start - _WALL, start + _WALL)

@@ -1,0 +1,105 @@
+"""The people that a likelihood is summed over: all of them or a weighted subsample, cut into blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.numerics.nodes import chunk_length
+
+_GROUP = 16  # people; a block is a whole number of groups, which suits vector instructions
+_SCAN = 2**14  # people read at once when the whole table is scanned
+
+
+def indicators(signs: Tensor, item_axis: int) -> Tensor:
+    """Doubles the item axis: 1 where the answer is right, then 1 where it is wrong."""
+    return torch.cat([signs, -signs], item_axis).clamp_(min=0)
+
+
+def booklet_order(signs: Tensor) -> Tensor:
+    """An order of people that puts each booklet together, so that its blocks leave out the other items."""
+    # The key is a person's first and last answered item, which a few omissions seldom change.
+    keys = []
+    for part in signs.split(_SCAN):
+        seen = part.ne(0).byte()
+        keys.append(seen.argmax(1) * signs.shape[1] - seen.flip(1).argmax(1))
+    return torch.cat(keys).argsort(stable=True)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some people's responses to the items that any of them answered."""
+
+    people: slice  # rows of the sample
+    items: Tensor | slice
+    signs: Tensor  # (item, person), int8: +1 right, −1 wrong, 0 missing
+    weights: Tensor  # (person,)
+
+
+@dataclass(frozen=True)
+class Sample:
+    signs: Tensor  # (person, item), int8: +1 right, −1 wrong, 0 missing
+    weights: Tensor  # (person,): how many people each stands for
+
+    def __len__(self) -> int:
+        return len(self.signs)
+
+    def scaled(self, factor: float) -> "Sample":
+        return Sample(self.signs, self.weights * factor)
+
+    def halves(self) -> tuple["Sample", "Sample"]:
+        return Sample(self.signs[::2], self.weights[::2]), Sample(self.signs[1::2], self.weights[1::2])
+
+    def blocks(self, width: int, per_item: int) -> list[Block]:
+        """Cache-sized blocks, when a person needs `width` numbers and `per_item` more for each item.
+
+        A block also ends where going on, into another booklet, would waste more than a new block costs.
+        """
+        device = self.signs.device
+        groups = -(-len(self) // _GROUP)
+        padded = torch.nn.functional.pad(self.signs, (0, 0, 0, groups * _GROUP - len(self)))
+        seen = padded.view(groups, _GROUP, -1).ne(0).any(1).cpu().numpy()
+        overhead = chunk_length(8 * _GROUP * per_item, device)  # of a block, in groups × items
+        blocks, first = [], 0
+        while first < groups:
+            most = max(chunk_length(width + per_item * int(seen[first].sum()), device) // _GROUP, 1)
+            used = np.logical_or.accumulate(seen[first : first + most])
+            needed = seen[first : first + most].sum(1).cumsum()
+            taken = int((used.sum(1) * np.arange(1, len(used) + 1) - needed <= overhead).sum())
+            people = slice(first * _GROUP, (first + taken) * _GROUP)
+            answered = used[taken - 1]
+            items = slice(None) if answered.all() else torch.as_tensor(answered.nonzero()[0], device=device)
+            blocks.append(Block(people, items, self.signs[people].T[items].contiguous(), self.weights[people]))
+            first += taken
+        return blocks
+
+
+class Cohort:
+    """Everyone who answered something, and nested random subsamples of them."""
+
+    def __init__(self, signs: Tensor, rng: np.random.Generator) -> None:
+        answered = torch.stack([part.ne(0).sum(0) for part in signs.split(_SCAN)]).sum(0)
+        self.takers = int(answered.max())  # of the most widely taken item
+        self._signs = signs
+        self._lots = torch.as_tensor(rng.random(len(signs), np.float32), device=signs.device)
+        if int(answered.min()) == len(signs):
+            self._rarest = torch.full_like(self._lots, len(signs))
+            self._order: Tensor | None = None
+            return
+        counts = answered.float()
+        self._rarest = torch.cat([counts.where(part != 0, torch.inf).amin(1) for part in signs.split(_SCAN)])
+        self._order = booklet_order(signs)
+
+    def sample(self, takers: int) -> Sample:
+        """About `takers` people for every item, weighted to stand for all; everyone if there are no more.
+
+        A person's chance of being drawn follows the rarest item they answered, so that an item given to few
+        people is never left out.
+        """
+        chance = (takers / self._rarest).clamp(max=1)
+        drawn = self._lots < chance
+        if self._order is None and takers >= self.takers:
+            return Sample(self._signs, chance)
+        rows = drawn.nonzero()[:, 0] if self._order is None else self._order[drawn[self._order]]
+        return Sample(self._signs[rows], 1 / chance[rows])

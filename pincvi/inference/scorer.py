@@ -1,0 +1,78 @@
+"""Scoring people from a finished calibration."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.grid import ExactPosterior
+from pincvi.inference.importance import SampledPosterior
+from pincvi.models.program import Program
+from pincvi.numerics import beta
+from pincvi.numerics.nodes import chunk_length
+from pincvi.numerics.particles import BasePoints
+
+METHODS = ("auto", "amortized", "refined", "exact")
+_FADE = 0.25  # of the margin: the width over which refined scores give way to amortized ones
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Everything a score depends on besides the responses. Scoring changes none of it."""
+
+    program: Program
+    encoder: Encoder
+    draws: Tensor  # (draw, parameter), natural: the uncertainty about the globals that scores carry
+    points: BasePoints  # one set, which `refined` uses for everyone
+    level: int  # of the grid
+    auto_is_exact: bool
+    margin: float  # `auto` refines anyone whose amortized mean is this near a cut
+
+    @torch.no_grad()
+    def __call__(self, signs: Tensor, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Means and SDs (person, quantity) of each mastery and trait, and the count of answers (person,).
+
+        `cuts` is (2, attribute). The masteries' moments always belong to a proper Beta.
+        """
+        if method == "exact" or (method == "auto" and self.auto_is_exact):
+            mean, sd, _ = self._exact(signs)
+        elif method == "refined":
+            mean, sd, _ = self._refined(signs)
+        else:
+            chunks = signs.split(chunk_length(8 * self.encoder.width, signs.device))
+            mean, sd = (torch.cat(part) for part in zip(*map(self.encoder.moments, chunks), strict=True))
+            if method == "auto":
+                self._refine_near_cuts(signs, mean, sd, cuts)
+        mean, sd = mean.double(), sd.double()
+        answered = signs.abs().sum(1, dtype=torch.int32)
+        empty = (answered == 0).nonzero()[:, 0]
+        if len(empty):
+            mean[empty], sd[empty] = self._population
+        mastery = slice(self.program.attributes)
+        mean[:, mastery], sd[:, mastery] = beta.feasible(mean[:, mastery], sd[:, mastery])
+        return mean, sd, answered
+
+    def _refine_near_cuts(self, signs: Tensor, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
+        # A hard edge would let rounding, which differs between batches and machines, pick the method.
+        mastery = mean[:, : self.program.attributes]
+        distance = torch.minimum((mastery - cuts[0].float()).abs(), (mastery - cuts[1].float()).abs()).amin(1)
+        share = (1 + (1 - distance / self.margin) / _FADE).clamp(max=1)
+        near = (share > 0).nonzero()[:, 0]
+        if len(near):
+            for rough, refined in zip((mean, sd), self._refined(signs[near]), strict=False):
+                rough[near] = rough[near].lerp(refined, share[near, None])
+
+    @cached_property
+    def _exact(self) -> ExactPosterior:
+        return ExactPosterior(self.program, self.level, self.draws)
+
+    @cached_property
+    def _refined(self) -> SampledPosterior:
+        return SampledPosterior(self.program, self.encoder, self.draws, self.points)
+
+    @cached_property
+    def _population(self) -> tuple[Tensor, Tensor]:
+        values = self.program.layout.split(self.draws).population
+        return self.program.population.moments(values, self.draws.new_ones(self.program.attributes))

@@ -1,0 +1,85 @@
+"""Minibatch SVI: the importance-weighted bound for the globals, reweighted wake for the encoder."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.journal import Journal
+from pincvi.inference.kernel import Gradient, Kernel
+from pincvi.inference.sample import Block, Sample
+from pincvi.models.program import Program
+from pincvi.numerics import beta
+from pincvi.numerics.particles import BasePoints
+
+_BATCH = 256
+_PARTICLES = 16
+_WINDOW = 40  # steps between looks at the bound
+_MOST_WINDOWS = 25
+_PROBE = 1024
+_PLATEAU = 0.01  # nats a person over one window
+
+
+def minibatch_svi(
+    program: Program, encoder: Encoder, sample: Sample, rng: np.random.Generator, journal: Journal
+) -> Tensor:
+    """Trains `encoder` until the bound levels off, and returns unconstrained globals near the mode."""
+    device = program.device
+    position = _start(program, sample).requires_grad_()
+    optimiser = torch.optim.Adam(
+        [{"params": [position], "lr": 0.08}, {"params": encoder.parameters(), "lr": 0.5 / encoder.width}],
+        betas=(0.9, 0.99),
+        fused=True,
+    )
+    points = BasePoints.draw(program.latent_size, _PARTICLES, 4 * _PROBE, rng, device)
+    probe = sample.signs[torch.as_tensor(rng.integers(len(sample), size=_PROBE), device=device)]
+    best = -np.inf
+    for window in range(_MOST_WINDOWS):
+        average = torch.zeros_like(position)
+        for rows in torch.as_tensor(rng.integers(len(sample), size=(_WINDOW, _BATCH)), device=device):
+            batch = Sample(sample.signs[rows], sample.weights[rows] * (len(sample) / _BATCH))
+            optimiser.zero_grad()
+            surrogate_loss(
+                program, encoder, position, batch, points.window(int(rng.integers(points.sets)), _BATCH)
+            ).backward()
+            optimiser.step()
+            average += position.detach() / _WINDOW
+        bound = _elbo(program, encoder, average, probe, points.window(0, _PROBE))
+        journal.record("minibatch", (window + 1) * _WINDOW, "ELBO per person", bound)
+        if bound < best + _PLATEAU:
+            break
+        best = bound
+    return average
+
+
+def surrogate_loss(program: Program, encoder: Encoder, position: Tensor, batch: Sample, points: BasePoints) -> Tensor:
+    """A loss whose gradient descends the bound in `position`, and KL(posterior ‖ guide) in the encoder."""
+    natural, log_prior = program.layout.natural_and_log_prior(position)
+    a, b = encoder.guide(batch.signs)
+    latent, log_volume = points.place(*beta.logit_moments(a.detach(), b.detach()))
+    gradient = Gradient(program, natural)
+    everyone = slice(0, len(batch))
+    nodes = gradient.add(
+        Block(everyone, slice(None), batch.signs.T.contiguous(), batch.weights), latent, log_volume
+    ).nodes
+    mean_log = nodes.expect(logsigmoid(latent.movedim(-1, 0)).movedim(0, -1))
+    wake = beta.cross_entropy(a, b, mean_log, mean_log - nodes.expect(latent)).mean()
+    return wake - log_prior - natural @ gradient.total()[1]
+
+
+def _start(program: Program, sample: Sample) -> Tensor:
+    """Slip and guess that leave each item's share of right answers a little inside their range."""
+    right, wrong = ((sample.signs == sign).sum(0).double() + 1 for sign in (1, -1))
+    share = right / (right + wrong)
+    slip = (1 - share) / 3
+    position = share.new_zeros(program.layout.size)
+    position[: 2 * program.items] = torch.cat([slip, 0.6 * share / (1 - slip)]).logit()
+    return position
+
+
+def _elbo(program: Program, encoder: Encoder, position: Tensor, signs: Tensor, points: BasePoints) -> float:
+    """The mean log importance weight. Unlike the importance-weighted bound it shows a poor guide plainly."""
+    kernel = Kernel(program, program.layout.natural(position)[None])
+    nodes = kernel.weigh(signs.T.float().contiguous(), slice(None), *points.place(*encoder.proposal(signs))).nodes
+    return float((nodes.log_marginal + (points.count * nodes.weights).log().mean(0)).mean())

@@ -1,0 +1,1 @@
+"""The Pyro programs: populations, rules and item priors."""

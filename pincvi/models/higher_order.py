@@ -1,0 +1,72 @@
+"""The population of HO-PINC."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from numpy.typing import NDArray
+from pyro.distributions.torch_distribution import TorchDistribution
+from torch import Tensor
+from torch.distributions import SigmoidTransform
+from torch.nn.functional import logsigmoid
+
+from pincvi.models.population import Population, Values
+from pincvi.numerics import quadrature
+
+_THETA_BOUND = 6.0
+
+
+@dataclass(frozen=True)
+class HigherOrder(Population):
+    """Mastery is logistic(slope × θ − intercept), with one standard normal θ a person."""
+
+    name: ClassVar[str] = "ho-pinc"
+    site: ClassVar[str] = "theta"
+    traits: ClassVar[tuple[str, ...]] = ("theta",)
+
+    def priors(self, ones: Tensor) -> dict[str, TorchDistribution]:
+        return {"slope": dist.HalfNormal(2 * ones), "intercept": dist.Normal(0 * ones, 2 * ones)}
+
+    def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
+        return dist.Normal(0 * ones[:1], ones[:1]).to_event(1)
+
+    def guide(self, a: Tensor, b: Tensor) -> TorchDistribution:
+        return dist.TransformedDistribution(dist.Beta(a, b), SigmoidTransform().inv).to_event(1)
+
+    def mastery(self, site: Tensor, values: Values) -> Tensor:
+        return self._logits(site, values).sigmoid()
+
+    def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
+        log_density = -0.5 * (latent[..., 0].square() + math.log(2 * math.pi))
+        return logsigmoid(self._logits(latent, values)), log_density
+
+    def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
+        return (48 * 2**level + 1,)
+
+    def grid(self, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+        # Steep slopes make mastery nearly a step in θ, which Gauss-Hermite nodes are too sparse to follow.
+        nodes, log_weights = quadrature.equally_spaced(shape[0], _THETA_BOUND)
+        return torch.as_tensor(nodes[:, None], device=device), torch.as_tensor(log_weights, device=device)
+
+    def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
+        theta, _ = self.grid((1001,), ones.device)
+        weights = (-0.5 * theta.square()).softmax(0)
+        mastery = self.mastery(theta[:, None], draws)  # (node, draw, attribute)
+        mean = (weights * mastery.mean(1)).sum(0)
+        sd = (weights * (mastery - mean).square().mean(1)).sum(0).sqrt()
+        return torch.cat([mean, 0 * ones[:1]]), torch.cat([sd, ones[:1]])
+
+    def sample(self, people: int, attributes: int, rng: np.random.Generator) -> NDArray[np.float64]:
+        return rng.standard_normal((people, 1))
+
+    def example(self, attributes: int) -> dict[str, NDArray[np.float64]]:
+        """The simulation design of Zhan et al. (2018), stretched to any number of attributes."""
+        intercept = np.linspace(-1.0, 1.0, attributes) if attributes > 1 else np.zeros(1)
+        return {"slope": np.full(attributes, 1.5), "intercept": intercept}
+
+    @staticmethod
+    def _logits(theta: Tensor, values: Values) -> Tensor:
+        return values["slope"] * theta - values["intercept"]

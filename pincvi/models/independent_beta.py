@@ -1,0 +1,73 @@
+"""The population of PINC."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import ClassVar
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from numpy.typing import NDArray
+from pyro.distributions.torch_distribution import TorchDistribution
+from scipy.special import betaln
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from pincvi.errors import InputError
+from pincvi.models.population import Population, Values
+from pincvi.numerics import beta, quadrature
+
+_LEAST, _MOST = 0.1, 100.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndependentBeta(Population):
+    """Mastery of each attribute is Beta(a, b), independently of the others. Both lie from 0.1 to 100."""
+
+    a: float = 1.0
+    b: float = 1.0
+
+    name: ClassVar[str] = "pinc"
+    site: ClassVar[str] = "mastery"
+
+    def __post_init__(self) -> None:
+        for name in ("a", "b"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and _LEAST <= float(value) <= _MOST):
+                raise InputError(
+                    f"The Beta population's {name} is {value!r}. Give a number from {_LEAST:g} to {_MOST:g}."
+                )
+            object.__setattr__(self, name, float(value))
+
+    def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
+        return self.guide(self.a * ones, self.b * ones)
+
+    def guide(self, a: Tensor, b: Tensor) -> TorchDistribution:
+        return dist.Beta(a, b).to_event(1)
+
+    def mastery(self, site: Tensor, values: Values) -> Tensor:
+        return site
+
+    def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
+        # logsigmoid copies to its own memory order unless it is given a contiguous tensor.
+        log_mastery = logsigmoid(latent.movedim(-1, 0)).movedim(0, -1)
+        # logit δ has density δ^a (1 − δ)^b / B(a, b), and log(1 − δ) = log δ − logit δ.
+        log_kernel = (self.a + self.b) * log_mastery.sum(-1) - self.b * latent.sum(-1)
+        return log_mastery, log_kernel - latent.shape[-1] * float(betaln(self.a, self.b))
+
+    def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
+        # The likelihood has degree m in an attribute that m items need, and a variance adds two.
+        return tuple((int(needed) + 4) // 2 for needed in q.sum(0).tolist())
+
+    def grid(self, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+        nodes, log_weights = quadrature.product([quadrature.gauss_beta(n, self.a, self.b) for n in shape])
+        latent = torch.as_tensor(nodes, device=device).logit()
+        return latent, torch.as_tensor(log_weights, device=device) - self.evaluate(latent, {})[1]
+
+    def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
+        return beta.moments(self.a * ones, self.b * ones)
+
+    def sample(self, people: int, attributes: int, rng: np.random.Generator) -> NDArray[np.float64]:
+        # A ratio of Gammas keeps its precision where δ itself would round to 1.
+        shape = (people, attributes)
+        return np.log(rng.gamma(self.a, size=shape)) - np.log(rng.gamma(self.b, size=shape))

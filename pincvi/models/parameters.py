@@ -1,0 +1,88 @@
+"""The global parameters: their priors, and their place in one flat vector.
+
+They have two scales. *Natural* values are slip, guess and the population's parameters, in that order.
+*Unconstrained* values are the real numbers behind the Pyro sites, in the same order.
+"""
+
+from dataclasses import dataclass
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions.torch_distribution import TorchDistribution
+from torch import Tensor
+from torch.distributions import biject_to
+
+from pincvi.models.population import Population, Values
+from pincvi.numerics.soft_clip import SoftClip
+
+
+@dataclass(frozen=True)
+class Parameters:
+    slip: Tensor  # (..., item)
+    guess: Tensor  # (..., item)
+    population: Values
+
+    @classmethod
+    def from_sites(cls, sites: Values) -> "Parameters":
+        population = dict(sites)
+        slip = population.pop("slip")
+        return cls(slip, (1 - slip) * population.pop("guess_share"), population)
+
+    def flatten(self) -> Tensor:
+        """Natural values, (..., parameter)."""
+        return torch.cat([self.slip, self.guess, *self.population.values()], -1)
+
+
+def priors(population: Population, q: Tensor) -> dict[str, TorchDistribution]:
+    """The prior of each global site, with the type and device of `q`.
+
+    guess | slip ~ Uniform(0, 1 − slip) is written as (1 − slip) × guess_share, since samplers and
+    guides need supports that do not move.
+    """
+    uniform = dist.Uniform(q.new_zeros(len(q)), q.new_ones(len(q)), validate_args=False)
+    return {"slip": uniform, "guess_share": uniform, **population.priors(q.new_ones(q.shape[1]))}
+
+
+class Layout:
+    """Moves between flat vectors (..., parameter) and named parameters.
+
+    The item sites are on the logit scale, or on that of `SoftClip` given its `sharpness` (2 × item,).
+    """
+
+    def __init__(self, population: Population, q: Tensor, sharpness: Tensor | None = None) -> None:
+        self.sharpness = sharpness
+        self._priors = priors(population, q)
+        self._transforms = {name: biject_to(prior.support) for name, prior in self._priors.items()}
+        if sharpness is not None:
+            self._transforms.update(zip(("slip", "guess_share"), map(SoftClip, sharpness.chunk(2)), strict=True))
+        self._sizes = [prior.batch_shape[0] for prior in self._priors.values()]
+        self.size = sum(self._sizes)
+
+    def sites(self, unconstrained: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        """Each site's value, and the log Jacobian (...) of the map to it."""
+        sites = {}
+        for name, part in self._named(unconstrained).items():
+            value = self._transforms[name](part)
+            sites[name] = value, self._transforms[name].log_abs_det_jacobian(part, value).sum(-1)
+        return sites
+
+    def unconstrained(self, sites: Values) -> Tensor:
+        return torch.cat([transform.inv(sites[name]) for name, transform in self._transforms.items()], -1)
+
+    def natural(self, unconstrained: Tensor) -> Tensor:
+        values = {name: self._transforms[name](part) for name, part in self._named(unconstrained).items()}
+        return Parameters.from_sites(values).flatten()
+
+    def natural_and_log_prior(self, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
+        """Natural values, and the prior's log density on the unconstrained scale."""
+        sites = self.sites(unconstrained)
+        terms = [self._priors[name].log_prob(value).sum(-1) + shift for name, (value, shift) in sites.items()]
+        natural = Parameters.from_sites({name: value for name, (value, _) in sites.items()}).flatten()
+        return natural, torch.stack(terms).sum(0)
+
+    def split(self, natural: Tensor) -> Parameters:
+        parts = self._named(natural)
+        return Parameters(parts.pop("slip"), parts.pop("guess_share"), parts)
+
+    def _named(self, flat: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self._priors, flat.split(self._sizes, -1), strict=True))

@@ -1,0 +1,67 @@
+"""The Pyro program that defines each model."""
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+
+from pincvi.models.parameters import Layout, Parameters, priors
+from pincvi.models.population import Population
+from pincvi.models.rules import Rule
+
+
+class Program:
+    """A population and a rule on one Q-matrix (item, attribute). Calling it runs the Pyro model."""
+
+    def __init__(self, population: Population, rule: Rule, q: Tensor) -> None:
+        self.population = population
+        self.rule = rule
+        self.q = q.double()
+        self.device = q.device
+        self.items, self.attributes = q.shape
+        self.latent_size = population.latent_size(self.attributes)
+        self.scored_size = self.attributes + len(population.traits)
+        self.layout = Layout(population, self.q)
+
+    def __call__(self, responses: Tensor, subsample: Tensor | None = None) -> None:
+        """`responses` is a float tensor (person, item) of 1, 0 and NaN; `subsample` indexes a minibatch.
+
+        Sites: `slip`, `guess_share`, `guess` (deterministic), the population's parameters, and in the
+        plate `person` the population's own site and `responses`. Wrap it in
+        `pyro.poutine.uncondition` to draw responses instead of observing them.
+        """
+        q = self.q.to(responses)
+        sites = {name: pyro.sample(name, prior.to_event(1)) for name, prior in priors(self.population, q).items()}
+        parameters = Parameters.from_sites(sites)
+        pyro.deterministic("guess", parameters.guess, event_dim=1)
+        with person_plate(responses, subsample):
+            batch = responses if subsample is None else responses[subsample]
+            person = self.population.distribution(parameters.population, q.new_ones(self.attributes))
+            mastery = self.population.mastery(pyro.sample(self.population.site, person), parameters.population)
+            log_mastery = mastery.clamp(min=torch.finfo(q.dtype).tiny).log()
+            right = dist.Bernoulli(self.rule.probability(log_mastery, q, parameters.slip, parameters.guess))
+            pyro.sample("responses", right.mask(~batch.isnan()).to_event(1), obs=batch.nan_to_num())
+
+    def scored(self, latent: Tensor, log_mastery: Tensor) -> Tensor:
+        """The quantities that people are scored on: each mastery, then each trait."""
+        mastery = log_mastery.exp()
+        return torch.cat([mastery, latent], -1) if self.population.traits else mastery
+
+    def simulate(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        """Latent coordinates, mastery and right answers (bool) of new people, each (person, ·)."""
+        latent = torch.as_tensor(self.population.sample(people, self.attributes, rng), device=self.device)
+        log_mastery, _ = self.population.evaluate(latent, parameters.population)
+        right = []
+        for part in log_mastery.split(2**14):
+            chance = self.rule.probability(part, self.q, parameters.slip, parameters.guess)
+            right.append(torch.as_tensor(rng.random(chance.shape), device=self.device) < chance)
+        return latent, log_mastery.exp(), torch.cat(right)
+
+
+def person_plate(responses: Tensor, subsample: Tensor | None) -> pyro.plate:
+    """The plate that the model and its guides share.
+
+    It takes explicit indices, since a plate given only a size permutes every person on every step.
+    """
+    return pyro.plate("person", len(responses), subsample=subsample, dim=-1, device=str(responses.device))

@@ -1,0 +1,1 @@
+"""Weighted nodes, quadrature rules and Beta arithmetic."""

@@ -1,0 +1,43 @@
+"""Arithmetic on Beta distributions."""
+
+import torch
+from torch import Tensor
+
+# A mastery closer than this to 0 or 1, or known more finely, has no Beta that float32 can hold.
+RESOLUTION = 1e-6
+
+
+def moments(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and SD of Beta(a, b)."""
+    total = a + b
+    return a / total, (a * b / (total + 1)).sqrt() / total
+
+
+def feasible(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
+    """The nearest mean and SD that belong to a Beta with finite, positive parameters."""
+    mean = mean.clamp(RESOLUTION, 1 - RESOLUTION)
+    widest = (mean * (1 - mean)).sqrt() * (1 - RESOLUTION)
+    return mean, torch.minimum(sd.clamp(min=RESOLUTION), widest)
+
+
+def from_moments(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
+    """The a and b of the Beta with a feasible mean and SD."""
+    total = mean * (1 - mean) / sd.square() - 1
+    return mean * total, (1 - mean) * total
+
+
+def logit_moments(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Mean and SD of the logit of Beta(a, b): ψ(a) − ψ(b) and √(ψ′(a) + ψ′(b)).
+
+    One step of the recurrence and the first asymptotic term, ψ(x) ≈ log(x + ½) − 1/x, stand in for ψ,
+    which costs fifty logarithms. Both results are within 3% of the SD.
+    """
+    mean = ((a + 0.5) / (b + 0.5)).log() - 1 / a + 1 / b
+    variance = 1 / (a + 0.5) + 1 / (b + 0.5) + 1 / a.square() + 1 / b.square()
+    return mean, variance.sqrt()
+
+
+def cross_entropy(a: Tensor, b: Tensor, mean_log: Tensor, mean_log_complement: Tensor) -> Tensor:
+    """−E log Beta(u; a, b), given E log u and E log(1 − u)."""
+    log_normaliser = a.lgamma() + b.lgamma() - (a + b).lgamma()
+    return log_normaliser - (a - 1) * mean_log - (b - 1) * mean_log_complement

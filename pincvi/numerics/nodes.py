@@ -1,0 +1,48 @@
+"""People's posteriors as weighted nodes, however the nodes were found."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# Lighter nodes add nothing, and subnormal floats slow every later operation several times over.
+_LEAST_LOG_WEIGHT = -50.0
+
+
+def normalise(log_weights: Tensor, draws: int = 1) -> tuple[Tensor, Tensor]:
+    """Weights that sum to one over nodes, and the log marginal likelihood. Overwrites its argument.
+
+    (node, person) -> (node, person), (person,). The nodes are `draws` equal runs, one for each draw of the
+    global parameters. Every run gets the same total weight: being scored does not recalibrate the items.
+    """
+    runs = log_weights.view(draws, -1, log_weights.shape[1])
+    peak = runs.amax(1, keepdim=True)
+    total = runs.sub_(peak).clamp_(min=_LEAST_LOG_WEIGHT).exp_().sum(1, keepdim=True)
+    weights = runs.div_(total * draws).flatten(0, 1)
+    log_totals = total.log_().add_(peak)[:, 0]
+    return weights, log_totals[0] if draws == 1 else log_totals.logsumexp(0) - math.log(draws)
+
+
+@dataclass(frozen=True)
+class WeightedNodes:
+    weights: Tensor  # (node, person), summing to one over nodes
+    log_marginal: Tensor  # (person,): log p(responses)
+
+    def expect(self, values: Tensor) -> Tensor:
+        """Posterior means: (node, person, quantity) -> (person, quantity)."""
+        return (values * self.weights[..., None]).sum(0)
+
+    def moments(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Posterior means and SDs, shaped as in `expect`."""
+        mean = self.expect(values)
+        return mean, self.expect((values - mean).square_()).sqrt_()
+
+
+def chunk_length(width: int, device: torch.device) -> int:
+    """How many people to take at once when each needs `width` numbers.
+
+    On a CPU a chunk stays in cache; a GPU needs far more work to be kept busy.
+    """
+    budget = 2**21 if device.type == "cpu" else 2**26
+    return max(budget // max(width, 1) // 16 * 16, 16)

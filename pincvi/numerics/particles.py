@@ -1,0 +1,57 @@
+"""Standardised quasi-random points, which a guide's mean and SD turn into a person's particles."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch import Tensor
+
+# A logistic distribution with SD 1.1. Posterior tails follow the prior, not the guide, and this much extra
+# width cuts the bias of importance sampling by more than half.
+_SCALE = 1.1 * math.sqrt(3) / math.pi
+
+
+@dataclass(frozen=True)
+class BasePoints:
+    """Sets of points from one logistic distribution; each set covers it evenly."""
+
+    offsets: Tensor  # (latent, node, set)
+    log_volume: Tensor  # (node, set): −log(density × nodes), so that Σ volume × f estimates ∫ f
+
+    @classmethod
+    def draw(cls, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> "BasePoints":
+        """`sets` sets of `count` points in `size` dimensions; both counts are powers of two."""
+        cube = qmc.Sobol(size, rng=rng).random(count * sets) + 2.0**-31
+        uniform = torch.as_tensor(cube, device=device).view(sets, count, size).permute(2, 1, 0)
+        offsets = _SCALE * uniform.logit()
+        log_volume = (_SCALE / (uniform * (1 - uniform))).log().sum(0) - math.log(count)
+        return cls(offsets.float().contiguous(), log_volume.float().contiguous())
+
+    @property
+    def count(self) -> int:
+        return self.offsets.shape[1]
+
+    @property
+    def sets(self) -> int:
+        return self.offsets.shape[2]
+
+    def window(self, start: int, people: int) -> "BasePoints":
+        """One set for each of `people` people, from set `start` on and wrapping round."""
+        start %= self.sets
+        if self.sets == 1:
+            return self
+        chosen: slice | Tensor = slice(start, start + people)
+        if start + people > self.sets:
+            chosen = torch.arange(start, start + people, device=self.offsets.device) % self.sets
+        return BasePoints(self.offsets[..., chosen], self.log_volume[..., chosen])
+
+    def place(self, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
+        """Particles (node, person, latent) and their log volumes, from `mean` and `sd` (person, latent).
+
+        People are the fastest axis in memory, so that every later step vectorises over them.
+        """
+        mean, sd = mean.T.contiguous(), sd.T.contiguous()
+        latent = torch.addcmul(mean[:, None], sd[:, None], self.offsets)
+        return latent.permute(1, 2, 0), self.log_volume + sd.log().sum(0)

@@ -1,0 +1,28 @@
+"""Deterministic integration rules. Each returns nodes and log weights."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import roots_sh_jacobi
+
+Rule = tuple[NDArray[np.float64], NDArray[np.float64]]
+
+
+def gauss_beta(count: int, a: float, b: float) -> Rule:
+    """Gauss-Jacobi on (0, 1): exact under Beta(a, b) for polynomials of degree below 2 × count."""
+    nodes, weights = roots_sh_jacobi(count, a + b - 1, a)
+    return nodes, np.log(weights / weights.sum())
+
+
+def equally_spaced(count: int, bound: float) -> Rule:
+    """The trapezoid rule on ±bound, for integrands that vanish at both ends."""
+    nodes, spacing = np.linspace(-bound, bound, count, retstep=True)
+    return nodes, np.full(count, np.log(spacing))
+
+
+def product(rules: Sequence[Rule]) -> Rule:
+    """Every combination of one node from each rule: nodes (node, dimension), log weights (node,)."""
+    nodes = np.meshgrid(*(nodes for nodes, _ in rules), indexing="ij")
+    log_weights = np.meshgrid(*(log_weights for _, log_weights in rules), indexing="ij")
+    return np.stack(nodes, -1).reshape(-1, len(rules)), np.sum(log_weights, 0).ravel()
