@@ -8,11 +8,18 @@ changing the library.
 
 import argparse
 
+import numpy as np
 import pandas as pd
+import torch
 from common import MODELS, RESULTS, report, rms
 
 import pincvi
+from pincvi.calibration.model import as_model
 from pincvi.calibration.simulation import paper_q
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.journal import Journal
+from pincvi.inference.pipeline import estimate
+from pincvi.inference.sample import Cohort
 
 TRUE = 0.1
 
@@ -22,21 +29,23 @@ def replicate(model: str, people: int, seed: int) -> pd.DataFrame:
     path = RESULTS / f"coverage_{model}_{people}_{seed}.parquet"
     if not path.exists():
         responses = pincvi.simulate(paper_q(), model=model, n=people, slip=TRUE, guess=TRUE, seed=1000 + seed).responses
-        fit = pincvi.fit(responses, paper_q(), model=model, seed=seed, progress=False)
-        items = fit.items.join(fit.item_intervals(0.95))
-        parts = [
-            pd.DataFrame(
-                {
-                    "parameter": name,
-                    "covered": (items[f"{name}_lower"] <= TRUE) & (items[f"{name}_upper"] >= TRUE),
-                    "z": (items[name] - TRUE) / items[f"{name}_sd"],
-                }
-            )
-            for name in ("slip", "guess")
-        ]
+        # This is `pincvi.fit` without its last stage, which trains the scorer and leaves the items alone.
+        program = as_model(model).pyro_model(paper_q())
+        rng, journal = np.random.default_rng(seed), Journal()
+        cohort = Cohort(torch.tensor(2 * responses.to_numpy() - 1), rng)
+        guide = estimate(program, Encoder(program, rng), cohort, rng, journal)
+        draws = guide.sample(2**14, rng)[:, : 2 * program.items].numpy()
+        lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
+        table = pd.DataFrame(
+            {
+                "parameter": np.repeat(["slip", "guess"], program.items),
+                "covered": (lower <= TRUE) & (upper >= TRUE),
+                "z": (draws.mean(0) - TRUE) / draws.std(0),
+            }
+        )
         RESULTS.mkdir(exist_ok=True)
         draft = path.with_suffix(".part")
-        pd.concat(parts).assign(model=model, people=people, seed=seed, converged=fit.converged).to_parquet(draft)
+        table.assign(model=model, people=people, seed=seed, converged=not journal.problems).to_parquet(draft)
         draft.replace(path)
     return pd.read_parquet(path)
 

@@ -1,6 +1,7 @@
 """The cuts that turn mastery into a class."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from pincvi.data.names import listing
 from pincvi.errors import InputError
 
 Pair = Sequence[float]
-CutsLike = Pair | Mapping[str, Pair] | pd.DataFrame
+CutsLike: TypeAlias = Pair | Mapping[str, Pair] | pd.DataFrame
 
 DEFAULT_CUTS = (0.4, 0.6)
 CLASSES = pd.CategoricalDtype(["non-master", "undecided", "master"], ordered=True)
@@ -32,7 +33,7 @@ def read_cuts(
             lower = upper = np.nan
         if not 0 < lower <= upper < 1:
             raise InputError(
-                f"The cuts for {name!r} are {pair!r}. Give a lower and an upper cut between 0 and 1, as in {DEFAULT_CUTS}."
+                f"The cuts for {name!r} are {pair!r}. Give a lower and an upper cut between 0 and 1, as in 0.4, 0.6."
             )
         table[:, attributes.index(str(name))] = lower, upper
     return table

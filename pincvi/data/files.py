@@ -77,8 +77,12 @@ def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
         try:
             with pyarrow.csv.open_csv(
                 str(path),
-                pyarrow.csv.ReadOptions(False, _BATCH_BYTES, skip_rows=header.line, column_names=names),
-                pyarrow.csv.ParseOptions(header.separator, newlines_in_values=True, invalid_row_handler=judge),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=_BATCH_BYTES, skip_rows=header.line, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=header.separator, newlines_in_values=True, invalid_row_handler=judge
+                ),
                 pyarrow.csv.ConvertOptions(column_types=types),
             ) as reader:
                 yield from map(_frame, reader)

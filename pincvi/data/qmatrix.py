@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from pincvi.data import cells, files, names
 from pincvi.errors import InputError
 
-TableLike = pd.DataFrame | ArrayLike | files.PathLike
+TableLike: TypeAlias = pd.DataFrame | ArrayLike | files.PathLike
 
 MOST_ITEMS = 1000
 MOST_ATTRIBUTES = 50
@@ -63,9 +63,9 @@ def read_q(source: TableLike) -> QMatrix:
     if faulty := cells.first_invalid(np.where(signs == 0, np.int8(cells.INVALID), signs)):
         row, column = faulty
         raise InputError(
-            f"{where}: item {items[row]!r}, attribute {attributes[column]!r} holds {cells.show(frame.iat[row, column])}. "
-            "Write 1 where the item needs the attribute and 0 where it does not; in a DataFrame, item names "
-            "belong in the index."
+            f"{where}: item {items[row]!r}, attribute {attributes[column]!r} holds "
+            f"{cells.show(frame.iat[row, column])}. Write 1 where the item needs the attribute and 0 where it does "
+            "not; in a DataFrame, item names belong in the index."
         )
     needs = np.ascontiguousarray(signs > 0, np.int8)
     if idle := [item for item, row in zip(items, needs, strict=True) if not row.any()]:
@@ -84,7 +84,9 @@ def read_q(source: TableLike) -> QMatrix:
 def as_matrix(source: object, where: str) -> NDArray[Any]:
     """An array with rows and columns, in which masked cells are NaN. A vector is one row."""
     try:
-        array = source.astype(float).filled(np.nan) if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
+        array = (
+            np.ma.filled(source.astype(float), np.nan) if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
+        )
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{where}: this is no table ({error}). Give rows of equal length.") from None
     if array.ndim not in (1, 2):

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.journal import Journal
-from pincvi.inference.likelihood import Integrator
+from pincvi.inference.likelihood import Integrator, Likelihood
 from pincvi.inference.quadratic import Quadratic, laplace_scale, maximise
 from pincvi.inference.sample import Cohort, Sample
+from pincvi.models.parameters import Layout
 
 _GROWTH = 8  # from one sample to the next
-_MOST_PASSES = 12  # over each sample
-_CURVATURE_TAKERS = 2**16
-_LONGEST_STEP = 5.0  # rms, in standard errors: an expansion is not trusted farther from its anchor
-_TOLERANCE = 0.25  # rms, in standard errors: the error allowed in the last step
-_ROUNDING = 1e-6  # of a log-likelihood summed from float32 terms, relative
+_MOST_STEPS = 8  # for each sample
+_SEARCH_STEPS = 20
+_CURVATURE_TAKERS = 2**15
+_RIDGE_STEP = 0.005
+_TOLERANCE = 0.2  # rms, in standard errors: the error allowed in the last step
+_SD_TOLERANCE = 0.1
 
 
 def expand(integrator: Integrator, sample: Sample, natural: Tensor) -> Quadratic:
@@ -35,61 +37,104 @@ def full_mode(
 ) -> tuple[Tensor, Quadratic]:
     """The full-data mode, from that of a subsample, and an expansion of the log-likelihood near it.
 
-    Each sample's mode lies about √(_GROWTH − 1) standard errors from the next one's, so one Newton step
-    usually covers the distance and the full data are read once.
+    Each sample's mode lies about √(_GROWTH − 1) standard errors from the next one's. Where the log-likelihood
+    is quadratic over that distance, one Newton step covers it and the full data are read once.
     """
     sizes = [cohort.takers]
     while sizes[0] // _GROWTH > 1.5 * start_takers:
         sizes.insert(0, sizes[0] // _GROWTH)
     position = start
     for takers in sizes:
-        curvature_takers = min(takers, _CURVATURE_TAKERS if takers == cohort.takers else _CURVATURE_TAKERS // 4)
-        position, quadratic, settled = _newton(integrator, cohort, takers, curvature_takers, position, journal)
+        position, quadratic, settled = _newton(integrator, cohort, takers, position, journal)
     if not settled:
         journal.problems.append(
-            f"The item parameters were still moving after {_MOST_PASSES} passes over the data. The Q-matrix "
-            "may not identify them: give each attribute at least three items, or fit a simpler model."
+            f"The item parameters were still moving after {_MOST_STEPS} Newton steps. The Q-matrix may not "
+            "identify them: give each attribute at least three items, or fit a simpler model."
         )
     return position, quadratic
 
 
 def _newton(
-    integrator: Integrator,
-    cohort: Cohort,
-    takers: int,
-    curvature_takers: int,
-    position: Tensor,
-    journal: Journal,
+    integrator: Integrator, cohort: Cohort, takers: int, position: Tensor, journal: Journal
 ) -> tuple[Tensor, Quadratic, bool]:
+    """Steps to the mode for `takers` people, and says whether the last step was within tolerance."""
     layout = integrator.program.layout
+    final = takers == cohort.takers
     share = takers / cohort.takers  # a subsample counts as itself, so that the prior keeps its due weight
     likelihood = integrator.likelihood(cohort.sample(takers).scaled(share))
-    halves = cohort.sample(curvature_takers).scaled(share).halves()
-    best, damping = -math.inf, 1.0
-    for _ in range(_MOST_PASSES):
-        natural, log_prior = layout.natural_and_log_prior(position)
-        value, slope = likelihood(natural)
-        objective = value + float(log_prior)
-        if objective > best - _ROUNDING * abs(value):
-            first, second = (integrator.information(half, natural) for half in halves)
-            best, anchor, damping = objective, position, max(damping / 3, 1.0)
-            quadratic = Quadratic(natural, slope, first + second)
-        else:
-            damping *= 3
+    curvature_takers = _CURVATURE_TAKERS if final else _CURVATURE_TAKERS // 2
+    ridged = layout.size > 2 * integrator.program.items and curvature_takers < takers
+    for attempt in range(_MOST_STEPS):
+        anchor, natural = position, layout.natural(position)
+        halves = cohort.sample(min(curvature_takers, takers)).scaled(share).halves()
+        first, second = raw = [integrator.information(half, natural) for half in halves]
+        quadratic = Quadratic(natural, likelihood(natural)[1], first + second)
+        if ridged and attempt:
+            first, second = _exact_along_ridges(likelihood, quadratic.concave(), raw, integrator.program.items)
+            quadratic = replace(quadratic, information=first + second)
         concave = quadratic.concave()
-        damped = replace(
-            concave,
-            information=damping * concave.information + (damping - 1) * concave.information.diagonal().diag() / 100,
-        )
-        position = maximise(layout, damped, anchor, laplace_scale(layout, damped, anchor), steps=200)
+        anchor_scale = laplace_scale(layout, concave, anchor)
 
-        scale = laplace_scale(layout, concave, position)
-        step = layout.natural(position) - quadratic.anchor
-        length = math.sqrt(max(float(step @ concave.information @ step), 0) / layout.size)
-        # The halves' curvatures disagree by as much as their sum errs, and the step errs in proportion.
-        _, pull = torch.autograd.functional.vjp(layout.natural, position, (first - second) @ step)
-        error = float((pull @ scale).square().mean().sqrt()) * math.sqrt(1 - curvature_takers / takers)
-        journal.record("mode", takers, "Newton step, in standard errors", length)
-        if damping == 1 and length < _LONGEST_STEP and (error < _TOLERANCE or takers < cohort.takers):
-            return position, quadratic, True
+        # Ridges curve, so a first step along them always falls short: search before paying for their curvature.
+        if attempt or not ridged:
+            position = maximise(layout, concave, anchor, anchor_scale, steps=200)
+            # The step errs as far as the gradient leaves its straight line, and as far as the curvature is noisy.
+            # The two halves' curvatures differ by as much as their sum errs.
+            unseen = math.sqrt(max(1 - curvature_takers / takers, 0))
+            step, half = layout.natural(position) - natural, integrator.likelihood(halves[0])
+            bend = 2 * (half(natural + step)[1] - half(natural)[1] + raw[0] @ step)
+            error = _in_standard_errors(layout, concave, position, bend + unseen * (first - second) @ step)
+            journal.record("mode", takers, "error of the step, in standard errors", error)
+            if error < (_TOLERANCE if final else 4 * _TOLERANCE):
+                if not (
+                    final and unseen and unseen * _spread(layout, quadratic, first, second, position) > _SD_TOLERANCE
+                ):
+                    return position, quadratic, True
+                curvature_takers *= 4
+                continue
+        # The expansion is no guide this far out, so follow the likelihood itself, with a line search.
+        position = maximise(layout, likelihood, anchor, anchor_scale, steps=_SEARCH_STEPS, tolerance=_TOLERANCE)
     return position, quadratic, False
+
+
+def _in_standard_errors(layout: Layout, quadratic: Quadratic, position: Tensor, slope: Tensor) -> float:
+    """How far (rms) the mode at `position` moves if `slope` is added to the log-likelihood's gradient."""
+    scale = laplace_scale(layout, quadratic, position)
+    _, pull = torch.autograd.functional.vjp(layout.natural, position, slope)
+    return float((scale @ (pull @ scale) / scale.norm(dim=1)).square().mean().sqrt())
+
+
+def _exact_along_ridges(likelihood: Likelihood, rough: Quadratic, halves: list[Tensor], items: int) -> list[Tensor]:
+    """Mends the population's rows and columns of each half's information with differences on the full data.
+
+    Slip and guess can absorb nearly all of a change in a population parameter. The little curvature left along
+    that ridge sets the standard errors, and a subsample's noise would swamp it.
+    """
+    own, rest = slice(2 * items), slice(2 * items, None)
+    information = rough.information
+    # The added identity stands in for the prior, where the data say nothing about an item.
+    identity = torch.eye(len(information), dtype=information.dtype, device=information.device)
+    follow = -torch.linalg.solve(information[own, own] + identity[own, own], information[own, rest])
+    products = []
+    for ridge in torch.cat([follow, identity[rest, rest]]).T:
+        # Short enough for the gradient to stay straight, and for slip and guess to stay above zero.
+        length = min(_RIDGE_STEP, float((rough.anchor[own] / ridge[own].abs()).min()) / 2)
+        change = likelihood(rough.anchor - length * ridge)[1] - likelihood(rough.anchor + length * ridge)[1]
+        products.append(change / (2 * length))
+    exact = torch.stack(products, 1) / 2
+    mended = [half.clone() for half in halves]
+    for half in mended:
+        half[own, rest] = exact[own] - half[own, own] @ follow
+        half[rest, own] = half[own, rest].T
+        corner = exact[rest] - half[rest, own] @ follow
+        half[rest, rest] = (corner + corner.T) / 2
+    return mended
+
+
+def _spread(layout: Layout, quadratic: Quadratic, first: Tensor, second: Tensor, position: Tensor) -> float:
+    """The largest relative error of a standard error, from the curvature of two half samples."""
+    one, other = (
+        laplace_scale(layout, replace(quadratic, information=2 * half).concave(), position).norm(dim=1)
+        for half in (first, second)
+    )
+    return float((one / other).log().abs().max()) / 2

@@ -28,6 +28,7 @@ _PARTICLE_PASSES, _GRID_PASSES = 640, 2000  # over that subsample, at most
 _PARTICLES = (64, 128, 256, 512, 1024)
 _POINTS = 2**18  # base points in all; people share a set only beyond that
 _MOST_GRID_NODES = 1024  # a larger grid is slower than particles
+_TINY_GRID_NODES = 128  # so cheap that the working subsample can be four times as large
 _PROBE = 1024
 _SUMMARY_DRAWS = 2**14
 
@@ -42,28 +43,34 @@ class Calibration:
 
 def calibrate(program: Program, signs: Tensor, rng: np.random.Generator, journal: Journal) -> Calibration:
     """`signs` (person, item) is int8: +1 right, −1 wrong, 0 missing."""
-    cohort = Cohort(signs, rng)
-    encoder = Encoder(program, rng)
-    many = cohort.sample(_MINIBATCH_TAKERS)
-    position = minibatch_svi(program, encoder, many, rng, journal)
+    cohort, encoder = Cohort(signs, rng), Encoder(program, rng)
+    guide = estimate(program, encoder, cohort, rng, journal)
+    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
+    scorer = build_scorer(program, encoder, guide, cohort.sample(_MINIBATCH_TAKERS).signs, rng, journal)
+    return Calibration(guide, mean, sd, scorer)
 
-    working = cohort.sample(_WORKING_TAKERS)
+
+def estimate(
+    program: Program, encoder: Encoder, cohort: Cohort, rng: np.random.Generator, journal: Journal
+) -> Gaussian:
+    """The posterior of the global parameters. On the way `encoder` becomes a fair proposal."""
+    position = minibatch_svi(program, encoder, cohort.sample(_MINIBATCH_TAKERS), rng, journal)
+
+    working_takers = _WORKING_TAKERS * (4 if grid_size(program, 0) <= _TINY_GRID_NODES else 1)
+    working = cohort.sample(working_takers)
     probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
     quick = _integrator(program, encoder, position, probe, (_WORKING_PARTICLES,), cohort.takers, rng)
-    position = first_mode(quick, working.scaled(min(_WORKING_TAKERS / cohort.takers, 1)), position)
+    position = first_mode(quick, working.scaled(min(working_takers / cohort.takers, 1)), position)
     precise = _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
-    position, quadratic = full_mode(precise, cohort, position, _WORKING_TAKERS, journal)
+    position, quadratic = full_mode(precise, cohort, position, working_takers, journal)
 
     if precise.grid is not None:
         quick = precise
-    whole = quick is precise and cohort.takers <= _WORKING_TAKERS
+    whole = quick is precise and cohort.takers <= working_takers
     expansion = quadratic if whole else expand(quick, working, quadratic.anchor)
     patience = _PARTICLE_PASSES if quick.grid is None else _GRID_PASSES
     target = Target(quadratic, quick.likelihood(working), expansion, patience)
-    guide = fit_gaussian(program, target, position, rng, journal)
-
-    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
-    return Calibration(guide, mean, sd, build_scorer(program, encoder, guide, many.signs, rng, journal))
+    return fit_gaussian(program, target, position, rng, journal)
 
 
 def _integrator(

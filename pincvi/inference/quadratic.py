@@ -13,7 +13,7 @@ from pincvi.inference.likelihood import Likelihood
 from pincvi.models.parameters import Layout
 
 _LEAST_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
-_WALL = 25.0
+_WALL = 25.0  # the farthest that one search moves an unconstrained value
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,15 @@ def laplace_scale(layout: Layout, quadratic: Quadratic, position: Tensor) -> Ten
     return vectors * values.abs().clamp(min=_LEAST_CURVATURE).rsqrt()
 
 
-def maximise(layout: Layout, likelihood: Likelihood, start: Tensor, scale: Tensor, steps: int) -> Tensor:
+def maximise(
+    layout: Layout, likelihood: Likelihood, start: Tensor, scale: Tensor, steps: int, tolerance: float = 0.02
+) -> Tensor:
     """The unconstrained mode of prior × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
     white = torch.zeros_like(start, requires_grad=True)
     optimiser = torch.optim.LBFGS(
         [white],
         max_iter=steps,
-        tolerance_grad=0.02,
+        tolerance_grad=tolerance,
         tolerance_change=1e-4,
         history_size=20,
         line_search_fn="strong_wolfe",
