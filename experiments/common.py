@@ -12,6 +12,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+import pincvi
+from pincvi.inference.importance import SampledPosterior
+from pincvi.numerics.particles import BasePoints
+
 MODELS = ("pinc", "ho-pinc")
 RESULTS = Path(__file__).parent / "results"
 
@@ -29,9 +33,19 @@ def real_data(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     return responses, q
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
+def many_particle_means(fit: pincvi.Fit, responses: pd.DataFrame) -> np.ndarray:
+    """Mastery by importance sampling: 256 fresh draws of the item parameters, with 256 particles each."""
+    calibration, rng = fit._contents.calibration, np.random.default_rng(0)
+    program = calibration.scorer.program
+    points = BasePoints.draw(program.latent_size, 2**16, 1, rng, program.device)
+    posterior = SampledPosterior(program, calibration.scorer.encoder, calibration.guide.sample(256, rng), points)
+    signs = torch.tensor((2 * responses - 1).fillna(0).to_numpy(np.int8), device=program.device)
+    return posterior(signs)[0][:, : program.attributes].cpu().numpy()
+
+
+def timed(work: Callable[..., T], *arguments: object, **options: object) -> tuple[T, float]:
     start = time.perf_counter()
-    return work(), time.perf_counter() - start
+    return work(*arguments, **options), time.perf_counter() - start
 
 
 def rms(errors: object) -> float:
