@@ -32,8 +32,12 @@ class Quadratic:
         return self.slope - (natural - self.anchor) @ self.information
 
     def concave(self) -> "Quadratic":
-        """The same with any upward curvature flattened, so that it has a maximum under the prior."""
-        scale = self.information.diagonal().abs().clamp(min=1).sqrt()
+        """The same with any upward curvature flattened, so that it has a maximum under the prior.
+
+        A parameter pressed against its bound stays within 1/slope of it. Measuring it in that unit puts the
+        added curvature there, where it changes nothing, and not on the parameters that it is tied to.
+        """
+        scale = (self.information.diagonal().abs() + self.slope.square()).clamp(min=1).sqrt()
         values, vectors = torch.linalg.eigh(self.information / scale / scale[:, None])
         root = scale[:, None] * vectors
         return replace(self, information=(root * values.clamp(min=0)) @ root.T)

@@ -59,7 +59,7 @@ class Sample:
         device = self.signs.device
         groups = -(-len(self) // _GROUP)
         padded = torch.nn.functional.pad(self.signs, (0, 0, 0, groups * _GROUP - len(self)))
-        seen = padded.view(groups, _GROUP, -1).ne(0).any(1).cpu().numpy()
+        seen = padded.unflatten(0, (groups, _GROUP)).ne(0).any(1).cpu().numpy()
         overhead = chunk_length(8 * _GROUP * per_item, device)  # of a block, in groups × items
         blocks, first = [], 0
         while first < groups:
