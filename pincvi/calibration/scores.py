@@ -19,6 +19,8 @@ from pincvi.data.output import write_table
 from pincvi.errors import InputError
 from pincvi.numerics import beta
 
+Floats = NDArray[np.float32 | np.float64]
+
 _ENDINGS = ("", "_sd", "_a", "_b", "_class", "_lower", "_upper", "_above")
 
 
@@ -42,8 +44,8 @@ class Scores:
     _people: pd.Index
     _attributes: tuple[str, ...]
     _traits: tuple[str, ...]
-    _mean: NDArray[np.float64]  # (person, attribute then trait)
-    _sd: NDArray[np.float64]
+    _mean: Floats  # (person, attribute then trait)
+    _sd: Floats
     _answered: NDArray[np.int32]
     _cuts: NDArray[np.float64]  # (2, attribute)
 
@@ -107,7 +109,7 @@ class Scores:
 
         Someone who answered nothing has no class: their cells are missing.
         """
-        mean = self._mean[:, : len(self._attributes)]
+        mean = self._mastery(self._mean)
         codes = (mean >= self._cuts[0]).astype(np.int8) + (mean > self._cuts[1])
         codes[self._answered == 0] = -1
         classes = (pd.Categorical.from_codes(column, dtype=CLASSES) for column in codes.T)
@@ -143,14 +145,17 @@ class Scores:
 
     @cached_property
     def _beta(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        a, b = beta.from_moments(*(torch.from_numpy(x[:, : len(self._attributes)]) for x in (self._mean, self._sd)))
+        a, b = beta.from_moments(*(torch.from_numpy(self._mastery(each)) for each in (self._mean, self._sd)))
         return a.numpy(), b.numpy()
 
-    def _table(self, values: NDArray[np.float64]) -> pd.DataFrame:
-        return pd.DataFrame(values[:, : len(self._attributes)].copy(), self._people, self._attributes, copy=False)
+    def _mastery(self, values: Floats) -> NDArray[np.float64]:
+        return values[:, : len(self._attributes)].astype(np.float64)
 
-    def _trait(self, values: NDArray[np.float64], name: str, ending: str) -> pd.Series:
+    def _table(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(self._mastery(values), self._people, self._attributes, copy=False)
+
+    def _trait(self, values: Floats, name: str, ending: str) -> pd.Series:
         if name not in self._traits:
             raise AttributeError(f"This model has no {name}. Fit 'ho-pinc' to score a higher-order trait.")
         column = len(self._attributes) + self._traits.index(name)
-        return pd.Series(values[:, column], self._people, name=name + ending, copy=True)
+        return pd.Series(values[:, column], self._people, np.float64, name + ending, copy=True)

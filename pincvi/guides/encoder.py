@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import silu
 
 from pincvi.models.program import Program
 from pincvi.numerics import beta
@@ -37,10 +38,14 @@ class Encoder(nn.Module):
 
     def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
         """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
-        hidden = torch.cat([signs, signs.abs()], 1).to(self.biases[0].dtype)
-        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            hidden = torch.addmm(bias, nn.functional.silu(hidden) if layer else hidden, weight)
-        a, b = hidden.clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
+        (first, second, last), (first_bias, second_bias, last_bias) = self.weights, self.biases
+        signs = signs.to(first.dtype)
+        by_sign, by_presence = first.chunk(2)
+        hidden = torch.addmm(first_bias, signs, by_sign).addmm_(signs.abs(), by_presence)
+        hidden = torch.addmm(second_bias, silu(hidden, inplace=True), second)
+        # The output has people as its fastest axis, so that arithmetic on its few columns vectorises.
+        output = torch.addmm(last_bias[:, None], last.T, silu(hidden, inplace=True).T)
+        a, b = output.clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().T.chunk(2, 1)
         return a, b
 
     def guide(self, signs: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,4 +68,5 @@ class Encoder(nn.Module):
         if split == a.shape[1]:
             return mastery
         traits = beta.logit_moments(a[:, split:], b[:, split:])
-        return torch.cat([mastery[0], traits[0]], 1), torch.cat([mastery[1], traits[1]], 1)
+        mean, sd = (torch.cat([own.T, trait.T]).T for own, trait in zip(mastery, traits, strict=True))
+        return mean, sd

@@ -41,18 +41,28 @@ class Scorer:
         elif method == "refined":
             mean, sd, _ = self._refined(signs)
         else:
-            chunks = signs.split(chunk_length(8 * self.encoder.width, signs.device))
-            mean, sd = (torch.cat(part) for part in zip(*map(self.encoder.moments, chunks), strict=True))
+            mean, sd = self._amortized(signs)
             if method == "auto":
                 self._refine_near_cuts(signs, mean, sd, cuts)
-        mean, sd = mean.double(), sd.double()
-        answered = signs.abs().sum(1, dtype=torch.int32)
+        answered = signs.new_empty(len(signs), dtype=torch.int32)
+        for people in self._chunks(signs):
+            answered[people] = signs[people].float().abs_().sum(1)
+            mastery = people, slice(self.program.attributes)
+            mean[mastery], sd[mastery] = beta.feasible(mean[mastery], sd[mastery])
         empty = (answered == 0).nonzero()[:, 0]
         if len(empty):
-            mean[empty], sd[empty] = self._population
-        mastery = slice(self.program.attributes)
-        mean[:, mastery], sd[:, mastery] = beta.feasible(mean[:, mastery], sd[:, mastery])
+            mean[empty], sd[empty] = (moment.to(mean) for moment in self._population)
         return mean, sd, answered
+
+    def _chunks(self, signs: Tensor) -> list[slice]:
+        length = chunk_length(4 * self.encoder.width, signs.device)
+        return [slice(start, start + length) for start in range(0, len(signs), length)]
+
+    def _amortized(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        mean, sd = signs.new_empty((2, self.program.scored_size, len(signs)), dtype=torch.float32).mT
+        for people in self._chunks(signs):
+            mean[people], sd[people] = self.encoder.moments(signs[people])
+        return mean, sd
 
     def _refine_near_cuts(self, signs: Tensor, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
         # A hard edge would let rounding, which differs between batches and machines, pick the method.
