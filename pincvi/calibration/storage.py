@@ -70,7 +70,7 @@ def write(contents: Contents, path: PathLike) -> None:
         "items_named": contents.q.named,
         "attributes": contents.q.attributes,
         "cuts": contents.cuts.T.tolist(),
-        "scoring": {"level": scorer.level, "auto_is_exact": scorer.auto_is_exact, "margin": scorer.margin},
+        "scoring": {name: getattr(scorer, name) for name in ("grid", "auto_is_exact", "margin", "near_grid")},
         "history": [asdict(entry) for entry in contents.history],
         "problems": contents.problems,
         "provenance": contents.provenance,
@@ -115,7 +115,8 @@ def _assemble(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device:
     encoder = Encoder(program, np.random.default_rng(0), width=len(tensors["encoder.biases.0"]))
     encoder.load_state_dict({name: tensors[f"encoder.{name}"] for name in encoder.state_dict()})
     points = BasePoints(tensors["scoring.offsets"], tensors["scoring.log_volume"])
-    scorer = Scorer(program, encoder.requires_grad_(False), tensors["scoring.draws"], points, **metadata["scoring"])
+    scoring = {name: tuple(value) if isinstance(value, list) else value for name, value in metadata["scoring"].items()}
+    scorer = Scorer(program, encoder.requires_grad_(False), tensors["scoring.draws"], points, **scoring)
     layout = Layout(model.population, program.q, tensors["guide.sharpness"])
     guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"])
     return Contents(

@@ -1,5 +1,6 @@
 """From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.distillation import distil, practice_rows
-from pincvi.inference.grid import ExactPosterior, grid_size, settled_level
+from pincvi.inference.grid import ExactPosterior, settled_shape, thinned_shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.journal import Journal
 from pincvi.inference.scorer import Scorer
@@ -49,13 +50,13 @@ def build_scorer(
 
     if _negligible(program, encoder, centre, draws[:_FEW_DRAWS], short, points(128, 1)):
         draws = centre
-    level = settled_level(program, draws, short)
-    nodes = grid_size(program, level)
+    shape = settled_shape(program, draws, short)
+    nodes = math.prod(shape)
 
     def posterior(chosen: Tensor, particles: int, signs: Tensor) -> Tensor:
         """Means and SDs (person, 2 × quantity), by the grid unless the particles are cheaper."""
         if nodes * len(chosen) <= _NODES_PER_PARTICLE * particles:
-            return torch.cat(ExactPosterior(program, level, chosen)(signs)[:2], 1).float()
+            return torch.cat(ExactPosterior(program, shape, chosen)(signs)[:2], 1).float()
         sampled = SampledPosterior(program, encoder, chosen, points(particles, 2**17 // particles))
         return torch.cat(sampled(signs)[:2], 1)
 
@@ -76,7 +77,8 @@ def build_scorer(
     errors = amortized_errors()
     if not _rms(errors) < _POOR_RMSE:
         journal.problems.append(
-            f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'refined'."
+            f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'exact' "
+            "if the grid allows it, otherwise with 'refined'."
         )
 
     for count in _REFINED_PARTICLES:
@@ -85,7 +87,8 @@ def build_scorer(
         if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < _REFINED_RMSE:
             break
     margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
-    return Scorer(program, encoder, draws, shared, level, nodes * len(draws) <= _FAST_NODES, margin)
+    thinned = thinned_shape(program, draws, short, shape, _NODES_PER_PARTICLE * shared.count // len(draws))
+    return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)
 
 
 def _negligible(

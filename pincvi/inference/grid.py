@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -13,12 +14,18 @@ from pincvi.numerics.nodes import chunk_length, normalise
 
 MOST_NODES = 2**16
 _MOST_LEVELS = 6
+_MOST_THINNED = 12  # nodes per latent coordinate
 _SLAB = 2**22  # entries of the largest table held at once
-_SETTLED = 2e-4  # the largest change in a mean or log-likelihood that a finer grid may make
+_SETTLED = 2e-4  # the largest change in a mean, SD or log-likelihood that a finer grid may make
+_NEARLY_SETTLED = 1e-2  # the same, in a mean or SD
 
 
-def grid_size(program: Program, level: int) -> int:
-    return math.prod(program.population.grid_shape(program.q, level))
+Shape = tuple[int, ...]  # nodes per latent coordinate
+
+
+def least_nodes(program: Program) -> int:
+    """The size of the coarsest grid that may be exact."""
+    return math.prod(program.population.grid_shape(program.q, 0))
 
 
 @dataclass(frozen=True)
@@ -35,15 +42,14 @@ class Table:
 
 
 class Grid:
-    def __init__(self, program: Program, level: int) -> None:
+    def __init__(self, program: Program, shape: Shape) -> None:
         self.program = program
-        self.size = grid_size(program, level)
+        self.size = math.prod(shape)
         if self.size > MOST_NODES:
             raise InputError(
                 f"Exact integration needs a grid of {self.size:,} nodes for this Q-matrix, and the limit is "
                 f"{MOST_NODES:,}. Use the method 'refined', which corrects the encoder by importance sampling."
             )
-        shape = program.population.grid_shape(program.q, level)
         self.latent, self.log_volume = program.population.grid(shape, program.device)
 
     def table(self, draws: Tensor) -> Table:
@@ -61,8 +67,8 @@ class Grid:
 class ExactPosterior:
     """People's posteriors, averaged over `draws` (draw, parameter) of the natural parameters."""
 
-    def __init__(self, program: Program, level: int, draws: Tensor) -> None:
-        self._grid = Grid(program, level)
+    def __init__(self, program: Program, shape: Shape, draws: Tensor) -> None:
+        self._grid = Grid(program, shape)
         self._draws = len(draws)
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self._grid.size), 1))
         self._kept = self._grid.table(draws) if len(self._slabs) == 1 else None
@@ -85,12 +91,34 @@ class ExactPosterior:
         return mean, (square - mean.square()).clamp(min=0).sqrt(), torch.stack(log_marginals).logsumexp(0)
 
 
-def settled_level(program: Program, draws: Tensor, signs: Tensor) -> int:
-    """The coarsest level of grid at which a finer one changes nothing for these people."""
-    for level in range(_MOST_LEVELS):
-        if not grid_size(program, level) < grid_size(program, level + 1) <= MOST_NODES:
-            return level
-        coarse, fine = (ExactPosterior(program, at, draws)(signs) for at in (level, level + 1))
-        if max(float((one - other).abs().max()) for one, other in zip(coarse, fine, strict=True)) < _SETTLED:
-            return level
-    return _MOST_LEVELS
+def settled_shape(program: Program, draws: Tensor, signs: Tensor) -> Shape:
+    """The coarsest of the population's grids at which a finer one changes nothing for these people."""
+    shapes = [program.population.grid_shape(program.q, level) for level in range(_MOST_LEVELS + 1)]
+    for coarse, fine in pairwise(shapes):
+        if coarse == fine or math.prod(fine) > MOST_NODES:
+            return coarse
+        if max(_changes(program, draws, signs, coarse, fine)) < _SETTLED:
+            return coarse
+    return shapes[-1]
+
+
+def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, most_nodes: int) -> Shape | None:
+    """A grid of at most `most_nodes` that scores these people nearly as the `exact` one does, if there is one.
+
+    A Gauss rule converges long before it is exact: on the paper's design 4⁵ nodes do the work of 9⁵.
+    """
+    if math.prod(exact) <= most_nodes:
+        return exact
+    for cap in range(3, _MOST_THINNED + 1):
+        coarse, fine = (tuple(min(count, most) for count in exact) for most in (cap, cap + 1))
+        if math.prod(coarse) > most_nodes or math.prod(fine) > MOST_NODES:
+            break
+        if max(_changes(program, draws, signs, coarse, fine)[:2]) < _NEARLY_SETTLED:
+            return coarse
+    return None
+
+
+def _changes(program: Program, draws: Tensor, signs: Tensor, coarse: Shape, fine: Shape) -> list[float]:
+    """The largest difference between two grids in a mean, in an SD and in a log-likelihood."""
+    results = (ExactPosterior(program, shape, draws)(signs) for shape in (coarse, fine))
+    return [float((one - other).abs().max()) for one, other in zip(*results, strict=True)]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -73,27 +74,27 @@ def _newton(
             first, second = _exact_along_ridges(likelihood, quadratic.concave(), raw, integrator.program.items)
             quadratic = replace(quadratic, information=first + second)
         concave = quadratic.concave()
-        anchor_scale = laplace_scale(layout, concave, anchor)
+        scale = laplace_scale(layout, concave, anchor)
+        search = partial(maximise, layout, likelihood, anchor, scale, steps=_SEARCH_STEPS, tolerance=_TOLERANCE)
+        if ridged and not attempt:
+            # Ridges curve, so a first step along them always falls short: search before paying for their curvature.
+            position = search()
+            continue
 
-        # Ridges curve, so a first step along them always falls short: search before paying for their curvature.
-        if attempt or not ridged:
-            position = maximise(layout, concave, anchor, anchor_scale, steps=200)
-            # The step errs as far as the gradient leaves its straight line, and as far as the curvature is noisy.
-            # The two halves' curvatures differ by as much as their sum errs.
-            unseen = math.sqrt(max(1 - curvature_takers / takers, 0))
-            step, half = layout.natural(position) - natural, integrator.likelihood(halves[0])
-            bend = 2 * (half(natural + step)[1] - half(natural)[1] + raw[0] @ step)
-            error = _in_standard_errors(layout, concave, position, bend + unseen * (first - second) @ step)
-            journal.record("mode", takers, "error of the step, in standard errors", error)
-            if error < (_TOLERANCE if final else 4 * _TOLERANCE):
-                if not (
-                    final and unseen and unseen * _spread(layout, quadratic, first, second, position) > _SD_TOLERANCE
-                ):
-                    return position, quadratic, True
-                curvature_takers *= 4
-                continue
-        # The expansion is no guide this far out, so follow the likelihood itself, with a line search.
-        position = maximise(layout, likelihood, anchor, anchor_scale, steps=_SEARCH_STEPS, tolerance=_TOLERANCE)
+        position = maximise(layout, concave, anchor, scale, steps=200)
+        # The step errs as far as the gradient leaves its straight line, and as far as the curvature is noisy.
+        # The two halves' curvatures differ by as much as their sum errs.
+        unseen = math.sqrt(max(1 - curvature_takers / takers, 0))
+        step, half = layout.natural(position) - natural, integrator.likelihood(halves[0])
+        bend = 2 * (half(natural + step)[1] - half(natural)[1] + raw[0] @ step)
+        error = _in_standard_errors(layout, concave, position, bend + unseen * (first - second) @ step)
+        journal.record("mode", takers, "error of the step, in standard errors", error)
+        if not error < (_TOLERANCE if final else 4 * _TOLERANCE):
+            position = search()  # the expansion is no guide this far out, so follow the likelihood itself
+        elif final and unseen and unseen * _spread(layout, quadratic, first, second, position) > _SD_TOLERANCE:
+            curvature_takers *= 4
+        else:
+            return position, quadratic, True
     return position, quadratic, False
 
 

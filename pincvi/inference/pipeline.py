@@ -9,7 +9,7 @@ from torch import Tensor
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.finishing import build_scorer
-from pincvi.inference.grid import Grid, grid_size, settled_level
+from pincvi.inference.grid import Grid, least_nodes, settled_shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.journal import Journal
 from pincvi.inference.likelihood import Integrator
@@ -56,7 +56,7 @@ def estimate(
     """The posterior of the global parameters. On the way `encoder` becomes a fair proposal."""
     position = minibatch_svi(program, encoder, cohort.sample(_MINIBATCH_TAKERS), rng, journal)
 
-    working_takers = _WORKING_TAKERS * (4 if grid_size(program, 0) <= _TINY_GRID_NODES else 1)
+    working_takers = _WORKING_TAKERS * (4 if least_nodes(program) <= _TINY_GRID_NODES else 1)
     working = cohort.sample(working_takers)
     probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
     quick = _integrator(program, encoder, position, probe, (_WORKING_PARTICLES,), cohort.takers, rng)
@@ -99,6 +99,6 @@ def _integrator(
         if float((one - other).square().mean()) / 2 < min(0.005, 1.5 / takers**0.5):
             break
     integrator = Integrator(program, encoder, points)
-    if grid_size(program, 0) > _MOST_GRID_NODES:
+    if least_nodes(program) > _MOST_GRID_NODES:
         return integrator
-    return replace(integrator, grid=Grid(program, settled_level(program, natural, probe)))
+    return replace(integrator, grid=Grid(program, settled_shape(program, natural, probe)))

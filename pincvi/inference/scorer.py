@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.grid import ExactPosterior
+from pincvi.inference.grid import ExactPosterior, Shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.models.program import Program
 from pincvi.numerics import beta
@@ -26,9 +26,10 @@ class Scorer:
     encoder: Encoder
     draws: Tensor  # (draw, parameter), natural: the uncertainty about the globals that scores carry
     points: BasePoints  # one set, which `refined` uses for everyone
-    level: int  # of the grid
+    grid: Shape  # of `exact`
     auto_is_exact: bool
     margin: float  # `auto` refines anyone whose amortized mean is this near a cut
+    near_grid: Shape | None  # on this grid, where one is as quick as the particles
 
     @torch.no_grad()
     def __call__(self, signs: Tensor, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -71,12 +72,16 @@ class Scorer:
         share = (1 + (1 - distance / self.margin) / _FADE).clamp(max=1)
         near = (share > 0).nonzero()[:, 0]
         if len(near):
-            for rough, refined in zip((mean, sd), self._refined(signs[near]), strict=False):
-                rough[near] = rough[near].lerp(refined, share[near, None])
+            for rough, refined in zip((mean, sd), self._near(signs[near]), strict=False):
+                rough[near] = rough[near].lerp(refined.float(), share[near, None])
 
     @cached_property
     def _exact(self) -> ExactPosterior:
-        return ExactPosterior(self.program, self.level, self.draws)
+        return ExactPosterior(self.program, self.grid, self.draws)
+
+    @cached_property
+    def _near(self) -> ExactPosterior | SampledPosterior:
+        return self._refined if self.near_grid is None else ExactPosterior(self.program, self.near_grid, self.draws)
 
     @cached_property
     def _refined(self) -> SampledPosterior:
