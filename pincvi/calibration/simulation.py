@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from pincvi.calibration import options
 from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.calibration.scores import check_column_names
 from pincvi.data.names import labels, listing
 from pincvi.data.qmatrix import TableLike, read_q
 from pincvi.errors import InputError
@@ -54,6 +55,7 @@ def simulate(
         missing: the chance that each response is left out.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
+    check_column_names(matrix.attributes, model.population.traits)
     n = options.whole_number(n, 1, "The number of people")
     if n * len(matrix.items) > _MOST_RESPONSES:
         raise InputError(f"That is over {_MOST_RESPONSES:,} responses, the limit. Simulate in parts, with other seeds.")

@@ -115,7 +115,8 @@ def _assemble(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device:
     encoder = Encoder(program, np.random.default_rng(0), width=len(tensors["encoder.biases.0"]))
     encoder.load_state_dict({name: tensors[f"encoder.{name}"] for name in encoder.state_dict()})
     points = BasePoints(tensors["scoring.offsets"], tensors["scoring.log_volume"])
-    scoring = {name: tuple(value) if isinstance(value, list) else value for name, value in metadata["scoring"].items()}
+    scoring = metadata["scoring"]
+    scoring |= {name: tuple(scoring[name]) for name in ("grid", "near_grid") if scoring[name]}
     scorer = Scorer(program, encoder.requires_grad_(False), tensors["scoring.draws"], points, **scoring)
     layout = Layout(model.population, program.q, tensors["guide.sharpness"])
     guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"])

@@ -28,7 +28,7 @@ def simulate(
     chosen = arguments.model_from(model, beta)
     simulation = pincvi.simulate(q, model=chosen, n=n, slip=slip, guess=guess, missing=missing, seed=seed)
     if truth is not None:
-        write_table([simulation.mastery.join(simulation.traits, rsuffix="_trait")], truth)
+        write_table([simulation.mastery.join(simulation.traits)], truth)
     if out is None:
         write_stream([simulation.responses], sys.stdout.buffer)
     else:

@@ -34,6 +34,13 @@ def require_distinct(names: Sequence[str], kind: str, where: str, hint: str = ""
         )
 
 
+def respell(columns: Sequence[str], items: Sequence[str]) -> list[str]:
+    """The columns, with those that differ from just one item in letter case alone spelled as that item."""
+    counts = Counter(item.casefold() for item in items)
+    spelling = {item.casefold(): item for item in items if counts[item.casefold()] == 1}
+    return [spelling.get(column.casefold(), column) for column in columns]
+
+
 def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, remedy: str | None) -> list[int]:
     """Each column's position among `items`, which belong to `other`.
 

@@ -114,7 +114,12 @@ def _read_file(path: Path, where: str) -> pd.DataFrame:
     frame = pd.concat(parts)
     # Spreadsheets leave empty, unnamed columns beside a table.
     used = [column for column, name in enumerate(header.names) if name or (frame[column] != "").any()]
-    attributes = [header.names[column] for column in used[1:]]
+    # Item names are in the first column, unless that is one of 0s and 1s. Then they are elsewhere, or absent.
+    naming = used[:1]
+    if not frame[used[0]].is_unique and not cells.first_invalid(cells.to_signs(frame[naming])):
+        naming = [column for column in used if rows > 2 and frame[column].is_unique][:1]
+    attributes = [header.names[column] for column in used if column not in naming]
     if len(attributes) > 1 and set(attributes) <= {"0", "1"}:
         raise InputError(f"{where} has no header. Add a first line that names the attributes.")
-    return frame[used].set_index(used[0]).set_axis(attributes, axis=1)
+    table = frame[used].set_index(naming) if naming else frame[used].reset_index(drop=True)
+    return table.set_axis(attributes, axis=1)

@@ -63,9 +63,10 @@ class Reader:
     def _line_up(self, columns: Sequence[str] | None, count: int, where: str) -> tuple[QMatrix, list[int]]:
         q = self.q
         if columns is not None:
-            names.require_distinct(columns, "item", where)
-            if q.named or set(columns) <= set(q.items):
-                return q, names.match(columns, q.items, where, self.owner, self.remedy)
+            respelled = names.respell(columns, q.items)
+            names.require_distinct(respelled, "item", where)
+            if q.named or set(respelled) <= set(q.items):
+                return q, names.match(respelled, q.items, where, self.owner, self.remedy)
         if count != len(q.items):
             raise InputError(
                 f"{where}: there are {count} item columns, but {self.owner} has {len(q.items)} items. Without "
@@ -92,16 +93,15 @@ class Reader:
     def _pieces(self, path: Path) -> Iterator[Responses]:
         where = str(path)
         header = files.read_header(path)
-        # The first column holds the ids unless it is an item. Spreadsheets leave unnamed columns beside a table.
+        # Spreadsheets leave unnamed columns beside a table.
         spare = [column for column, name in enumerate(header.names) if column and not name]
         used = [column for column in range(len(header.names)) if column not in spare]
-        first = header.names[0]
-        has_ids = first not in self.q.items and (self.q.named or not first or len(used) != len(self.q.items))
-        used = used[has_ids:]
+        ids = self._id_column(path, header, used)
+        used = [column for column in used if column != ids]
         if not used:
             raise InputError(
-                f"{where}: the header {cells.show(first)} is a single column. Separate the person's id and the "
-                "items by commas, semicolons or tabs."
+                f"{where}: the header {cells.show(header.names[0])} is a single column. Separate the person's id "
+                "and the items by commas, semicolons or tabs."
             )
         q, positions = self._line_up([header.names[column] for column in used], len(used), where)
         start = 1
@@ -112,8 +112,8 @@ class Reader:
                 if cells.to_signs(batch[[column]]).any():
                     raise InputError(f"{where}: column {column + 1} has values but no name. Name it or remove it.")
             table, people = batch[used], pd.Index(rows, name="id")
-            if has_ids:
-                people = pd.Index(batch[0], name=first or "id")
+            if ids is not None:
+                people = pd.Index(np.asarray(batch[ids]) if ids else batch[0], name=header.names[ids] or "id")
                 nameless = np.asarray(people.isna() | (people.astype(str).str.strip() == ""))
                 if nameless.any():
                     if (answered := cells.to_signs(table[nameless]).any(1)).any():
@@ -122,6 +122,17 @@ class Reader:
                     table, people, rows = table[~nameless], people[~nameless], rows[~nameless]
             if len(table):
                 yield _checked(table, people, q, positions, where, rows)
+
+    def _id_column(self, path: Path, header: files.Header, used: list[int]) -> int | None:
+        """The first column, unless it is an item. Then the only other column, unless that holds responses."""
+        spelled = names.respell(header.names, self.q.items)
+        others = [column for column in used if spelled[column] not in self.q.items]
+        if 0 in others:
+            return 0 if self.q.named or not spelled[0] or len(used) != len(self.q.items) else None
+        if len(others) == 1:
+            for batch in files.read_batches(path, header):
+                return others[0] if cells.first_invalid(cells.to_signs(batch[others])) else None
+        return None
 
 
 def _checked(

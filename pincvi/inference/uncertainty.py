@@ -83,7 +83,7 @@ def fit_gaussian(
             "The data may be too few for this model: add examinees, or use fewer attributes."
         )
     mean, covariance = _average(kept)
-    return Gaussian(layout, mean, torch.linalg.cholesky(covariance))
+    return Gaussian(layout, mean, torch.linalg.cholesky(covariance).contiguous())
 
 
 def _laplace(program: Program, quadratic: Quadratic, mode: Tensor) -> Gaussian:

@@ -1,0 +1,137 @@
+import random
+
+import examples
+import numpy as np
+import pyro
+import pytest
+import torch
+from examples import GUESS, INTERCEPT, SLIP, SLOPE, Q, rms
+
+import pincvi
+
+
+def global_state():
+    return (
+        random.getstate(),
+        np.random.get_state()[1].tolist(),  # noqa: NPY002 (the legacy state is the point)
+        torch.get_rng_state().tolist(),
+        torch.get_default_dtype(),
+        torch.get_num_threads(),
+        torch.is_grad_enabled(),
+        list(pyro.get_param_store()),
+    )
+
+
+@pytest.fixture(scope="module")
+def responses():
+    return examples.simulate("pinc", 500, missing=0.1).responses
+
+
+@pytest.fixture(scope="module")
+def small_fit(responses):
+    return pincvi.fit(responses, Q, model="pinc", device="cpu")
+
+
+def test_the_true_parameters_are_recovered_within_their_uncertainty(fit):
+    z = [(fit.items[name] - true) / fit.items[f"{name}_sd"] for name, true in (("slip", SLIP), ("guess", GUESS))]
+    assert fit.converged
+    assert 0.5 < rms(z) < 1.5
+    if fit.model.name == "ho-pinc":
+        assert fit.population[["parameter", "attribute"]].to_numpy().tolist() == [
+            [name, attribute] for name in ("slope", "intercept") for attribute in Q.columns
+        ]
+        assert ((fit.population["mean"] - [*SLOPE, *INTERCEPT]).abs() < 3.5 * fit.population["sd"]).all()
+
+
+def test_item_intervals_are_about_two_sds_each_way_where_the_posterior_is_normal(fitted):
+    fit = fitted("pinc")
+    items, bounds = fit.items, fit.item_intervals(0.95)
+    for end, sign in (("lower", -1), ("upper", 1)):
+        np.testing.assert_allclose(
+            (bounds[f"guess_{end}"] - items["guess"]) / items["guess_sd"], 1.96 * sign, atol=0.15
+        )
+
+
+def test_the_seed_alone_decides_the_fit_and_global_state_is_left_as_found(responses, small_fit, tmp_path):
+    torch.manual_seed(123)
+    with torch.no_grad():
+        before = global_state()
+        again = pincvi.fit(responses, Q, model="pinc", device="cpu")
+        again.score(responses, method="refined")
+        again.save(tmp_path / "again")
+        pincvi.load(tmp_path / "again")
+        examples.simulate("ho-pinc", 5)
+        assert global_state() == before
+    small_fit.save(tmp_path / "first")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "first").read_bytes()
+
+    other = pincvi.fit(responses, Q, model="pinc", seed=1).items
+    assert 0 < ((other["slip"] - small_fit.items["slip"]) / other["slip_sd"]).abs().max() < 0.2
+
+
+@pytest.mark.parametrize("model", examples.MODELS)
+def test_no_tensor_is_made_on_torchs_default_device_or_in_its_default_type(responses, model):
+    """Without a GPU, this is what shows that every tensor follows `device`."""
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            fit = pincvi.fit(responses, Q, model=model, device="cpu")
+            means = [fit.score(responses, method=method).mean for method in ("auto", "amortized", "refined", "exact")]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert max(rms(mean - means[-1]) for mean in means) < 0.01
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", examples.MODELS)
+def test_a_gpu_agrees_with_the_cpu(responses, model, tmp_path):
+    cpu, gpu = (pincvi.fit(responses, Q, model=model, device=device) for device in ("cpu", "cuda"))
+    assert rms((gpu.items["slip"] - cpu.items["slip"]) / cpu.items["slip_sd"]) < 0.2
+    gpu.save(tmp_path / "model")
+    moved = pincvi.load(tmp_path / "model", device="cpu")
+    for method in ("auto", "amortized", "refined", "exact"):
+        np.testing.assert_allclose(*(each.score(responses, method=method).mean for each in (gpu, moved)), atol=1e-5)
+
+
+def test_a_fit_cut_short_warns_with_a_remedy_and_remembers(responses, monkeypatch, tmp_path):
+    monkeypatch.setattr("pincvi.inference.distillation._ROUNDS", (1,))
+    monkeypatch.setattr("pincvi.inference.svi._MOST_WINDOWS", 1)
+    monkeypatch.setattr("pincvi.inference.svi._WINDOW", 1)
+    with pytest.warns(pincvi.FitWarning, match="did not converge.*Score with the method"):
+        pincvi.fit(responses, Q, model="pinc").save(tmp_path / "model")
+    fit = pincvi.load(tmp_path / "model")
+    assert not fit.converged
+    assert fit.history.iloc[-1]["value"] > 0.02
+
+
+def test_one_examinee_leaves_the_items_near_their_prior():
+    with pytest.warns(pincvi.FitWarning, match="Everyone who took"):
+        items = pincvi.fit([[1, 0]], [[1], [1]], model="pinc").items
+    # P(right) = (1 − slip)(1 + share)/2, so a right answer makes slip Beta(1, 2).
+    assert items["slip"].iloc[0] == pytest.approx(1 / 3, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "dina2"}, "no model 'dina2'. Choose from 'pinc', 'ho-pinc'"),
+        ({"method": "em"}, "no fitting method 'em'"),
+        ({"seed": -1}, "The seed is -1"),
+        ({"device": "tpu"}, "no device 'tpu'"),
+        ({"device": "cuda:99"}, "no GPU 'cuda:99'"),
+        ({"cuts": (0.6, 0.4)}, "Give a lower and an upper cut"),
+        ({"cuts": {"divide": (0.4, 0.6)}}, "'divide', which is no attribute"),
+        ({"responses": np.full((3, len(Q)), np.nan)}, "Every response is missing"),
+        ({"q": Q[1:]}, "column 'i01' is not an item of the Q-matrix"),
+        ({"q": Q.rename(columns={"carry": "add_sd"})}, "'add_sd'.*Rename the attribute"),
+    ],
+)
+def test_bad_arguments_are_refused(responses, options, message):
+    with pytest.raises(pincvi.InputError, match=message):
+        pincvi.fit(**{"responses": responses, "q": Q, "model": "pinc"} | options)
+
+
+@pytest.mark.parametrize("a", [0, -1, np.nan, 1e6, "1"])
+def test_an_impossible_beta_is_refused(a):
+    with pytest.raises(pincvi.InputError, match="Give a number from"):
+        pincvi.IndependentBeta(a=a)

@@ -1,0 +1,126 @@
+import io
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import examples
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+
+import pincvi
+from pincvi.calibration.simulation import paper_q
+from pincvi.cli import main
+
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Runs a command in a folder that holds q.csv, form.pincvi and new.csv. -> exit status, stdout, stderr"""
+    monkeypatch.chdir(tmp_path)
+    examples.Q.to_csv("q.csv")
+    shutil.copy(FIXTURE / "ho-pinc.pincvi", "form.pincvi")
+    shutil.copy(FIXTURE / "responses.csv", "new.csv")
+
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        sys.stdout.flush()
+        return stop.value.code, *capfd.readouterr()
+
+    return run
+
+
+def test_simulate_fit_show_and_score(run):
+    assert run("simulate --q q.csv --model pinc --beta 2 2 --n 3000 --out r.parquet --truth truth.csv") == (0, "", "")
+    status, printed, _ = run(
+        "fit r.parquet --q q.csv --model pinc --beta 2 2 --cuts add=0.2,0.3 --cuts 0.5,0.5 --out m"
+    )
+    assert status == 0
+    assert printed.startswith("pinc, a = 2, b = 2: 3,000 people, 13 items, 3 attributes\nConverged")
+    assert run("show m --out items.csv") == (0, printed, "")
+    assert pd.read_csv("items.csv")[["slip", "guess"]].mean().tolist() == pytest.approx([0.1, 0.1], abs=0.02)
+    assert pincvi.load("m").cuts.to_numpy().tolist() == [[0.2, 0.3], [0.5, 0.5], [0.5, 0.5]]
+
+    assert run("score m r.parquet --out scores.parquet") == (0, "", "")
+    scores, truth = pd.read_parquet("scores.parquet"), pd.read_csv("truth.csv")
+    assert scores["id"].tolist() == truth["id"].tolist()
+    assert examples.rms((scores["add"] - truth["add"]) / scores["add_sd"]) == pytest.approx(1, abs=0.05)
+
+
+def test_scores_on_stdout_are_the_librarys(run):
+    status, printed, _ = run("score form.pincvi new.csv --method refined --interval 0.8 --above 0.7")
+    table = pd.read_csv(io.StringIO(printed), dtype={"id": str})
+    expected = pincvi.load("form.pincvi").score("new.csv", method="refined").to_frame(interval=0.8, above=0.7)
+    assert status == 0
+    assert table.columns[:9].tolist() == [
+        "id",
+        "A1",
+        "A1_sd",
+        "A1_a",
+        "A1_b",
+        "A1_class",
+        "A1_lower",
+        "A1_upper",
+        "A1_above",
+    ]
+    assert table.columns[-3:].tolist() == ["theta", "theta_sd", "answered"]
+    assert table["id"].tolist()[:2] == ["001", "002"]
+    assert table["A1_class"].fillna("").tolist()[:3] == ["", "master", "non-master"]
+    numbers = expected.select_dtypes("number")
+    np.testing.assert_allclose(table[numbers.columns], numbers, rtol=1e-6, atol=1e-30)
+
+
+def test_a_constant_item_warns_in_plain_words(run):
+    examples.simulate("pinc", 200).responses.assign(i03=1).to_csv("r.csv")
+    status, _, messages = run("fit r.csv --q q.csv --model pinc --out m")
+    assert status == 0
+    assert messages.startswith("Warning: Everyone who took item 'i03' got it right")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit new.csv --q q.csv --model pinc --out form.pincvi", "is not an item of the Q-matrix"),
+        ("fit new.csv --q q.csv --model pinc --out new.csv", "would replace another file"),
+        ("fit new.csv --q q.csv --model ho-pinc --beta 1 1 --out m", "Leave out --beta"),
+        ("fit new.csv --q q.csv --model pinc --cuts high --out m", "Cannot read --cuts high"),
+        ("score form.pincvi absent.csv --out s.csv", "There is no file absent.csv"),
+        ("score form.pincvi new.csv --interval 90 --out s.csv", "level is 90"),
+        ("score form.pincvi new.csv --out new.csv", "would replace another file"),
+        ("score new.csv form.pincvi", "is no pincvi model"),
+        ("simulate --q q.csv --model pinc --slip 2", "impossible"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line_and_changes_no_file(run, command, message):
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    status, printed, messages = run(command)
+    assert (status, printed) == (2, "")
+    assert re.fullmatch(f"Error: .*{message}.*\n", messages)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_demo_scores_about_as_well_as_the_true_parameters_would(run):
+    status, printed, _ = run("demo")
+    rows = re.findall(r"^A\d +(\S+) +(\S+) +(\S+)$", printed, re.MULTILINE)
+    error, _, coverage = np.array(rows, float).T
+    people = pincvi.simulate(paper_q(), model="ho-pinc", n=10_000, seed=1)
+    nodes = oracle.theta_nodes(np.full(5, 1.5), np.linspace(-1, 1, 5), count=201)
+    ideal = oracle.posterior(people.responses, paper_q(), 0.1, 0.1, nodes)[0][:, :5] - people.mastery
+    assert status == 0
+    np.testing.assert_allclose(error, np.sqrt((ideal**2).mean()), rtol=0.1)
+    np.testing.assert_allclose(coverage, 0.9, atol=0.05)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"], ["--version"]])
+def test_help_does_not_import_torch(arguments):
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "pincvi", *arguments], capture_output=True, text=True
+    )
+    assert (result.returncode, "pincvi" in result.stdout) == (0, True)
+    assert "typer" in result.stderr
+    assert "torch" not in result.stderr

@@ -1,0 +1,43 @@
+import functools
+import os
+
+import examples
+import pytest
+import torch
+from hypothesis import settings
+
+import pincvi
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    if item.get_closest_marker("real_data") and not os.environ.get("PINCVI_DATA"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PINCVI_DATA is not set; see CONTRIBUTING.md")
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    """The fit of a model to 20,000 simulated people. Fits never change, so tests share them."""
+    return functools.cache(
+        lambda model: pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
+    )
+
+
+@pytest.fixture(params=examples.MODELS)
+def fit(request, fitted):
+    return fitted(request.param)
+
+
+@pytest.fixture
+def new(fit):
+    """Responses, with gaps, of people whom `fit` has not seen."""
+    return examples.simulate(fit.model, 400, missing=0.15, seed=1).responses
+
+
+@pytest.fixture(params=examples.POPULATIONS)
+def case(request):
+    return examples.Case.of(examples.POPULATIONS[request.param])

@@ -1,0 +1,50 @@
+import csv
+
+import pandas as pd
+import pytest
+
+from pincvi import InputError
+from pincvi.data.output import write_table
+
+
+def frame(ids):
+    return pd.DataFrame({"mean": -0.25}, pd.Index(ids, name="id"))
+
+
+def rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def test_ids_are_written_as_typed(tmp_path):
+    ids = ["007", "-17", 'a,"b"', "Zoë", "NA", "two\nlines", "a@b.example"]
+    write_table([frame(ids[:2]), frame(ids[2:])], tmp_path / "out.csv")
+    assert rows(tmp_path / "out.csv") == [["id", "mean"], *([each, "-0.25"] for each in ids)]
+
+
+def test_formulas_stay_text_in_csv_and_unchanged_in_parquet(tmp_path):
+    ids = ["=1+1", "+SUM(A1:A2)", "@SUM(A1)", "-2+3", " =A1"]
+    table = frame(ids).rename(columns={"mean": "=B2"})
+    with pytest.warns(UserWarning, match="apostrophe"):
+        write_table([table], tmp_path / "out.csv")
+    assert rows(tmp_path / "out.csv") == [["id", "'=B2"], *([f"'{each}", "-0.25"] for each in ids)]
+    write_table([table], tmp_path / "out.parquet")
+    assert pd.read_parquet(tmp_path / "out.parquet").set_index("id").equals(table)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path, name):
+    def frames():
+        yield frame(["a"])
+        raise KeyboardInterrupt
+
+    (tmp_path / name).write_text("earlier")
+    with pytest.raises(KeyboardInterrupt):
+        write_table(frames(), tmp_path / name)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "earlier"}
+
+
+@pytest.mark.parametrize(("name", "message"), [("out.xlsx", "End the name with"), ("no/out.csv", "Create it first")])
+def test_a_destination_that_cannot_be_used_is_refused(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        write_table([frame(["a"])], tmp_path / name)

@@ -1,0 +1,177 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from pincvi import InputError
+from pincvi.data import files
+from pincvi.data.qmatrix import read_q
+from pincvi.data.responses import Reader
+
+Q = pd.DataFrame({"skill": 1}, ["A", "B", "7"])
+READER = Reader(read_q(Q), "the Q-matrix", "Add the column.")
+UNNAMED = Reader(read_q(Q.to_numpy()), "the Q-matrix", "Add the column.")
+CLEAN = "id,A,B,7\n007,1,0,1\nNA,,1,0\nZoë,0,0,\n"
+PEOPLE, SIGNS = ["007", "NA", "Zoë"], [[1, -1, 1], [0, 1, -1], [-1, -1, 0]]
+FRAME = pd.DataFrame([[1, 0, 1], [np.nan, 1, 0], [0, 0, np.nan]], PEOPLE, Q.index)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="responses.csv", reader=READER):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return reader.read(tmp_path / name)
+
+    return read
+
+
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "Windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": "id;A;B;7\n007;1,0;0,0;1,0\nNA;;1,0;0,0\nZoë;0,0;0,0;\n",
+    "title and empty rows": "Spring form,,,\n\n" + CLEAN.replace("\nNA", "\n,,,\n\nNA") + "\n , ,\n",
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "spaces and letter case": "id, a , b,7 \n007, 1, 0, 1\nNA, , 1, 0\nZoë, 0, 0, \n",
+    "R": '"","A","B","7"\n"007",TRUE,FALSE,TRUE\n"NA",NA,TRUE,FALSE\n"Zoë",FALSE,FALSE,NA\n',
+    "items in another order": "id,7,A,B\n007,1,1,0\nNA,0,,1\nZoë,,0,0\n",
+    "ids last": "7,B,A,id\n1,0,1,007\n0,1,,NA\n,0,0,Zoë\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, form):
+    responses = read(FORMS[form])
+    assert responses.signs.tolist() == SIGNS
+    assert responses.people.tolist() == PEOPLE
+
+
+def test_gzip_and_parquet(read):
+    as_column = FRAME.rename_axis("id").reset_index().to_parquet(index=False)
+    for content, name in (
+        (gzip.compress(CLEAN.encode()), "a.csv.gz"),
+        (FRAME.to_parquet(), "a.parquet"),
+        (FRAME.astype("boolean").to_parquet(), "a.parquet"),
+        (as_column, "a.parquet"),
+    ):
+        responses = read(content, name)
+        assert (responses.signs.tolist(), responses.people.tolist()) == (SIGNS, PEOPLE)
+
+
+@pytest.mark.parametrize("reader", [READER, UNNAMED])
+def test_a_file_without_ids_numbers_its_rows(read, reader):
+    responses = read(FRAME.to_csv(index=False), reader=reader)
+    assert (responses.signs.tolist(), responses.people.tolist()) == (SIGNS, [1, 2, 3])
+
+
+TABLES = {
+    "nullable": FRAME.astype("Int8"),
+    "boolean": FRAME.astype("boolean"),
+    "arrow": FRAME.astype("float32[pyarrow]"),
+    "objects": FRAME.astype(object).where(FRAME.notna(), None),
+    "categories": FRAME.astype("category"),
+    "a number for a name": FRAME.rename(columns={"7": 7}).iloc[:, ::-1],
+    "array": FRAME.to_numpy(),
+    "masked": np.ma.masked_equal(FRAME.fillna(9).to_numpy(int), 9),
+    "lists": [[1, 0, True], [None, 1, 0], [0, 0, None]],
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+def test_tables_in_memory(form):
+    assert READER.read(TABLES[form]).signs.tolist() == SIGNS
+
+
+def test_a_q_matrix_without_names_takes_the_tables():
+    assert UNNAMED.read(FRAME).q.items == ("A", "B", "7")
+
+
+def test_items_that_differ_only_in_case_stay_apart():
+    reader = Reader(read_q(Q.set_axis(["a", "A", "b"])), "the Q-matrix", "")
+    assert reader.read(pd.DataFrame({"A": [1], "a": [0], "B": [np.nan]})).signs.tolist() == [[-1, 1, 0]]
+
+
+IDS = st.text(st.characters(exclude_categories=["Cs", "Cc"]), min_size=1, max_size=8).filter(str.strip)
+
+
+@given(data=st.data(), separator=st.sampled_from(",;\t"), order=st.permutations(Q.index.tolist()))
+def test_any_table_survives_a_csv_file(tmp_path_factory, data, separator, order):
+    people = data.draw(st.lists(IDS, min_size=1, max_size=8, unique=True))
+    signs = data.draw(arrays(np.int8, (len(people), 3), elements=st.integers(-1, 1)))
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    pd.DataFrame(np.where(signs, signs > 0, np.nan), people, Q.index)[order].to_csv(path, sep=separator)
+    responses = READER.read(path)
+    assert (responses.signs.tolist(), responses.people.tolist()) == (signs.tolist(), people)
+
+
+FAULTS = {
+    "id,A,B,7\nx,1,0,1\ny,1,2,0\n": r"row 2 \(person 'y'\), item 'B' holds '2'. Write 1 for right",
+    "id,A,B,7\nx,1,0,0.5\n": r"item '7' holds '0.5'",
+    "id,A,B,7\nx,1,0,-1\n": r"item '7' holds '-1'",
+    "id,A,B,7\nx,1,0,1\nx,1,1,0\n": "duplicate person id 'x'. Give each row",
+    "id,A,B,7\n,1,0,1\n": "row 1 has responses but no person id",
+    "id,A,a,7\nx,1,0,1\n": "duplicate item name 'A'",
+    "id,A,7\nx,1,0\n": "no column for item 'B' of the Q-matrix. Add the column",
+    "id,A,B,7,C\nx,1,0,1,1\n": "column 'C' is not an item of the Q-matrix",
+    "A,B,7,C\n1,0,1,1\n": "column 'C' is not an item of the Q-matrix",
+    "id,A,B,7,\nx,1,0,1,1\n": "column 5 has values but no name",
+    "id,A,B,7\nx,1,0\n": "has 3 cells, but the header on line 1 has 4",
+    "x,1,0,1\ny,1,1,0\n": "duplicate item name '1'",
+    "id A B 7\nx 1 0 1\n": "single column",
+    "id,A,B,7\n": "the table is empty",
+    "id,A,B,7": "the table is empty",
+    "": "is empty",
+    CLEAN.encode("utf-16"): "saved as UTF-8",
+    CLEAN.encode("cp1252"): "saved as UTF-8",
+}
+
+
+@pytest.mark.parametrize("content", FAULTS)
+def test_a_faulty_file_is_refused_with_the_place_and_the_remedy(read, content):
+    with pytest.raises(InputError, match=FAULTS[content]):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (FRAME.fillna(9), r"row 2 \(person 'NA'\), item 'A' holds 9.0"),
+        (FRAME.fillna(np.inf), "holds inf"),
+        (np.full((1, 3), 257), "holds 257"),
+        (FRAME.set_axis(list("xyx")), "duplicate person id 'x'"),
+        (FRAME.reset_index(), "column 'index' is not an item.*in the index of a DataFrame"),
+        (FRAME[:0], "empty"),
+        (np.ones((2, 4)), "4 item columns, but the Q-matrix has 3 items"),
+        (np.ones((2, 3, 1)), "is no table"),
+        ([[1, 0, 1], [1]], "rows of equal length"),
+        (None, "is no table"),
+        ("absent.csv", "There is no file absent.csv"),
+    ],
+)
+def test_a_faulty_table_is_refused(table, message):
+    with pytest.raises(InputError, match=message):
+        READER.read(table)
+
+
+def test_files_of_other_kinds_are_refused(read):
+    with pytest.raises(InputError, match="Save it as CSV or Parquet"):
+        read(b"PK", "book.xlsx")
+    with pytest.raises(InputError, match="whole Parquet file"):
+        read(FRAME.to_parquet()[:-20], "cut.parquet")
+
+
+def test_faults_are_placed_across_batches(read, monkeypatch):
+    monkeypatch.setattr(files, "_BATCH_BYTES", 256)
+    rows = "id,A,B,7\n" + "".join(f"p{row},1,0,{row % 2}\n" for row in range(1, 201))
+    assert read(rows).signs[:, 2].tolist() == 100 * [1, -1]
+    with pytest.raises(InputError, match="duplicate person id 'p3'"):
+        read(rows + "p3,1,1,1\n")
+    with pytest.raises(InputError, match=r"row 201 \(person 'Total'\)"):
+        read(rows + "Total,200,0,100\n")

@@ -1,0 +1,74 @@
+"""Small designs that many tests share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import oracle
+import pandas as pd
+import torch
+
+import pincvi
+from pincvi.inference.sample import Sample
+
+MODELS = ("pinc", "ho-pinc")
+Q = pd.DataFrame(
+    3 * [[1, 0, 0], [0, 1, 0], [0, 0, 1]] + [[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]],
+    [f"i{number:02}" for number in range(1, 14)],
+    ["add", "carry", "borrow"],
+)
+SLIP, GUESS = np.linspace(0.05, 0.2, len(Q)), np.linspace(0.25, 0.08, len(Q))
+SLOPE, INTERCEPT = np.array([1.2, 2.5, 1.8]), np.array([-0.8, 0.0, 0.9])
+POPULATIONS = {
+    "uniform": pincvi.IndependentBeta(),
+    "skewed": pincvi.IndependentBeta(a=2.5, b=1.5),
+    "higher-order": pincvi.HigherOrder(),
+}
+
+
+def simulate(model, n, **options):
+    name = model if isinstance(model, str) else model.name
+    population = {"slope": SLOPE, "intercept": INTERCEPT} if name == "ho-pinc" else None
+    return pincvi.simulate(Q, model=model, n=n, slip=SLIP, guess=GUESS, population=population, **options)
+
+
+def signs(responses):
+    return torch.tensor(np.nan_to_num(2 * np.asarray(responses, float) - 1).astype(np.int8))
+
+
+def rms(errors):
+    return np.sqrt(np.mean(np.square(np.asarray(errors, float))))
+
+
+@dataclass(frozen=True)
+class Case:
+    """A population on Q at the true parameters, with responses that have gaps."""
+
+    model: pincvi.Model
+    responses: np.ndarray
+
+    @classmethod
+    def of(cls, population, people=150):
+        model = pincvi.Model(population=population)
+        return cls(model, simulate(model, people, missing=0.2, seed=5).responses.to_numpy(float))
+
+    @property
+    def program(self):
+        return self.model.pyro_model(Q)
+
+    @property
+    def natural(self):
+        population = [SLOPE, INTERCEPT] if self.model.name == "ho-pinc" else []
+        return torch.tensor(np.concatenate([SLIP, GUESS, *population]))
+
+    @property
+    def sample(self):
+        return Sample(signs(self.responses), torch.ones(len(self.responses)))
+
+    def nodes(self, natural):
+        if self.model.name == "ho-pinc":
+            return oracle.theta_nodes(*np.asarray(natural[2 * len(Q) :]).reshape(2, -1))
+        return oracle.beta_nodes(Q.shape[1], self.model.population.a, self.model.population.b)
+
+    def truth(self, natural=None):
+        natural = (self.natural if natural is None else natural).numpy()
+        return oracle.posterior(self.responses, Q, *natural[: 2 * len(Q)].reshape(2, -1), self.nodes(natural))

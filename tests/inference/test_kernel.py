@@ -1,0 +1,86 @@
+"""The tuned kernel against the Pyro program, on the same particles."""
+
+import numpy as np
+import pytest
+import torch
+from examples import Q
+from pyro import poutine
+from torch.nn.functional import logsigmoid
+
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.kernel import Gradient, ItemInformation
+from pincvi.inference.sample import Block
+from pincvi.inference.svi import surrogate_loss
+from pincvi.numerics.particles import BasePoints
+
+
+def pyro_log_weights(case, natural, latent, log_volume):
+    """(node, person), from the Pyro program's own log probabilities."""
+    parameters, site = case.program.layout.split(natural), case.model.population.site
+    latent = latent.double()
+    value, shift = latent, 0
+    if site == "mastery":
+        value, shift = latent.sigmoid(), (logsigmoid(latent) + logsigmoid(-latent)).sum(-1)
+    share = parameters.guess / (1 - parameters.slip)
+    sites = {"slip": parameters.slip, "guess_share": share, **parameters.population, site: value}
+    trace = poutine.trace(poutine.condition(case.program, sites)).get_trace(torch.tensor(case.responses))
+    trace.compute_log_prob()
+    return trace.nodes[site]["log_prob"] + trace.nodes["responses"]["log_prob"] + shift + log_volume
+
+
+@pytest.fixture
+def points(case):
+    return BasePoints.draw(case.program.latent_size, 16, 256, np.random.default_rng(0), torch.device("cpu")).window(
+        0, 150
+    )
+
+
+@pytest.fixture
+def particles(case, points):
+    ones = torch.ones(150, case.program.latent_size)
+    return points.place(0.3 * ones, 1.2 * ones)
+
+
+@pytest.fixture
+def block(case):
+    return Block(slice(0, 150), slice(None), case.sample.signs.T.contiguous(), torch.linspace(0.5, 3, 150))
+
+
+def test_value_and_gradient_equal_the_pyro_programs(case, block, particles):
+    natural = case.natural.requires_grad_()
+    expected = pyro_log_weights(case, natural, *particles).logsumexp(0) @ block.weights.double()
+    gradient = Gradient(case.program, natural)
+    gradient.add(block, *particles)
+    value, slope = gradient.total()
+    assert value == pytest.approx(expected.item(), rel=1e-6)
+    torch.testing.assert_close(slope, torch.autograd.grad(expected, natural)[0], rtol=1e-4, atol=1e-4)
+
+
+def test_louis_identity_gives_the_pyro_programs_hessian(case, block, particles):
+    def value(natural):
+        return pyro_log_weights(case, natural, *particles).logsumexp(0) @ block.weights.double()
+
+    information = ItemInformation(case.program, case.natural)
+    information.add(block, *particles)
+    items = slice(2 * len(Q))
+    expected = -torch.autograd.functional.hessian(value, case.natural)[items, items]
+    torch.testing.assert_close(information.total(), expected, rtol=1e-4, atol=2e-3)
+
+
+def test_training_loss_has_the_gradients_of_the_bound_and_of_the_wake_phase(case, points):
+    program, sample = case.program, case.sample
+    encoder = Encoder(program, np.random.default_rng(0))
+    with torch.no_grad():
+        encoder.weights[-1] += 0.1 * torch.tensor(np.random.default_rng(1).normal(size=encoder.weights[-1].shape))
+    position = torch.linspace(-1.5, 0.5, program.layout.size).double().requires_grad_()
+    trained = [position, *encoder.parameters()]
+    tuned = torch.autograd.grad(surrogate_loss(program, encoder, position, sample.scaled(7), points), trained)
+
+    latent, log_volume = points.place(*encoder.proposal(sample.signs))
+    natural, log_prior = program.layout.natural_and_log_prior(position)
+    log_weights = pyro_log_weights(case, natural, latent, log_volume)
+    site = latent.double().sigmoid() if program.population.site == "mastery" else latent.double()
+    guide = program.population.guide(*(each.double() for each in encoder.guide(sample.signs)))
+    wake = (log_weights.detach().softmax(0) * guide.log_prob(site)).sum() / latent[0].numel()
+    plain = torch.autograd.grad(-log_prior - 7 * log_weights.logsumexp(0).sum() - wake, trained)
+    torch.testing.assert_close(tuned, plain, rtol=1e-3, atol=2e-5)
