@@ -7,7 +7,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from common import MODELS, data_folder, many_particle_means, real_data, report, rms, timed
+from common import MODELS, ecpe_reference, many_particle_means, real_data, report, rms, timed
 
 import pincvi
 
@@ -28,20 +28,21 @@ def parameters(fit: pincvi.Fit) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd"])
 
 
-def against_mcmc(fit: pincvi.Fit, responses: pd.DataFrame, reference: str) -> dict[str, float]:
-    folder = data_folder().parent / "reference"
-    mcmc, people = (
-        pd.read_csv(folder / f"ecpe_{reference}_{part}.csv", index_col=0) for part in ("parameters", "persons")
-    )
-    ours = parameters(fit).loc[mcmc.index]
+def parameter_errors(ours: pd.DataFrame, mcmc: pd.DataFrame) -> dict[str, float]:
+    ours = ours.loc[mcmc.index]
     z, ratio = (ours["mean"] - mcmc["mean"]) / mcmc["sd"], ours["sd"] / mcmc["sd"]
-    figures = {
+    return {
         "max |z|": z.abs().max(),
         "rms z": rms(z),
         "least SD ratio": ratio.min(),
         "median": ratio.median(),
         "most": ratio.max(),
     }
+
+
+def against_mcmc(fit: pincvi.Fit, responses: pd.DataFrame, reference: str) -> dict[str, float]:
+    mcmc, people = ecpe_reference(reference)
+    figures = parameter_errors(parameters(fit), mcmc)
     for method in ("amortized", "refined", "exact"):
         figures[method] = rms(fit.score(responses, method=method).mean - people[fit.q.columns])
     return figures

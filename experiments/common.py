@@ -33,6 +33,15 @@ def real_data(name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     return responses, q
 
 
+def ecpe_reference(model: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """MCMC's posterior means and SDs: of the parameters, and of each person's mastery."""
+    folder = data_folder().parent / "reference"
+    parameters, people = (
+        pd.read_csv(folder / f"ecpe_{model}_{part}.csv", index_col=0) for part in ("parameters", "persons")
+    )
+    return parameters, people
+
+
 def many_particle_means(fit: pincvi.Fit, responses: pd.DataFrame) -> np.ndarray:
     """Mastery by importance sampling: 256 fresh draws of the item parameters, with 256 particles each."""
     calibration, rng = fit._contents.calibration, np.random.default_rng(0)

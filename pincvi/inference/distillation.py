@@ -11,9 +11,9 @@ from pincvi.inference.journal import Journal
 from pincvi.models.program import Program
 
 _BATCH = 512
-_ROUNDS = (600, 1200, 2400)  # steps; each round anneals fully, on fresh rows
+# Each round's steps, and the RMSE of mastery means that is good enough after it. A round anneals fully, on fresh rows.
+_ROUNDS = ((600, 0.006), (1200, 0.006), (2400, 0.012), (4800, 0.015), (9600, 0.0))
 _ROWS_PER_STEP = 32
-_GOOD = 0.006  # RMSE of mastery means
 _TRAIT_WEIGHT = 0.25  # the logistic function's steepest slope, which puts a trait on the scale of mastery
 
 
@@ -55,13 +55,13 @@ def distil(
 ) -> None:
     """Regresses the encoder's means and SDs on the teacher's, until `error` is small or stops falling."""
     steps, previous = 0, np.inf
-    for length in _ROUNDS:
+    for length, good in _ROUNDS:
         signs = rows(length * _ROWS_PER_STEP)
         _regress(encoder, signs, teacher(signs), length, rng)
         steps += length
         current = error()
         journal.record("encoder", steps, "RMSE of mastery", current)
-        if current < _GOOD or current > 0.9 * previous:
+        if current < good or current > 0.9 * previous:
             return
         previous = current
 

@@ -94,7 +94,7 @@ def test_a_gpu_agrees_with_the_cpu(responses, model, tmp_path):
 
 
 def test_a_fit_cut_short_warns_with_a_remedy_and_remembers(responses, monkeypatch, tmp_path):
-    monkeypatch.setattr("pincvi.inference.distillation._ROUNDS", (1,))
+    monkeypatch.setattr("pincvi.inference.distillation._ROUNDS", [(1, 0.0)])
     monkeypatch.setattr("pincvi.inference.svi._MOST_WINDOWS", 1)
     monkeypatch.setattr("pincvi.inference.svi._WINDOW", 1)
     with pytest.warns(pincvi.FitWarning, match="did not converge.*Score with the method"):

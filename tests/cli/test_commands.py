@@ -43,7 +43,8 @@ def test_simulate_fit_show_and_score(run):
     assert status == 0
     assert printed.startswith("pinc, a = 2, b = 2: 3,000 people, 13 items, 3 attributes\nConverged")
     assert run("show m --out items.csv") == (0, printed, "")
-    assert pd.read_csv("items.csv")[["slip", "guess"]].mean().tolist() == pytest.approx([0.1, 0.1], abs=0.02)
+    items = pd.read_csv("items.csv", index_col="item")
+    assert examples.rms([(items[name] - 0.1) / items[f"{name}_sd"] for name in ("slip", "guess")]) < 1.5
     assert pincvi.load("m").cuts.to_numpy().tolist() == [[0.2, 0.3], [0.5, 0.5], [0.5, 0.5]]
 
     assert run("score m r.parquet --out scores.parquet") == (0, "", "")
@@ -113,7 +114,7 @@ def test_demo_scores_about_as_well_as_the_true_parameters_would(run):
     ideal = oracle.posterior(people.responses, paper_q(), 0.1, 0.1, nodes)[0][:, :5] - people.mastery
     assert status == 0
     np.testing.assert_allclose(error, np.sqrt((ideal**2).mean()), rtol=0.1)
-    np.testing.assert_allclose(coverage, 0.9, atol=0.05)
+    assert coverage.mean() == pytest.approx(0.9, abs=0.03)  # pooled: one attribute's people share its items' errors
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"], ["--version"]])

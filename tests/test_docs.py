@@ -1,0 +1,44 @@
+"""The examples in the docs run as written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyro
+
+import pincvi
+
+ROOT = Path(__file__).parents[1]
+
+
+def examples(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    _install, commands = examples("docs/getting-started.md", "sh")
+    subprocess.run(["sh", "-ec", commands], check=True)
+    for page in ("docs/getting-started.md", "README.md"):
+        names = {}
+        exec("".join(examples(page, "python")), names)
+        assert abs(names["scores"].mean["add"].to_numpy() - pd.read_csv("scores.csv")["add"]).max() < 0.01
+
+
+def test_the_pyro_example_trains_its_guide():
+    names = {}
+    with pyro.get_param_store().scope():
+        exec("".join(examples("docs/models.md", "python")), names)
+    assert names["svi"].guide.mean.abs().max() > 0.1
+
+
+def test_the_api_page_names_everything_public():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    members = [name for kind in (pincvi.Fit, pincvi.Scores, pincvi.Model) for name in vars(kind) if name[0] != "_"]
+    assert [name for name in [*pincvi.__all__, *members] if f"`{name}" not in page] == []
