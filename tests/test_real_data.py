@@ -38,3 +38,11 @@ def test_other_data_converge_and_the_encoder_matches_many_particles(name, model)
     fit = pincvi.fit(responses, q, model=model)
     assert fit.converged
     assert accuracy.against_particles(fit, responses)["amortized"] <= 0.02
+
+
+def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right():
+    responses, q = real_data("fraction")
+    fit = pincvi.fit(responses, q, model="ho-pinc", seed=1)
+    exact = fit.score(responses, method="exact")
+    assert fit.score(responses).classify().equals(exact.classify())
+    assert (fit.score(responses, method="refined").sd - exact.sd).abs().max(axis=None) < 0.05

@@ -16,8 +16,9 @@ from pincvi.calibration.result import Fit
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.storage import Contents
 from pincvi.data.names import listing
-from pincvi.data.qmatrix import TableLike, read_q
+from pincvi.data.qmatrix import read_q
 from pincvi.data.responses import Reader, Responses
+from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import calibrate

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from pincvi.calibration import options
-from pincvi.data.qmatrix import QMatrix, TableLike, read_q
+from pincvi.data.qmatrix import QMatrix, read_q
+from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.encoder import Encoder

@@ -14,8 +14,8 @@ from pincvi.calibration.cuts import CutsLike, read_cuts
 from pincvi.calibration.model import Model
 from pincvi.calibration.scores import Scores
 from pincvi.data.files import PathLike
-from pincvi.data.qmatrix import TableLike
 from pincvi.data.responses import Reader, Responses
+from pincvi.data.tables import TableLike
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.inference.scorer import METHODS
 

@@ -85,16 +85,18 @@ class Scores:
     @property
     def answered(self) -> pd.Series:
         """How many items each person answered."""
-        return pd.Series(self._answered, self._people, name="answered", copy=True)
+        return pd.Series(self._answered, self._people.copy(), name="answered", copy=True)
 
     def interval(self, level: float = 0.9) -> Interval:
         """The central interval of each Beta."""
         return Interval(*(self._table(betaincinv(*self._beta, tail)) for tail in options.tails(level)))
 
-    def probability_above(self, cut: float | Mapping[str, float] = 0.5) -> pd.DataFrame:
+    def probability_above(self, cut: float | Mapping[str, float] | pd.Series = 0.5) -> pd.DataFrame:
         """P(mastery > cut) under each Beta, for one cut or one for each attribute."""
         try:
-            cuts = np.array([cut[name] if isinstance(cut, Mapping) else cut for name in self._attributes], float)
+            cuts = np.array(
+                [cut[name] if isinstance(cut, Mapping | pd.Series) else cut for name in self._attributes], float
+            )
         except (KeyError, TypeError, ValueError):
             cuts = np.array(np.nan)
         if cuts.ndim != 1 or not ((cuts >= 0) & (cuts <= 1)).all():
@@ -113,7 +115,7 @@ class Scores:
         codes = (mean >= self._cuts[0]).astype(np.int8) + (mean > self._cuts[1])
         codes[self._answered == 0] = -1
         classes = (pd.Categorical.from_codes(column, dtype=CLASSES) for column in codes.T)
-        return pd.DataFrame(dict(zip(self._attributes, classes, strict=True)), self._people)
+        return pd.DataFrame(dict(zip(self._attributes, classes, strict=True)), self._people.copy())
 
     def to_frame(
         self, *, interval: float | None = None, above: float | Mapping[str, float] | None = None
@@ -131,7 +133,7 @@ class Scores:
         for name in self._traits:
             for values, ending in ((self._mean, ""), (self._sd, "_sd")):
                 columns[name + ending] = self._trait(values, name, ending).array
-        return pd.DataFrame({**columns, "answered": self._answered}, self._people)
+        return pd.DataFrame({**columns, "answered": self._answered}, self._people.copy())
 
     def save(
         self,
@@ -152,10 +154,10 @@ class Scores:
         return values[:, : len(self._attributes)].astype(np.float64)
 
     def _table(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(self._mastery(values), self._people, self._attributes, copy=False)
+        return pd.DataFrame(self._mastery(values), self._people.copy(), self._attributes, copy=False)
 
     def _trait(self, values: Floats, name: str, ending: str) -> pd.Series:
         if name not in self._traits:
             raise AttributeError(f"This model has no {name}. Fit 'ho-pinc' to score a higher-order trait.")
         column = len(self._attributes) + self._traits.index(name)
-        return pd.Series(values[:, column], self._people, np.float64, name + ending, copy=True)
+        return pd.Series(values[:, column], self._people.copy(), np.float64, name + ending, copy=True)

@@ -13,9 +13,11 @@ from pincvi.calibration import options
 from pincvi.calibration.model import Model, as_model, program_for
 from pincvi.calibration.scores import check_column_names
 from pincvi.data.names import labels, listing
-from pincvi.data.qmatrix import TableLike, read_q
+from pincvi.data.qmatrix import read_q
+from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.models.parameters import Parameters, priors
+from pincvi.models.program import Program
 
 _MOST_RESPONSES = 2 * 10**9
 # The attributes of items 1 to 15 in Figure 1 of Zhan et al. (2018); items 16 to 30 repeat them.
@@ -42,7 +44,7 @@ def simulate(
     n: int,
     slip: ArrayLike = 0.1,
     guess: ArrayLike = 0.1,
-    population: Mapping[str, ArrayLike] | None = None,
+    population: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
     missing: float = 0.0,
     seed: int = 0,
 ) -> Simulation:
@@ -50,8 +52,8 @@ def simulate(
 
     Args:
         slip, guess: one number, one for each item in order, or a Series by item name.
-        population: values of the population's parameters, likewise by attribute. For "ho-pinc" the defaults
-            are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
+        population: values of the population's parameters, likewise by attribute, or a fit's `population`.
+            For "ho-pinc" the defaults are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
         missing: the chance that each response is left out.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
@@ -68,16 +70,7 @@ def simulate(
         raise InputError(f"Slip and guess of item {items} are impossible. Give numbers from 0 whose sum is at most 1.")
 
     program = program_for(model, matrix, torch.device("cpu"))
-    defaults = model.population.example(program.attributes)
-    if unknown := [name for name in population or {} if name not in defaults]:
-        raise InputError(f"{model.name} has no population parameter {listing(unknown)}. Leave it out.")
-    values = {
-        name: _spread(given, matrix.attributes, name) for name, given in {**defaults, **(population or {})}.items()
-    }
-    supports = {name: prior.support for name, prior in priors(model.population, program.q).items()}
-    if outside := [name for name, value in values.items() if not supports[name].check(value).all()]:
-        raise InputError(f"The {outside[0]} is outside the model's range. Keep it within {supports[outside[0]]}.")
-
+    values = _population_values(program, matrix.attributes, {} if population is None else population)
     latent, mastery, right = (x.numpy() for x in program.simulate(Parameters(slips, guesses, values), n, rng))
     responses = right.astype(np.float32 if missing else np.int8)
     if missing:
@@ -88,6 +81,27 @@ def simulate(
         pd.DataFrame(mastery, people, matrix.attributes, copy=False),
         pd.DataFrame(latent[:, : len(traits)], people, list(traits)),
     )
+
+
+def _population_values(program: Program, attributes: Sequence[str], given: object) -> dict[str, torch.Tensor]:
+    if isinstance(given, pd.DataFrame) and {"parameter", "attribute", "mean"} <= set(given):
+        given = {name: rows.set_index("attribute")["mean"] for name, rows in given.groupby("parameter")}
+    if not isinstance(given, Mapping):
+        raise InputError(
+            "`population` takes parameter values, as in {'slope': 1.5}, or a fit's `population`. A kind of "
+            "population belongs in model=pincvi.Model(population=...)."
+        )
+    defaults = program.population.example(program.attributes)
+    if unknown := [name for name in given if name not in defaults]:
+        raise InputError(f"{program.population.name} has no population parameter {listing(unknown)}. Leave it out.")
+    values = {name: _spread(value, attributes, name) for name, value in {**defaults, **given}.items()}
+    for name, prior in priors(program.population, program.q).items():
+        if name in values and prior.support and not (possible := prior.support.check(values[name])).all():
+            raise InputError(
+                f"A {name} of {values[name][~possible][0]:g} is outside the model's range. Give one that its "
+                f"{type(prior).__name__} prior allows."
+            )
+    return values
 
 
 def _spread(given: ArrayLike, names: Sequence[str], what: str) -> torch.Tensor:

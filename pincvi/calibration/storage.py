@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from pincvi.calibration.model import Model, program_for
-from pincvi.data.files import PathLike
+from pincvi.data.files import PARQUET_SUFFIXES, PathLike
 from pincvi.data.output import whole_file
 from pincvi.data.qmatrix import QMatrix
 from pincvi.errors import InputError
@@ -102,7 +102,13 @@ def read(path: PathLike, device: torch.device) -> Contents:
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path} is damaged, or is no pincvi model ({error}). {_REMEDY}") from None
+        raise InputError(f"{path} is damaged, or is no pincvi model ({error}). {_remedy(path)}") from None
+
+
+def _remedy(path: PathLike) -> str:
+    if Path(path).suffix.lower() in (".csv", *PARQUET_SUFFIXES):
+        return "Its name is a table's: give the saved model first, and the responses after it."
+    return _REMEDY
 
 
 def _assemble(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device: torch.device) -> Contents:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 import pyarrow as pa
@@ -29,7 +30,7 @@ _BATCH_BYTES = 2**22
 
 @dataclass(frozen=True)
 class Header:
-    names: list[str]  # stripped of spaces; the column that holds a saved pandas index comes first
+    names: list[str]  # stripped of spaces; a saved pandas index comes first
     line: int = 0  # of a text file, counted from 1
     separator: str = ","
 
@@ -37,8 +38,9 @@ class Header:
 def read_header(path: Path) -> Header:
     with _reading(path):
         if path.suffix.lower() in PARQUET_SUFFIXES:
-            schema = pyarrow.parquet.read_schema(path)
-            return Header([_parquet_label(schema.names[column]) for column in _parquet_order(schema)])
+            with pyarrow.parquet.ParquetFile(path) as file:
+                ranges, order = _parquet_layout(file)
+                return Header([*ranges, *(_parquet_label(file.schema_arrow.names[column]) for column in order)])
         with io.TextIOWrapper(pa.input_stream(str(path)), encoding="utf-8-sig") as text:
             lines = list(itertools.islice(iter(lambda: text.readline(_LONGEST_HEADER), ""), _HEADER_LINES))
         candidates = []
@@ -50,8 +52,9 @@ def read_header(path: Path) -> Header:
                 candidates.append(Header(names, number, separator))
     if not candidates:
         raise InputError(f"{path} is empty. Give a table with a header and at least one row.")
-    # A line with nothing beyond its first cell is a title.
-    return next((header for header in candidates if any(header.names[1:])), candidates[0])
+    # A line with nothing beyond its first cell is a title, and so is one several cells short of the rows.
+    least = median(len(line.names) for line in candidates) - 1
+    return next((line for line in candidates if any(line.names[1:]) and len(line.names) >= least), candidates[0])
 
 
 def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
@@ -59,9 +62,12 @@ def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
     with _reading(path):
         if path.suffix.lower() in PARQUET_SUFFIXES:
             with pyarrow.parquet.ParquetFile(path) as file:
-                order = _parquet_order(file.schema_arrow)
+                ranges, order = _parquet_layout(file)
+                start = 0
                 for batch in file.iter_batches(_BATCH_ROWS):
-                    yield _frame(batch.select(order))
+                    index = [pa.array(labels[start : start + len(batch)], pa.int64()) for labels in ranges.values()]
+                    start += len(batch)
+                    yield _frame([*index, *batch.select(order).columns])
             return
         names = [str(column) for column in range(len(header.names))]
         # Past the first column there are few distinct values, so each is decoded and parsed only once.
@@ -85,12 +91,12 @@ def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
                 ),
                 pyarrow.csv.ConvertOptions(column_types=types),
             ) as reader:
-                yield from map(_frame, reader)
+                yield from (_frame(batch.columns) for batch in reader)
         except pa.ArrowInvalid as error:
             if ragged:
                 row = ragged[0]
                 raise InputError(
-                    f"{path}: row {row.number} ({row.text[:40]!r}) has {row.actual_columns} cells, but the header "
+                    f"{path}: line {row.number} ({row.text[:40]!r}) has {row.actual_columns} cells, but the header "
                     f"on line {header.line} has {row.expected_columns}. Give every row one cell for each "
                     "column, and remove any notes above or below the table."
                 ) from None
@@ -98,14 +104,26 @@ def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
                 raise
 
 
-def _frame(batch: pa.RecordBatch) -> pd.DataFrame:
-    numbered = pa.RecordBatch.from_arrays(batch.columns, [str(column) for column in range(batch.num_columns)])
-    return numbered.to_pandas().set_axis(range(batch.num_columns), axis=1)
+def _frame(columns: list[pa.Array]) -> pd.DataFrame:
+    # pandas would make floats of integers with gaps, and so round long ids.
+    series = (
+        column.to_pandas(types_mapper=pd.ArrowDtype if column.null_count and pa.types.is_integer(column.type) else None)
+        for column in columns
+    )
+    return pd.DataFrame(dict(enumerate(series)), copy=False)
 
 
-def _parquet_order(schema: pa.Schema) -> list[int]:
+def _parquet_layout(file: pyarrow.parquet.ParquetFile) -> tuple[dict[str, range], list[int]]:
+    """An evenly spaced index by its name, since pandas stores no column for it; then the columns, index first."""
+    schema, rows = file.schema_arrow, file.metadata.num_rows
     index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return sorted(range(len(schema)), key=lambda column: schema.names[column] not in index)
+    ranges = {}
+    for level in index:
+        if isinstance(level, dict):
+            name, labels = str(level["name"] or ""), range(level["start"], level["stop"], level["step"])
+            if len(labels) == rows and (name or labels != range(rows)):
+                ranges[name] = labels
+    return ranges, sorted(range(len(schema)), key=lambda column: schema.names[column] not in index)
 
 
 def _parquet_label(name: str) -> str:
@@ -114,8 +132,10 @@ def _parquet_label(name: str) -> str:
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    if not path.is_file():
+    if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
+    if not path.is_file():
+        raise InputError(f"{path} is a folder or a pipe. Give one CSV or Parquet file.")
     if path.suffix.lower() in _FOREIGN_SUFFIXES:
         raise InputError(f"{path} is in a format that pincvi does not read. Save it as CSV or Parquet.")
     try:

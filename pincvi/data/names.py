@@ -14,7 +14,7 @@ _LISTED = 5
 
 def labels(index: pd.Index) -> list[str] | None:
     """The labels as text, so that item 7 is item "7". None where they are only pandas' row numbers."""
-    if isinstance(index, pd.RangeIndex) and (index.start, index.step) == (0, 1):
+    if isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None):
         return None
     return ["" if pd.isna(label) is True else str(label).strip() for label in index]
 
@@ -41,6 +41,12 @@ def respell(columns: Sequence[str], items: Sequence[str]) -> list[str]:
     return [spelling.get(column.casefold(), column) for column in columns]
 
 
+def closest(name: str, items: Iterable[str]) -> str | None:
+    """The item that `name` may be a misspelling of."""
+    folded = {item.casefold(): item for item in items}
+    return next((folded[close] for close in get_close_matches(name.casefold(), folded, 1)), None)
+
+
 def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, remedy: str | None) -> list[int]:
     """Each column's position among `items`, which belong to `other`.
 
@@ -50,9 +56,10 @@ def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, 
     present = set(columns)
     absent = [item for item in items if item not in present]
     if unknown := [column for column in columns if column not in position]:
-        folded = {item.casefold(): item for item in absent}
-        close = get_close_matches(unknown[0].casefold(), folded, 1)
-        hint = f" Is {show(unknown[0])} meant to be {show(folded[close[0]])}?" if close else ""
+        close = closest(unknown[0], absent)
+        hint = f" Is {show(unknown[0])} meant to be {show(close)}?" if close else ""
+        if {column.lstrip("0") for column in unknown} <= {item.lstrip("0") for item in absent}:
+            hint += " Names read as numbers lose their leading zeros: read them as text, or pass the file's path."
         if len(unknown) == len(columns):
             hint += f" The header should name the items: {listing(items)}."
         raise InputError(

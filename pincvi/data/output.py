@@ -62,28 +62,32 @@ def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: boo
     with ExitStack() as stack:
         writer = None
         for frame in frames:
-            table = _arrow(frame) if parquet else _for_text(_arrow(frame))
+            table = _arrow(frame, "iufM") if parquet else _for_text(_arrow(frame, "iu"))
             if writer is None:
                 kind = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
                 writer = stack.enter_context(kind(file, table.schema))
             writer.write_table(table)
 
 
-def _arrow(frame: pd.DataFrame) -> pa.Table:
-    if frame.index.nlevels == 1:
-        name = "id" if frame.index.name is None else str(frame.index.name)
-        frame = frame.set_axis(frame.index.map(str) if frame.index.dtype == object else frame.index).rename_axis(name)
-    if clashes := [name for name in frame.index.names if name in frame.columns]:
-        raise InputError(f"The ids' column is named {clashes[0]!r}, as is a column of results. Rename the ids' column.")
-    return pa.Table.from_pandas(frame.reset_index(), preserve_index=False).replace_schema_metadata()
+def _arrow(frame: pd.DataFrame, kept_kinds: str) -> pa.Table:
+    """The index becomes the first columns: as text, unless its NumPy kind is one of `kept_kinds`."""
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    for level, given in enumerate(frame.index.names):
+        name = str(given) if given is not None else f"id_{level + 1}" if frame.index.nlevels > 1 else "id"
+        if name in table.column_names:
+            raise InputError(f"The ids' column is named {name!r}, as is a column of results. Rename the ids' column.")
+        ids = frame.index.get_level_values(level)
+        kept = ids.dtype.kind in kept_kinds or isinstance(ids.dtype, pd.StringDtype)
+        table = table.add_column(level, name, pa.array(ids if kept else list(map(str, ids))))
+    return table
 
 
 def _for_text(table: pa.Table) -> pa.Table:
     """Seven digits for estimates, and an apostrophe before text that a spreadsheet would run."""
     columns = []
     escaped = any(re.match(_FORMULA, name) for name in table.column_names)
-    for position, column in enumerate(table.columns):
-        if position and pa.types.is_float64(column.type):
+    for column in table.columns:
+        if pa.types.is_float64(column.type):
             column = column.cast(pa.float32())
         elif pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
             escaped = escaped or pc.any(pc.match_substring_regex(column, _FORMULA)).as_py()

@@ -3,16 +3,14 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from pincvi.data import cells, files, names
+from pincvi.data.tables import TableLike, as_table
 from pincvi.errors import InputError
-
-TableLike: TypeAlias = pd.DataFrame | ArrayLike | files.PathLike
 
 MOST_ITEMS = 1000
 MOST_ATTRIBUTES = 50
@@ -44,7 +42,7 @@ def read_q(source: TableLike) -> QMatrix:
         )
         frame = _read_file(Path(source), where)
     else:
-        frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame(as_matrix(source, where))
+        frame = pd.DataFrame(as_table(source, where))
     if frame.empty:
         raise InputError(f"{where} is empty. Give a row for each item and a column for each attribute.{hint}")
     for count, most, kind in zip(frame.shape, (MOST_ITEMS, MOST_ATTRIBUTES), ("items", "attributes"), strict=True):
@@ -81,22 +79,6 @@ def read_q(source: TableLike) -> QMatrix:
     return QMatrix(needs, tuple(items), tuple(attributes), named=given is not None)
 
 
-def as_matrix(source: object, where: str) -> NDArray[Any]:
-    """An array with rows and columns, in which masked cells are NaN. A vector is one row."""
-    try:
-        array = (
-            np.ma.filled(source.astype(float), np.nan) if isinstance(source, np.ma.MaskedArray) else np.asarray(source)
-        )
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{where}: this is no table ({error}). Give rows of equal length.") from None
-    if array.ndim not in (1, 2):
-        raise InputError(
-            f"{where}: a {type(source).__name__} of shape {array.shape} is no table. Give a DataFrame, a "
-            "two-dimensional array, or the path of a CSV or Parquet file."
-        )
-    return np.atleast_2d(array)
-
-
 def _read_file(path: Path, where: str) -> pd.DataFrame:
     header = files.read_header(path)
     parts, rows = [], 0
@@ -115,9 +97,14 @@ def _read_file(path: Path, where: str) -> pd.DataFrame:
     # Spreadsheets leave empty, unnamed columns beside a table.
     used = [column for column, name in enumerate(header.names) if name or (frame[column] != "").any()]
     # Item names are in the first column, unless that is one of 0s and 1s. Then they are elsewhere, or absent.
-    naming = used[:1]
-    if not frame[used[0]].is_unique and not cells.first_invalid(cells.to_signs(frame[naming])):
-        naming = [column for column in used if rows > 2 and frame[column].is_unique][:1]
+    # R and pandas put unnamed row numbers before them.
+    worded = [column for column in used if cells.first_invalid(cells.to_signs(frame[[column]]))]
+    distinct = [column for column in worded if rows > 2 and frame[column].is_unique]
+    if not header.names[used[0]] and len(distinct) > 1:
+        used = used[1:]
+    naming, repeated = used[:1], frame[used[:1]][frame[used[0]].duplicated()]
+    if len(repeated) and not cells.first_invalid(cells.to_signs(repeated)):
+        naming = [column for column in distinct if column in used][:1]
     attributes = [header.names[column] for column in used if column not in naming]
     if len(attributes) > 1 and set(attributes) <= {"0", "1"}:
         raise InputError(f"{where} has no header. Add a first line that names the attributes.")

@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.data import cells, files, names
-from pincvi.data.qmatrix import QMatrix, TableLike, as_matrix
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.tables import TableLike, as_table
 from pincvi.errors import InputError
 
 
@@ -46,12 +47,10 @@ class Reader:
             yield from self._file(Path(source))
             return
         where = "Responses"
-        table: pd.DataFrame | NDArray[Any]
-        if isinstance(source, pd.DataFrame | pd.Series):
-            table = source.to_frame().T if isinstance(source, pd.Series) else source
+        table = as_table(source, where)
+        if isinstance(table, pd.DataFrame):
             people, columns = table.index, names.labels(table.columns)
         else:
-            table = as_matrix(source, where)
             people, columns = pd.RangeIndex(len(table)), None
         if 0 in table.shape:
             raise _empty(where)
@@ -63,10 +62,10 @@ class Reader:
     def _line_up(self, columns: Sequence[str] | None, count: int, where: str) -> tuple[QMatrix, list[int]]:
         q = self.q
         if columns is not None:
-            respelled = names.respell(columns, q.items)
-            names.require_distinct(respelled, "item", where)
-            if q.named or set(respelled) <= set(q.items):
-                return q, names.match(respelled, q.items, where, self.owner, self.remedy)
+            columns = names.respell(columns, q.items) if q.named else columns
+            names.require_distinct(columns, "item", where)
+            if q.named:
+                return q, names.match(columns, q.items, where, self.owner, self.remedy)
         if count != len(q.items):
             raise InputError(
                 f"{where}: there are {count} item columns, but {self.owner} has {len(q.items)} items. Without "
@@ -95,9 +94,7 @@ class Reader:
         header = files.read_header(path)
         # Spreadsheets leave unnamed columns beside a table.
         spare = [column for column, name in enumerate(header.names) if column and not name]
-        used = [column for column in range(len(header.names)) if column not in spare]
-        ids = self._id_column(path, header, used)
-        used = [column for column in used if column != ids]
+        ids, used = self._columns(path, header)
         if not used:
             raise InputError(
                 f"{where}: the header {cells.show(header.names[0])} is a single column. Separate the person's id "
@@ -113,26 +110,44 @@ class Reader:
                     raise InputError(f"{where}: column {column + 1} has values but no name. Name it or remove it.")
             table, people = batch[used], pd.Index(rows, name="id")
             if ids is not None:
-                people = pd.Index(np.asarray(batch[ids]) if ids else batch[0], name=header.names[ids] or "id")
+                given = batch[ids]
+                people = pd.Index(
+                    np.asarray(given) if given.dtype == "category" else given, name=header.names[ids] or "id"
+                )
                 nameless = np.asarray(people.isna() | (people.astype(str).str.strip() == ""))
                 if nameless.any():
                     if (answered := cells.to_signs(table[nameless]).any(1)).any():
                         row = rows[nameless][answered][0]
-                        raise InputError(f"{where}: row {row} has responses but no person id. Give it an id.")
+                        raise InputError(f"{where}: data row {row} has responses but no person id. Give it an id.")
                     table, people, rows = table[~nameless], people[~nameless], rows[~nameless]
             if len(table):
                 yield _checked(table, people, q, positions, where, rows)
 
-    def _id_column(self, path: Path, header: files.Header, used: list[int]) -> int | None:
-        """The first column, unless it is an item. Then the only other column, unless that holds responses."""
-        spelled = names.respell(header.names, self.q.items)
-        others = [column for column in used if spelled[column] not in self.q.items]
-        if 0 in others:
-            return 0 if self.q.named or not spelled[0] or len(used) != len(self.q.items) else None
-        if len(others) == 1:
-            for batch in files.read_batches(path, header):
-                return others[0] if cells.first_invalid(cells.to_signs(batch[others])) else None
-        return None
+    def _columns(self, path: Path, header: files.Header) -> tuple[int | None, list[int]]:
+        """The column of ids, if there is one, and the columns of items."""
+        spelled = names.respell(header.names, self.q.items) if self.q.named else header.names
+        if len(spelled) > 3 and set(spelled[1:]) <= {"0", "1", ""} and "" not in spelled[1:3]:
+            raise InputError(f"{path} has no header. Add a first line that names the items.")
+        named = [column for column, name in enumerate(spelled) if name]
+        if self.q.named:
+            others = [column for column in named if spelled[column] not in self.q.items]
+        else:
+            others = named[: len(named) != len(self.q.items)]
+        # An unnamed first column holds the ids, unless a named one does: R and pandas write row numbers there.
+        ids = None if spelled[0] else 0
+        if others:
+            # A column that holds nothing but responses may be an unknown or a misspelt item.
+            absent = set(self.q.items) - set(spelled)
+            first = others[0]
+            doubtful = first > 0 or (self.q.named and names.closest(spelled[first], absent))
+            if not doubtful or not _holds_responses(path, header, first):
+                ids = first
+        return ids, [column for column in named if column != ids]
+
+
+def _holds_responses(path: Path, header: files.Header, column: int) -> bool:
+    batch = next(files.read_batches(path, header), None)
+    return batch is not None and not cells.first_invalid(cells.to_signs(batch[[column]]))
 
 
 def _checked(
@@ -148,7 +163,7 @@ def _checked(
         row, column = faulty
         value = table.iat[row, column] if isinstance(table, pd.DataFrame) else table[row, column]
         raise InputError(
-            f"{where}: row {rows[row]} (person {cells.show(people[row])}), item {q.items[positions[column]]!r} "
+            f"{where}: data row {rows[row]} (person {cells.show(people[row])}), item {q.items[positions[column]]!r} "
             f"holds {cells.show(value)}. Write 1 for right and 0 for wrong, and leave a missing response empty."
         )
     if positions != list(range(len(q.items))):

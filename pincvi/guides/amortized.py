@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
-from pincvi.models.program import Program, person_plate
+from pincvi.models.program import Program, floating, person_plate
 
 _START_SD = 0.1
 
@@ -38,6 +38,7 @@ class AmortizedGuide(nn.Module):
 
     def forward(self, responses: Tensor, subsample: Tensor | None = None) -> None:
         """Takes the arguments of the model."""
+        responses = floating(responses)
         pyro.module(self._name, self)
         diagonal = self.log_diagonal.exp()
         gaussian = dist.MultivariateNormal(

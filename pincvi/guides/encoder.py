@@ -25,7 +25,7 @@ class Encoder(nn.Module):
         super().__init__()
         self.attributes = program.attributes
         self.latent_size = program.latent_size
-        self.width = width or min(max(16 * (program.latent_size // 2 + 1), 48), 256)
+        self.width = width or min(16 * max(program.latent_size // 2 + 1, program.items // 64, 3), 256)
         sizes = [2 * program.items, self.width, self.width, 2 * program.scored_size]
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for inputs, outputs in pairwise(sizes):

@@ -25,7 +25,9 @@ _NEGLIGIBLE_SHARE = 0.03  # of a score's variance
 _NEGLIGIBLE_SHIFT = 0.0015  # of its mean, rms
 _REFERENCE_PARTICLES = 4096
 _NODES_PER_PARTICLE = 16  # shared nodes that cost as much as one person's own particle
+_NEAR_NODES_PER_PARTICLE = 64  # near a cut, the precision of a grid is worth some time
 _REFINED_PARTICLES = (256, 512, 1024, 2048, 4096)
+_PARTICLES_PER_DRAW = 32  # at least, since each draw's weights are normalised on their own
 _REFINED_RMSE = 0.0025
 _POOR_RMSE = 0.02
 _FAST_NODES = 512  # a grid this small scores about as fast as the encoder with its refinements
@@ -63,7 +65,7 @@ def build_scorer(
     def teacher(signs: Tensor) -> Tensor:
         # Each row sees a few of the draws, and the regression averages over rows.
         groups = draws.split(_FEW_DRAWS)
-        particles = max(128, 32 * len(groups[0]))
+        particles = max(128, _PARTICLES_PER_DRAW * len(groups[0]))
         parts = zip(groups, signs.chunk(len(groups)), strict=True)
         return torch.cat([posterior(group, particles, part) for group, part in parts])
 
@@ -81,13 +83,13 @@ def build_scorer(
             "if the grid allows it, otherwise with 'refined'."
         )
 
-    for count in _REFINED_PARTICLES:
+    for count in (count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * len(draws)):
         shared = points(count, 1)
         refined = SampledPosterior(program, encoder, draws, shared)(short)[0]
         if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < _REFINED_RMSE:
             break
     margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
-    thinned = thinned_shape(program, draws, short, shape, _NODES_PER_PARTICLE * shared.count // len(draws))
+    thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
     return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)
 
 

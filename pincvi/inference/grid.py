@@ -107,15 +107,13 @@ def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, 
 
     A Gauss rule converges long before it is exact: on the paper's design 4⁵ nodes do the work of 9⁵.
     """
-    if math.prod(exact) <= most_nodes:
-        return exact
     for cap in range(3, _MOST_THINNED + 1):
         coarse, fine = (tuple(min(count, most) for count in exact) for most in (cap, cap + 1))
         if math.prod(coarse) > most_nodes or math.prod(fine) > MOST_NODES:
             break
         if max(_changes(program, draws, signs, coarse, fine)[:2]) < _NEARLY_SETTLED:
             return coarse
-    return None
+    return exact if math.prod(exact) <= most_nodes else None
 
 
 def _changes(program: Program, draws: Tensor, signs: Tensor, coarse: Shape, fine: Shape) -> list[float]:

@@ -29,7 +29,7 @@ class Scorer:
     grid: Shape  # of `exact`
     auto_is_exact: bool
     margin: float  # `auto` refines anyone whose amortized mean is this near a cut
-    near_grid: Shape | None  # on this grid, where one is as quick as the particles
+    near_grid: Shape | None  # on this grid, where one is not much slower than the particles
 
     @torch.no_grad()
     def __call__(self, signs: Tensor, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -31,6 +31,7 @@ class Program:
         plate `person` the population's own site and `responses`. Wrap it in
         `pyro.poutine.uncondition` to draw responses instead of observing them.
         """
+        responses = floating(responses)
         q = self.q.to(responses)
         sites = {name: pyro.sample(name, prior.to_event(1)) for name, prior in priors(self.population, q).items()}
         parameters = Parameters.from_sites(sites)
@@ -57,6 +58,11 @@ class Program:
             chance = self.rule.probability(part, self.q, parameters.slip, parameters.guess)
             right.append(torch.as_tensor(rng.random(chance.shape), device=self.device) < chance)
         return latent, log_mastery.exp(), torch.cat(right)
+
+
+def floating(responses: Tensor) -> Tensor:
+    """The model and its guides compute in the type of the responses."""
+    return responses if responses.is_floating_point() else responses.float()
 
 
 def person_plate(responses: Tensor, subsample: Tensor | None) -> pyro.plate:

@@ -116,6 +116,8 @@ def test_changing_a_table_changes_no_score(fit, new):
     before = scores.to_frame()
     for table in (scores.mean, scores.sd, scores.a, scores.answered, fit.cuts, fit.q, fit.items):
         table.iloc[:] = 0
+        table.index.name = "changed"
+    assert new.index.name == scores.mean.index.name == "id"
     assert scores.to_frame().equals(before)
     assert fit.score(new).to_frame().equals(before)
 

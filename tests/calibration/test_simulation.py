@@ -4,7 +4,7 @@ import oracle
 import pandas as pd
 import pytest
 from examples import GUESS, SLIP, Q
-from scipy import stats
+from scipy import special, stats
 
 import pincvi
 
@@ -32,6 +32,13 @@ def test_parameters_in_a_series_match_by_name():
     assert responses.columns[responses.sum() == 0].tolist() == ["i02"]
 
 
+def test_a_fits_own_tables_can_be_simulated_from(fitted):
+    fit = fitted("ho-pinc")
+    people = pincvi.simulate(Q, model=fit.model, n=5, population=fit.population[::-1])
+    slope, intercept = fit.population["mean"].to_numpy().reshape(2, -1)
+    np.testing.assert_allclose(special.logit(people.mastery), slope * people.traits.to_numpy() - intercept)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -40,7 +47,8 @@ def test_parameters_in_a_series_match_by_name():
         ({"slip": 0.6, "guess": 0.6}, "sum is at most 1"),
         ({"slip": [0.1, 0.2]}, "one for each of 'i01'"),
         ({"missing": 1.5}, "share missing is 1.5"),
-        ({"population": {"slope": -1}}, "slope is outside"),
+        ({"population": {"slope": -1}}, "slope of -1 is outside"),
+        ({"population": pincvi.HigherOrder()}, "belongs in model="),
         ({"population": {"a": 1}}, "no population parameter 'a'"),
     ],
 )

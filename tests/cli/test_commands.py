@@ -93,7 +93,7 @@ def test_a_constant_item_warns_in_plain_words(run):
         ("score form.pincvi absent.csv --out s.csv", "There is no file absent.csv"),
         ("score form.pincvi new.csv --interval 90 --out s.csv", "level is 90"),
         ("score form.pincvi new.csv --out new.csv", "would replace another file"),
-        ("score new.csv form.pincvi", "is no pincvi model"),
+        ("score new.csv form.pincvi", "give the saved model first"),
         ("simulate --q q.csv --model pinc --slip 2", "impossible"),
     ],
 )

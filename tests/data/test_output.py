@@ -22,11 +22,24 @@ def test_ids_are_written_as_typed(tmp_path):
     assert rows(tmp_path / "out.csv") == [["id", "mean"], *([each, "-0.25"] for each in ids)]
 
 
+@pytest.mark.parametrize(
+    ("index", "written"),
+    [
+        (pd.MultiIndex.from_tuples([("a", 20240001.0), (7, 20240002.0)]), [["a", "20240001.0"], ["7", "20240002.0"]]),
+        (pd.period_range("2024-01", periods=2, freq="M"), [["2024-01"], ["2024-02"]]),
+        (pd.CategoricalIndex(["b", "a"]), [["b"], ["a"]]),
+    ],
+)
+def test_ids_of_other_types_are_written_in_full(tmp_path, index, written):
+    write_table([pd.DataFrame({"mean": 0.5}, index)], tmp_path / "out.csv")
+    assert [row[:-1] for row in rows(tmp_path / "out.csv")[1:]] == written
+
+
 def test_formulas_stay_text_in_csv_and_unchanged_in_parquet(tmp_path):
     ids = ["=1+1", "+SUM(A1:A2)", "@SUM(A1)", "-2+3", " =A1"]
     table = frame(ids).rename(columns={"mean": "=B2"})
     with pytest.warns(UserWarning, match="apostrophe"):
-        write_table([table], tmp_path / "out.csv")
+        write_table([table.set_axis(table.index.astype("category"))], tmp_path / "out.csv")
     assert rows(tmp_path / "out.csv") == [["id", "'=B2"], *([f"'{each}", "-0.25"] for each in ids)]
     write_table([table], tmp_path / "out.parquet")
     assert pd.read_parquet(tmp_path / "out.parquet").set_index("id").equals(table)

@@ -22,6 +22,7 @@ def read(tmp_path):
     [
         "item,add,carry\n01,1,0\n02,0,1\n03,1,1\n",
         "\ufeffQ-matrix;;;\r\n;add ; carry;\r\n01 ;1,0;0;\r\n;;;\r\n02;FALSE;TRUE;\r\n03;1;1;\r\n",
+        ",item,add,carry\n1,01,1,0\n2,02,0,1\n3,03,1,1\n",
         "add,carry,item\n1,0,01\n0,1,02\n1,1,03\n",
     ],
 )
@@ -36,9 +37,10 @@ def test_items_without_names_match_by_position(read):
 
 
 def test_parquet_keeps_the_index_as_item_names(tmp_path):
-    frame = pd.DataFrame(NEEDS, ["x", "y", "z"], ["add", "carry"])
-    frame.to_parquet(tmp_path / "q.parquet")
-    assert read_q(tmp_path / "q.parquet").to_frame().to_dict() == frame.to_dict()
+    for index in (["x", "y", "z"], pd.RangeIndex(1, 4)):
+        frame = pd.DataFrame(NEEDS, index, ["add", "carry"])
+        frame.to_parquet(tmp_path / "q.parquet")
+        assert read_q(tmp_path / "q.parquet").to_frame().to_dict() == frame.rename(str).to_dict()
 
 
 @pytest.mark.parametrize(
@@ -52,6 +54,7 @@ def test_parquet_keeps_the_index_as_item_names(tmp_path):
         ("item,a,a\nx,1,1\ny,1,0\n", "duplicate attribute name 'a'"),
         ("x,1,0\ny,0,1\nz,1,1\n", "has no header"),
         ("1,0\n0,1\n1,1\n1,0\n", "has no header"),
+        ("a,b\n1,0\n2,1\n1,1\n", "item 'item_2', attribute 'a' holds '2'"),
         ("item,a,b\n", "is empty"),
         ("item,a\n" + "".join(f"i{row},1\n" for row in range(MOST_ITEMS + 1)), "over 1,000 items"),
     ],

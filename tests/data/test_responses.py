@@ -2,6 +2,7 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +43,9 @@ FORMS = {
     "spaces and letter case": "id, a , b,7 \n007, 1, 0, 1\nNA, , 1, 0\nZoë, 0, 0, \n",
     "R": '"","A","B","7"\n"007",TRUE,FALSE,TRUE\n"NA",NA,TRUE,FALSE\n"Zoë",FALSE,FALSE,NA\n',
     "items in another order": "id,7,A,B\n007,1,1,0\nNA,0,,1\nZoë,,0,0\n",
+    "a title with a comma": "My test, spring\n" + CLEAN,
+    "row numbers before the ids": ",id,A,B,7\n1,007,1,0,1\n2,NA,,1,0\n3,Zoë,0,0,\n",
+    "an empty first column": "," + CLEAN.rstrip().replace("\n", "\n,"),
     "ids last": "7,B,A,id\n1,0,1,007\n0,1,,NA\n,0,0,Zoë\n",
 }
 
@@ -78,6 +82,11 @@ TABLES = {
     "objects": FRAME.astype(object).where(FRAME.notna(), None),
     "categories": FRAME.astype("category"),
     "a number for a name": FRAME.rename(columns={"7": 7}).iloc[:, ::-1],
+    "Arrow table": pa.Table.from_pandas(FRAME.iloc[:, ::-1]),
+    "columns": FRAME.iloc[:, ::-1].to_dict("list"),
+    "records": FRAME.iloc[:, ::-1].to_dict("records"),
+    "record array": FRAME.iloc[:, ::-1].to_records(index=False),
+    "rows": [row for _, row in FRAME.iloc[:, ::-1].iterrows()],
     "array": FRAME.to_numpy(),
     "masked": np.ma.masked_equal(FRAME.fillna(9).to_numpy(int), 9),
     "lists": [[1, 0, True], [None, 1, 0], [0, 0, None]],
@@ -90,7 +99,29 @@ def test_tables_in_memory(form):
 
 
 def test_a_q_matrix_without_names_takes_the_tables():
-    assert UNNAMED.read(FRAME).q.items == ("A", "B", "7")
+    for columns in (("A", "B", "7"), ("item_1", "item_3", "item_2")):
+        responses = UNNAMED.read(FRAME.set_axis(columns, axis=1))
+        assert (responses.q.items, responses.signs.tolist()) == (columns, SIGNS)
+
+
+def test_items_numbered_from_0_under_a_heading_match_by_name():
+    reader = Reader(read_q(Q.set_axis(pd.RangeIndex(3, name="item"))), "the Q-matrix", "")
+    assert reader.read(FRAME.set_axis(["0", "1", "2"], axis=1).iloc[:, ::-1]).signs.tolist() == SIGNS
+
+
+@pytest.mark.parametrize("index", [pd.RangeIndex(1001, 1004), pd.RangeIndex(2, -1, -1), pd.RangeIndex(3, name="id")])
+def test_evenly_spaced_ids_survive_parquet(read, index, monkeypatch):
+    monkeypatch.setattr(files, "_BATCH_ROWS", 2)
+    assert read(FRAME.set_axis(index).to_parquet(), "a.parquet").people.tolist() == index.tolist()
+    with_column = FRAME.rename_axis("pupil").reset_index().set_axis(index.rename(None))
+    assert read(with_column.to_parquet(), "a.parquet").people.tolist() == PEOPLE
+
+
+def test_long_ids_survive_a_blank_row_in_parquet(read, monkeypatch):
+    monkeypatch.setattr(files, "_BATCH_ROWS", 2)
+    ids = [2**53 + 1, 2**53 + 3, 2**53 + 7]
+    table = FRAME.reindex([*PEOPLE, "blank"]).set_axis(pd.Index([*ids, None], "Int64", name="id"))
+    assert read(table.to_parquet(), "a.parquet").people.tolist() == ids
 
 
 def test_items_that_differ_only_in_case_stay_apart():
@@ -121,9 +152,11 @@ FAULTS = {
     "id,A,7\nx,1,0\n": "no column for item 'B' of the Q-matrix. Add the column",
     "id,A,B,7,C\nx,1,0,1,1\n": "column 'C' is not an item of the Q-matrix",
     "A,B,7,C\n1,0,1,1\n": "column 'C' is not an item of the Q-matrix",
+    "AA,B,7\n1,0,1\n": "Is 'AA' meant to be 'A'",
+    "id,A,B,007\nx,1,0,1\n": "lose their leading zeros",
     "id,A,B,7,\nx,1,0,1,1\n": "column 5 has values but no name",
     "id,A,B,7\nx,1,0\n": "has 3 cells, but the header on line 1 has 4",
-    "x,1,0,1\ny,1,1,0\n": "duplicate item name '1'",
+    "x,1,0,1\ny,1,1,0\n": "has no header",
     "id A B 7\nx 1 0 1\n": "single column",
     "id,A,B,7\n": "the table is empty",
     "id,A,B,7": "the table is empty",
@@ -152,6 +185,7 @@ def test_a_faulty_file_is_refused_with_the_place_and_the_remedy(read, content):
         (np.ones((2, 3, 1)), "is no table"),
         ([[1, 0, 1], [1]], "rows of equal length"),
         (None, "is no table"),
+        (".", "is a folder or a pipe"),
         ("absent.csv", "There is no file absent.csv"),
     ],
 )

@@ -55,6 +55,14 @@ def test_fitted_guide_gives_a_tight_bound_on_each_persons_likelihood(fit, new):
     assert 0 < oracle.posterior_under(fit, new)[2].mean() - np.mean(bounds) < 0.08
 
 
+def test_integer_responses_give_the_loss_of_floats(case):
+    model, guide, losses = case.program, case.model.pyro_guide(Q), []
+    for dtype in (torch.float32, torch.int64):
+        pyro.set_rng_seed(0)
+        losses.append(Trace_ELBO().loss(model, guide, torch.eye(len(Q), dtype=dtype)))
+    assert losses[0] == losses[1]
+
+
 def test_training_one_guide_changes_neither_another_nor_the_fit(fit, new):
     responses, model = torch.tensor(new.to_numpy()), fit.model.pyro_model(Q)
     before, trained, other = fit.score(new, method="amortized").mean, fit.pyro_guide(), fit.pyro_guide()
