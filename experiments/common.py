@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 
 import pincvi
+from pincvi.data.output import whole_file
 from pincvi.inference.importance import SampledPosterior
 from pincvi.numerics.particles import BasePoints
 
@@ -47,9 +48,22 @@ def many_particle_means(fit: pincvi.Fit, responses: pd.DataFrame) -> np.ndarray:
     calibration, rng = fit._contents.calibration, np.random.default_rng(0)
     program = calibration.scorer.program
     points = BasePoints.draw(program.latent_size, 2**16, 1, rng, program.device)
-    posterior = SampledPosterior(program, calibration.scorer.encoder, calibration.guide.sample(256, rng), points)
+    posterior = SampledPosterior(program, calibration.scorer.encoder, calibration.posterior.sample(256, rng), points)
     signs = torch.tensor((2 * responses - 1).fillna(0).to_numpy(np.int8), device=program.device)
     return posterior(signs)[0][:, : program.attributes].cpu().numpy()
+
+
+def kept(name: str, work: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The result of `work`, which runs only if no earlier run left it under experiments/results/."""
+    path = RESULTS / f"{name}.npz"
+    if not path.exists():
+        results = work()
+        RESULTS.mkdir(exist_ok=True)
+        with whole_file(path) as file:
+            np.savez(file, **results)
+        print(f"Finished {name}", file=sys.stderr, flush=True)
+    with np.load(path) as file:
+        return dict(file)
 
 
 def timed(work: Callable[..., T], *arguments: object, **options: object) -> tuple[T, float]:

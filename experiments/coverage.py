@@ -11,14 +11,14 @@ import argparse
 import numpy as np
 import pandas as pd
 import torch
-from common import MODELS, RESULTS, report, rms
+from common import MODELS, kept, report, rms
 
 import pincvi
 from pincvi.calibration.model import as_model
+from pincvi.calibration.settings import make_encoder
 from pincvi.calibration.simulation import paper_q
-from pincvi.guides.encoder import Encoder
 from pincvi.inference.journal import Journal
-from pincvi.inference.pipeline import estimate
+from pincvi.inference.pipeline import Settings, infer
 from pincvi.inference.sample import Cohort
 
 TRUE = 0.1
@@ -26,28 +26,24 @@ TRUE = 0.1
 
 def replicate(model: str, people: int, seed: int) -> pd.DataFrame:
     """One row for each slip and guess."""
-    path = RESULTS / f"coverage_{model}_{people}_{seed}.parquet"
-    if not path.exists():
+
+    def work() -> dict[str, np.ndarray]:
         responses = pincvi.simulate(paper_q(), model=model, n=people, slip=TRUE, guess=TRUE, seed=1000 + seed).responses
         # This is `pincvi.fit` without its last stage, which trains the scorer and leaves the items alone.
         program = as_model(model).pyro_model(paper_q())
         rng, journal = np.random.default_rng(seed), Journal()
-        cohort = Cohort(torch.tensor(2 * responses.to_numpy() - 1), rng)
-        guide = estimate(program, Encoder(program, rng), cohort, rng, journal)
+        encoder, cohort = make_encoder(program, None, rng), Cohort(torch.tensor(2 * responses.to_numpy() - 1), rng)
+        guide, _ = infer(program, encoder, cohort, Settings(), rng, journal)
         draws = guide.sample(2**14, rng)[:, : 2 * program.items].numpy()
         lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
-        table = pd.DataFrame(
-            {
-                "parameter": np.repeat(["slip", "guess"], program.items),
-                "covered": (lower <= TRUE) & (upper >= TRUE),
-                "z": (draws.mean(0) - TRUE) / draws.std(0),
-            }
-        )
-        RESULTS.mkdir(exist_ok=True)
-        draft = path.with_suffix(".part")
-        table.assign(model=model, people=people, seed=seed, converged=not journal.problems).to_parquet(draft)
-        draft.replace(path)
-    return pd.read_parquet(path)
+        return {
+            "parameter": np.repeat(["slip", "guess"], program.items),
+            "covered": (lower <= TRUE) & (upper >= TRUE),
+            "z": (draws.mean(0) - TRUE) / draws.std(0),
+            "converged": np.full(len(lower), not journal.problems),
+        }
+
+    return pd.DataFrame(kept(f"coverage_{model}_{people}_{seed}", work)).assign(model=model, people=people, seed=seed)
 
 
 def main() -> None:

@@ -6,45 +6,76 @@ from typing import TYPE_CHECKING, Any
 from pincvi.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
+    from pincvi import datasets
     from pincvi.calibration.fitting import fit
     from pincvi.calibration.model import Model
     from pincvi.calibration.result import Fit, load
     from pincvi.calibration.scores import Scores
     from pincvi.calibration.simulation import Simulation, simulate
+    from pincvi.diagnostics.approximation import importance_diagnostics, inference_gaps
+    from pincvi.diagnostics.comparison import Comparison, compare
+    from pincvi.diagnostics.rank_check import RankCheck, simulation_based_calibration
+    from pincvi.diagnostics.validation import validate
+    from pincvi.diagnostics.verdicts import Validation
     from pincvi.models.higher_order import HigherOrder
+    from pincvi.models.higher_order_binary import HigherOrderBinary
     from pincvi.models.independent_beta import IndependentBeta
+    from pincvi.models.saturated import Saturated
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "Fit",
     "FitWarning",
     "HigherOrder",
+    "HigherOrderBinary",
     "IndependentBeta",
     "InputError",
     "Model",
+    "RankCheck",
+    "Saturated",
     "Scores",
     "Simulation",
+    "Validation",
+    "compare",
+    "datasets",
     "fit",
+    "importance_diagnostics",
+    "inference_gaps",
     "load",
     "simulate",
+    "simulation_based_calibration",
+    "validate",
 ]
 
 # Imported on first use, so that `pincvi --help` does not wait for torch.
 _HOMES = {
+    "Comparison": "diagnostics.comparison",
     "Fit": "calibration.result",
     "HigherOrder": "models.higher_order",
+    "HigherOrderBinary": "models.higher_order_binary",
     "IndependentBeta": "models.independent_beta",
     "Model": "calibration.model",
+    "RankCheck": "diagnostics.rank_check",
+    "Saturated": "models.saturated",
     "Scores": "calibration.scores",
     "Simulation": "calibration.simulation",
+    "Validation": "diagnostics.verdicts",
+    "compare": "diagnostics.comparison",
     "fit": "calibration.fitting",
+    "importance_diagnostics": "diagnostics.approximation",
+    "inference_gaps": "diagnostics.approximation",
     "load": "calibration.result",
     "simulate": "calibration.simulation",
+    "simulation_based_calibration": "diagnostics.rank_check",
+    "validate": "diagnostics.validation",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("pincvi.datasets")
     if name not in _HOMES:
         raise AttributeError(f"module 'pincvi' has no attribute {name!r}")
     return getattr(import_module(f"pincvi.{_HOMES[name]}"), name)

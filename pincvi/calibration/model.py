@@ -9,7 +9,7 @@ from pincvi.data.qmatrix import QMatrix, read_q
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
-from pincvi.guides.encoder import Encoder
+from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.models.catalogue import POPULATIONS, RULES
 from pincvi.models.population import Population
 from pincvi.models.program import Program
@@ -24,9 +24,7 @@ class Model:
 
     def __post_init__(self) -> None:
         if not isinstance(self.population, Population):
-            raise InputError(
-                f"{self.population!r} is no population. Give pincvi.IndependentBeta() or pincvi.HigherOrder()."
-            )
+            raise InputError(f"{self.population!r} is no population. Give one such as pincvi.IndependentBeta().")
         object.__setattr__(self, "rule", options.choice(self.rule, RULES, "rule"))
 
     @property
@@ -40,7 +38,7 @@ class Model:
     def pyro_guide(self, q: TableLike, *, seed: int = 0, device: str | torch.device = "cpu") -> AmortizedGuide:
         """An untrained amortized guide for `pyro_model(q)`, which takes the same arguments."""
         program = self.pyro_model(q, device=device)
-        return AmortizedGuide(program, Encoder(program, options.generator(seed)))
+        return AmortizedGuide(program, Encoder(program, Perceptron(program, options.generator(seed))))
 
 
 def as_model(model: str | Model) -> Model:

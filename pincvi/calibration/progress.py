@@ -24,7 +24,7 @@ def progress_bar(shown: bool) -> Iterator[Callable[[Entry], None]]:
             # No stage knows its length, so each creeps towards its end.
             seen[entry.stage] += 1
             stage = STAGES.index(entry.stage)
-            text = f"Fitting {stage + 1}/{len(STAGES)}, {entry.stage}: {entry.measure} {entry.value:.3f}"
+            text = f"Fitting, {entry.stage}: {entry.measure} {entry.value:.3f}"
             bar.update(task, completed=stage + 1 - 0.6 ** seen[entry.stage], description=text)
 
         yield listen

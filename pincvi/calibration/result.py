@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from pincvi.calibration import options, storage
+from pincvi.calibration import options, posterior, storage
 from pincvi.calibration.cuts import CutsLike, read_cuts
 from pincvi.calibration.model import Model
 from pincvi.calibration.scores import Scores
@@ -19,7 +19,11 @@ from pincvi.data.tables import TableLike
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.inference.scorer import METHODS
 
+if TYPE_CHECKING:
+    import xarray
+
 _INTERVAL_DRAWS = 2**14
+_EXPORTED_DRAWS = 4000
 _SUBSET_REMEDY = (
     "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
     "the others count as missing."
@@ -63,17 +67,34 @@ class Fit:
     def population(self) -> pd.DataFrame:
         """One row for each estimated population parameter: parameter, attribute, other, group, mean, sd.
 
-        `other` and `group` are for parameters of two attributes or of one group, and are None otherwise.
+        For a share of `dina`, `attribute` holds the profile, as in "101". `other` and `group` are for parameters
+        of two attributes or of one group, and are None otherwise.
         """
         calibration = self._contents.calibration
         mean, sd = (self._scorer.program.layout.split(each).population for each in (calibration.mean, calibration.sd))
+        _, labels = self.model.population.labels(self._contents.q.attributes)
         rows = [
             (name, attribute, None, None, float(mean[name][index]), float(sd[name][index]))
             for name in mean
-            for index, attribute in enumerate(self._contents.q.attributes)
+            for index, attribute in enumerate(labels)
         ]
         frame = pd.DataFrame(rows, columns=["parameter", "attribute", "other", "group", "mean", "sd"])
         return frame.astype({"mean": float, "sd": float})
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """Every parameter, named as in "slip[E1]": mean and sd, and from NUTS also r_hat, ess_bulk and ess_tail."""
+        calibration = self._contents.calibration
+        columns = {"mean": calibration.mean.cpu().numpy(), "sd": calibration.sd.cpu().numpy()}
+        if calibration.chains is not None:
+            columns |= calibration.chains.mixing
+        return pd.DataFrame(columns, posterior.parameter_index(self._scorer.program, self._contents.q), copy=True)
+
+    @property
+    def divergences(self) -> int | None:
+        """How many transitions of NUTS diverged after warm-up; None for a variational fit."""
+        chains = self._contents.calibration.chains
+        return None if chains is None else int(chains.diverging.sum())
 
     @property
     def cuts(self) -> pd.DataFrame:
@@ -102,14 +123,22 @@ class Fit:
     def item_intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Central posterior intervals by item: slip_lower, slip_upper, guess_lower, guess_upper."""
         tails = options.tails(level)
-        guide = self._contents.calibration.guide
-        draws = guide.layout.split(guide.sample(_INTERVAL_DRAWS, np.random.default_rng(0)).cpu())
+        source = self._contents.calibration.posterior
+        draws = self._scorer.program.layout.split(source.sample(_INTERVAL_DRAWS, np.random.default_rng(0)).cpu())
         columns = {
             f"{name}_{end}": bound
             for name, values in (("slip", draws.slip), ("guess", draws.guess))
             for end, bound in zip(("lower", "upper"), np.quantile(values.numpy(), tails, axis=0), strict=True)
         }
         return pd.DataFrame(columns, self._contents.q.item_index())
+
+    def to_datatree(self) -> "xarray.DataTree":
+        """Posterior draws as ArviZ reads them: the chains of NUTS, or 4,000 independent draws of the guide."""
+        calibration, labelled = self._contents.calibration, (self._scorer.program, self._contents.q)
+        if calibration.chains is not None:
+            return posterior.datatree(*labelled, calibration.chains.draws, calibration.chains.diverging)
+        unpaired = calibration.guide.sample(2 * _EXPORTED_DRAWS, np.random.default_rng(0))[::2]
+        return posterior.datatree(*labelled, unpaired.unflatten(0, (4, -1)), None)
 
     def with_cuts(self, cuts: CutsLike) -> "Fit":
         """The same fit with other cuts: one (lower, upper) pair for all attributes, or pairs by name."""
@@ -120,8 +149,8 @@ class Fit:
         """Scores people without refitting. A score depends on that person's responses and this fit alone.
 
         `method` is "amortized" (one pass of the encoder), "refined" (corrected by importance sampling),
-        "exact" (quadrature, where the grid is small enough) or "auto". With `allow_subset`, calibrated items
-        that have no column count as missing.
+        "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all four are exact.
+        With `allow_subset`, calibrated items that have no column count as missing.
         """
         method = options.choice(method, METHODS, "scoring method")
         return self._score(self._reader(allow_subset).read(responses), method)
@@ -152,6 +181,10 @@ class Fit:
         signs = torch.as_tensor(responses.signs, device=program.device)
         results = self._scorer(signs, method, torch.as_tensor(cuts, device=program.device))
         mean, sd, answered = (result.cpu().numpy() for result in results)
+        profiles = None
+        if program.population.binary:
+            number, chance = (result.cpu().numpy() for result in self._scorer.likeliest_profile(signs))
+            profiles = number, chance
         return Scores(
             method,
             responses.people,
@@ -161,9 +194,13 @@ class Fit:
             sd,
             answered,
             cuts,
+            profiles,
         )
 
 
-def load(path: PathLike, *, device: str | torch.device = "auto") -> Fit:
-    """Opens a model written by `Fit.save`, to score on `device`."""
-    return Fit(storage.read(path, options.resolve_device(device)))
+def load(path: PathLike, *, device: str | torch.device = "auto", encoder: torch.nn.Module | None = None) -> Fit:
+    """Opens a model written by `Fit.save`, to score on `device`.
+
+    A model fitted with the user's own `encoder` needs one of the same architecture, to copy the weights into.
+    """
+    return Fit(storage.read(path, options.resolve_device(device), encoder))

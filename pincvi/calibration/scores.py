@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import betainc, betaincinv
 
 from pincvi.calibration import options
-from pincvi.calibration.cuts import CLASSES
+from pincvi.calibration.cuts import CLASSES, class_codes
 from pincvi.data.files import PathLike
 from pincvi.data.names import require_distinct
 from pincvi.data.output import write_table
 from pincvi.errors import InputError
+from pincvi.models.population import Population
 from pincvi.numerics import beta
 
 Floats = NDArray[np.float32 | np.float64]
@@ -29,10 +30,12 @@ class Interval(NamedTuple):
     upper: pd.DataFrame
 
 
-def check_column_names(attributes: Sequence[str], traits: Sequence[str]) -> None:
+def check_column_names(attributes: Sequence[str], population: Population) -> None:
     """Refuses attribute names that would make two columns of a scores table share a name."""
     columns = [name + ending for name in attributes for ending in _ENDINGS]
-    columns += [name + ending for name in traits for ending in _ENDINGS[:2]]
+    columns += [name + ending for name in population.traits for ending in _ENDINGS[:2]]
+    if population.binary:
+        columns += [*(f"{name}_profile" for name in attributes), "profile_probability"]
     require_distinct([*columns, "answered"], "column", "Scores table", " Rename the attribute in the Q-matrix.")
 
 
@@ -48,6 +51,7 @@ class Scores:
     _sd: Floats
     _answered: NDArray[np.int32]
     _cuts: NDArray[np.float64]  # (2, attribute)
+    _profiles: tuple[NDArray[np.int64], Floats] | None  # for binary mastery: the likeliest's number and probability
 
     def __len__(self) -> int:
         return len(self._people)
@@ -57,6 +61,7 @@ class Scores:
 
     @property
     def mean(self) -> pd.DataFrame:
+        """The posterior mean of mastery. Where mastery is binary, that is P(mastery)."""
         return self._table(self._mean)
 
     @property
@@ -83,6 +88,21 @@ class Scores:
         return self._trait(self._sd, "theta", "_sd")
 
     @property
+    def profile(self) -> pd.DataFrame:
+        """Where mastery is binary: the likeliest profile, as 1 and 0; missing for someone who answered nothing."""
+        number, empty = self._likeliest[0], self._answered == 0
+        columns = {
+            name: pd.arrays.IntegerArray((number >> place & 1).astype(np.int8), empty)
+            for name, place in zip(self._attributes, reversed(range(len(self._attributes))), strict=True)
+        }
+        return pd.DataFrame(columns, self._people.copy())
+
+    @property
+    def profile_probability(self) -> pd.Series:
+        """The posterior probability of the likeliest profile."""
+        return pd.Series(self._likeliest[1], self._people.copy(), name="profile_probability", copy=True)
+
+    @property
     def answered(self) -> pd.Series:
         """How many items each person answered."""
         return pd.Series(self._answered, self._people.copy(), name="answered", copy=True)
@@ -103,6 +123,8 @@ class Scores:
             raise InputError(
                 f"The cut is {cut!r}. Give a number from 0 to 1, or a mapping with one for every attribute."
             )
+        if self._profiles is not None:
+            return self.mean * (cuts < 1)
         a, b = self._beta
         return self._table(betainc(b, a, 1 - cuts))
 
@@ -111,8 +133,7 @@ class Scores:
 
         Someone who answered nothing has no class: their cells are missing.
         """
-        mean = self._mastery(self._mean)
-        codes = (mean >= self._cuts[0]).astype(np.int8) + (mean > self._cuts[1])
+        codes = class_codes(self._mastery(self._mean), self._cuts)
         codes[self._answered == 0] = -1
         classes = (pd.Categorical.from_codes(column, dtype=CLASSES) for column in codes.T)
         return pd.DataFrame(dict(zip(self._attributes, classes, strict=True)), self._people.copy())
@@ -124,7 +145,8 @@ class Scores:
 
         `interval` adds NAME_lower and NAME_upper at that level; `above` adds NAME_above for that cut.
         """
-        tables = {"": self.mean, "_sd": self.sd, "_a": self.a, "_b": self.b, "_class": self.classify()}
+        shape = {"_a": self.a, "_b": self.b} if self._profiles is None else {"_profile": self.profile}
+        tables = {"": self.mean, "_sd": self.sd, **shape, "_class": self.classify()}
         if interval is not None:
             tables["_lower"], tables["_upper"] = self.interval(interval)
         if above is not None:
@@ -133,6 +155,8 @@ class Scores:
         for name in self._traits:
             for values, ending in ((self._mean, ""), (self._sd, "_sd")):
                 columns[name + ending] = self._trait(values, name, ending).array
+        if self._profiles is not None:
+            columns["profile_probability"] = self._profiles[1]
         return pd.DataFrame({**columns, "answered": self._answered}, self._people.copy())
 
     def save(
@@ -147,8 +171,16 @@ class Scores:
 
     @cached_property
     def _beta(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        if self._profiles is not None:
+            raise InputError("Mastery is binary here, so it has no Beta or interval. Use its mean, P(mastery).")
         a, b = beta.from_moments(*(torch.from_numpy(self._mastery(each)) for each in (self._mean, self._sd)))
         return a.numpy(), b.numpy()
+
+    @property
+    def _likeliest(self) -> tuple[NDArray[np.int64], Floats]:
+        if self._profiles is None:
+            raise AttributeError("Mastery is a degree in this model, so it has no profiles. Use `classify`.")
+        return self._profiles
 
     def _mastery(self, values: Floats) -> NDArray[np.float64]:
         return values[:, : len(self._attributes)].astype(np.float64)
@@ -158,6 +190,6 @@ class Scores:
 
     def _trait(self, values: Floats, name: str, ending: str) -> pd.Series:
         if name not in self._traits:
-            raise AttributeError(f"This model has no {name}. Fit 'ho-pinc' to score a higher-order trait.")
+            raise AttributeError(f"This model has no {name}. Fit 'ho-pinc' or 'ho-dina' to score a higher-order trait.")
         column = len(self._attributes) + self._traits.index(name)
         return pd.Series(values[:, column], self._people.copy(), np.float64, name + ending, copy=True)

@@ -28,7 +28,7 @@ _PAPER_ITEMS = ("1", "2", "3", "4", "5", "12", "23", "34", "45", "245", "123", "
 class Simulation:
     responses: pd.DataFrame  # person × item
     mastery: pd.DataFrame  # person × attribute
-    traits: pd.DataFrame  # person × trait: the column theta for ho-pinc, no column for pinc
+    traits: pd.DataFrame  # person × trait: the column theta for a higher-order model, otherwise none
 
 
 def paper_q() -> pd.DataFrame:
@@ -53,11 +53,12 @@ def simulate(
     Args:
         slip, guess: one number, one for each item in order, or a Series by item name.
         population: values of the population's parameters, likewise by attribute, or a fit's `population`.
-            For "ho-pinc" the defaults are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
+            The higher-order defaults are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
+            "dina" takes "share", by profile from 0…0 to 1…1; by default all are equal.
         missing: the chance that each response is left out.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
-    check_column_names(matrix.attributes, model.population.traits)
+    check_column_names(matrix.attributes, model.population)
     n = options.whole_number(n, 1, "The number of people")
     if n * len(matrix.items) > _MOST_RESPONSES:
         raise InputError(f"That is over {_MOST_RESPONSES:,} responses, the limit. Simulate in parts, with other seeds.")
@@ -71,7 +72,7 @@ def simulate(
 
     program = program_for(model, matrix, torch.device("cpu"))
     values = _population_values(program, matrix.attributes, {} if population is None else population)
-    latent, mastery, right = (x.numpy() for x in program.simulate(Parameters(slips, guesses, values), n, rng))
+    trait_values, mastery, right = (x.numpy() for x in program.simulate(Parameters(slips, guesses, values), n, rng))
     responses = right.astype(np.float32 if missing else np.int8)
     if missing:
         responses[rng.random(right.shape, np.float32) < missing] = np.nan
@@ -79,7 +80,7 @@ def simulate(
     return Simulation(
         pd.DataFrame(responses, people, matrix.items, copy=False),
         pd.DataFrame(mastery, people, matrix.attributes, copy=False),
-        pd.DataFrame(latent[:, : len(traits)], people, list(traits)),
+        pd.DataFrame(trait_values, people, list(traits)),
     )
 
 
@@ -94,13 +95,11 @@ def _population_values(program: Program, attributes: Sequence[str], given: objec
     defaults = program.population.example(program.attributes)
     if unknown := [name for name in given if name not in defaults]:
         raise InputError(f"{program.population.name} has no population parameter {listing(unknown)}. Leave it out.")
-    values = {name: _spread(value, attributes, name) for name, value in {**defaults, **given}.items()}
+    _, entries = program.population.labels(attributes)
+    values = {name: _spread(value, entries, name) for name, value in {**defaults, **given}.items()}
     for name, prior in priors(program.population, program.q).items():
-        if name in values and prior.support and not (possible := prior.support.check(values[name])).all():
-            raise InputError(
-                f"A {name} of {values[name][~possible][0]:g} is outside the model's range. Give one that its "
-                f"{type(prior).__name__} prior allows."
-            )
+        if name in values and prior.support and not prior.support.check(values[name]):
+            raise InputError(f"The {name} given is outside the model's range. {program.population.ranges}")
     return values
 
 

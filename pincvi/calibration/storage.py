@@ -13,17 +13,21 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from pincvi.calibration.model import Model, program_for
+from pincvi.calibration.settings import make_encoder
 from pincvi.data.files import PARQUET_SUFFIXES, PathLike
 from pincvi.data.output import whole_file
 from pincvi.data.qmatrix import QMatrix
 from pincvi.errors import InputError
-from pincvi.guides.encoder import Encoder
+from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.skew import Skew
+from pincvi.inference.chains import Chains
 from pincvi.inference.journal import Entry
 from pincvi.inference.pipeline import Calibration
 from pincvi.inference.scorer import Scorer
 from pincvi.models.catalogue import POPULATIONS
 from pincvi.models.parameters import Layout
+from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
 FORMAT_VERSION = 1
@@ -53,10 +57,14 @@ def write(contents: Contents, path: PathLike) -> None:
         "summary.mean": calibration.mean,
         "summary.sd": calibration.sd,
         "scoring.draws": scorer.draws,
-        "scoring.offsets": scorer.points.offsets,
-        "scoring.log_volume": scorer.points.log_volume,
-        **{f"encoder.{name}": value for name, value in scorer.encoder.state_dict().items()},
+        **{f"encoder.{name}": value for name, value in scorer.encoder.network.state_dict().items()},
     }
+    if calibration.guide.skew is not None:
+        tensors |= {f"skew.{name}": value for name, value in vars(calibration.guide.skew).items()}
+    if scorer.points is not None:
+        tensors |= {"scoring.offsets": scorer.points.offsets, "scoring.log_volume": scorer.points.log_volume}
+    if calibration.chains is not None:
+        tensors |= {"nuts.draws": calibration.chains.draws, "nuts.diverging": calibration.chains.diverging}
     arrays = {name: value.cpu().contiguous().numpy() for name, value in tensors.items() if value is not None}
     arrays["q"] = contents.q.needs
     metadata = {
@@ -75,12 +83,14 @@ def write(contents: Contents, path: PathLike) -> None:
         "problems": contents.problems,
         "provenance": contents.provenance,
     }
+    if not scorer.encoder.built_in:
+        metadata["encoder"] = type(scorer.encoder.network).__name__
     metadata["checksum"] = _checksum(metadata, arrays)
     with whole_file(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata)}))
 
 
-def read(path: PathLike, device: torch.device) -> Contents:
+def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) -> Contents:
     if not Path(path).is_file():
         raise InputError(f"There is no model file {path}. Check the path.")
     try:
@@ -98,7 +108,7 @@ def read(path: PathLike, device: torch.device) -> Contents:
             raise InputError(
                 f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
             )
-        return _assemble(metadata, arrays, device)
+        return _assemble(metadata, arrays, device, network)
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
@@ -111,30 +121,60 @@ def _remedy(path: PathLike) -> str:
     return _REMEDY
 
 
-def _assemble(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device: torch.device) -> Contents:
+def _assemble(
+    metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device: torch.device, network: torch.nn.Module | None
+) -> Contents:
     described = metadata["model"]
     model = Model(population=POPULATIONS[described["name"]](**described["population"]), rule=described["rule"])
     q = QMatrix(arrays["q"], tuple(metadata["items"]), tuple(metadata["attributes"]), metadata["items_named"])
     program = program_for(model, q, device)
     tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
 
-    encoder = Encoder(program, np.random.default_rng(0), width=len(tensors["encoder.biases.0"]))
-    encoder.load_state_dict({name: tensors[f"encoder.{name}"] for name in encoder.state_dict()})
-    points = BasePoints(tensors["scoring.offsets"], tensors["scoring.log_volume"])
+    encoder = _encoder(program, _under("encoder.", tensors), metadata.get("encoder"), network)
+    points = None if model.population.binary else BasePoints(tensors["scoring.offsets"], tensors["scoring.log_volume"])
+    chains = Chains(**draws) if (draws := _under("nuts.", tensors)) else None
     scoring = metadata["scoring"]
     scoring |= {name: tuple(scoring[name]) for name in ("grid", "near_grid") if scoring[name]}
-    scorer = Scorer(program, encoder.requires_grad_(False), tensors["scoring.draws"], points, **scoring)
-    layout = Layout(model.population, program.q, tensors["guide.sharpness"])
-    guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"])
+    scorer = Scorer(program, encoder, tensors["scoring.draws"], points, **scoring)
+    layout = Layout(model.population, program.q, tensors.get("guide.sharpness"))
+    skew = Skew(**pieces) if (pieces := _under("skew.", tensors)) else None
+    guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"], skew)
     return Contents(
         model,
         q,
         np.array(metadata["cuts"]).T,
-        Calibration(guide, tensors["summary.mean"], tensors["summary.sd"], scorer),
+        Calibration(guide, chains, tensors["summary.mean"], tensors["summary.sd"], scorer),
         tuple(Entry(**entry) for entry in metadata["history"]),
         tuple(metadata["problems"]),
         metadata["provenance"],
     )
+
+
+def _under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
+
+
+def _encoder(
+    program: Program, weights: dict[str, torch.Tensor], kind: str | None, network: torch.nn.Module | None
+) -> Encoder:
+    """`kind` is the class of the user's network, or None for the built-in one."""
+    if kind is None and network is not None:
+        raise InputError("This model has the built-in encoder. Leave out `encoder`.")
+    if kind is not None and network is None:
+        raise InputError(
+            f"This model was fitted with its author's own encoder, a {kind}, and a file holds no code. Open it in "
+            "Python with pincvi.load(path, encoder=module), giving a module of the same architecture."
+        )
+    rng = np.random.default_rng(0)
+    if network is None:
+        encoder = Encoder(program, Perceptron(program, rng, len(weights["biases.0"])))
+    else:
+        encoder = make_encoder(program, network, rng)
+    try:
+        encoder.network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"The encoder is not the {kind or 'network'} that this model saved. {error}") from None
+    return encoder.requires_grad_(False)
 
 
 def _checksum(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> str:

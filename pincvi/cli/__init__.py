@@ -7,14 +7,16 @@ from typing import Annotated
 import typer
 
 import pincvi
+from pincvi.cli.compare import compare
 from pincvi.cli.demo import demo
 from pincvi.cli.fit import fit
 from pincvi.cli.score import score
 from pincvi.cli.show import show
 from pincvi.cli.simulate import simulate
+from pincvi.cli.validate import validate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (demo, fit, score, show, simulate):
+for _command in (demo, fit, score, show, simulate, validate, compare):
     app.command()(_command)
 
 
@@ -32,7 +34,7 @@ def _root(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 on success, 2 on bad input, and 1 if a file could not be written."""
+    """Exits with 0 on success, 2 on bad input, and 1 if a validation failed or a file could not be written."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", pincvi.FitWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

@@ -18,13 +18,16 @@ Responses = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'pincvi fit'.", show_default=False)]
 Q = Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
-ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="pinc or ho-pinc.")]
+ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="pinc, ho-pinc, dina or ho-dina.")]
 Beta = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="A B", help="The Beta population of pinc.  [default: 1 1]"),
 ]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
+Chains = Annotated[int | None, typer.Option(help="Of NUTS.  [default: 4]")]
+Warmup = Annotated[int | None, typer.Option(help="Transitions of NUTS that each chain discards.  [default: 150]")]
+Draws = Annotated[int | None, typer.Option(help="Of each chain of NUTS.  [default: until they have mixed]")]
 Cuts = Annotated[
     list[str] | None,
     typer.Option(

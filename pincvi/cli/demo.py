@@ -37,11 +37,14 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
     scores = fit.score(people.responses[_CALIBRATED:], method="amortized")
     print(f"\nScored {_SCORED:,} new people in {time.perf_counter() - start:.2f} s. Against their true mastery:")
     truth = people.mastery[_CALIBRATED:]
-    lower, upper = scores.interval(0.9)
     mastery = {
         "RMSE": ((scores.mean - truth) ** 2).mean() ** 0.5,
         "correlation": scores.mean.corrwith(truth),
-        "in 90% interval": ((lower < truth) & (truth < upper)).mean(),
     }
+    if fit.model.population.binary:
+        mastery["in likeliest profile"] = (scores.profile == truth).mean()
+    else:
+        lower, upper = scores.interval(0.9)
+        mastery["in 90% interval"] = ((lower < truth) & (truth < upper)).mean()
     print(pd.DataFrame(mastery).to_string(float_format="%.3f"))
     print(f"\nThe first three, on attribute A1:\n{scores.to_frame().iloc[:3, :5].to_string(float_format='%.3f')}")

@@ -29,6 +29,7 @@ def describe(fit: "pincvi.Fit") -> str:
         f"{fit.model.name}{settings}: {provenance['people']:,} people, {items} items, {attributes} attributes",
         f"{'Converged' if fit.converged else 'NOT CONVERGED'} ({provenance['method']}, seed {provenance['seed']}, "
         f"pincvi {provenance['versions']['pincvi']})",
+        *_mixing(fit),
         *fit.problems,
     ]
     tables = {
@@ -40,3 +41,13 @@ def describe(fit: "pincvi.Fit") -> str:
         f"{title}\n{table.to_string(index=False, float_format='%.4f')}" for title, table in tables.items() if len(table)
     ]
     return "\n\n".join(["\n".join(heading), *shown])
+
+
+def _mixing(fit: "pincvi.Fit") -> list[str]:
+    if fit.divergences is None:
+        return []
+    table = fit.parameters
+    return [
+        f"R-hat at most {table['r_hat'].max():.3f}; effective sample size at least {table['ess_bulk'].min():.0f} "
+        f"(bulk) and {table['ess_tail'].min():.0f} (tail); {fit.divergences} divergences"
+    ]

@@ -18,7 +18,8 @@ _START_SD = 0.1
 class AmortizedGuide(nn.Module):
     """A full-rank Gaussian over the globals, and the encoder's Betas over each person's site.
 
-    It trains its own copy of `encoder`, and starts from `start` where a fit has given one.
+    It trains its own copy of `encoder`, and starts from `start` where a fit has given one. Any skew of that
+    stays fixed.
     """
 
     def __init__(self, program: Program, encoder: Encoder, start: Gaussian | None = None) -> None:
@@ -27,7 +28,7 @@ class AmortizedGuide(nn.Module):
             identity = torch.eye(program.layout.size, dtype=torch.float64, device=program.device)
             start = Gaussian(program.layout, 0 * identity[0], _START_SD * identity)
         self._population = program.population
-        self._layout = start.layout
+        self._layout, self._skew = start.layout, start.skew
         # Pyro's parameter store is global, and would give a second guide of the same name the first's values.
         self._name = f"pincvi_{uuid.uuid4().hex}"
         self.encoder = copy.deepcopy(encoder).requires_grad_()
@@ -36,18 +37,25 @@ class AmortizedGuide(nn.Module):
         self.log_diagonal = nn.Parameter(diagonal.log())
         self.lower = nn.Parameter((start.scale / diagonal[:, None]).tril(-1))
 
+    def gaussian(self) -> Gaussian:
+        """The guide over the globals as it now stands, differentiable in this module's parameters."""
+        diagonal = self.log_diagonal.exp()
+        scale = diagonal[:, None] * self.lower.tril(-1) + diagonal.diag()
+        return Gaussian(self._layout, self.mean, scale, self._skew)
+
     def forward(self, responses: Tensor, subsample: Tensor | None = None) -> None:
         """Takes the arguments of the model."""
         responses = floating(responses)
         pyro.module(self._name, self)
-        diagonal = self.log_diagonal.exp()
-        gaussian = dist.MultivariateNormal(
-            self.mean, scale_tril=diagonal[:, None] * self.lower.tril(-1) + diagonal.diag()
+        guide = self.gaussian()
+        gaussian = dist.MultivariateNormal(guide.mean, scale_tril=guide.scale)
+        unconstrained, skewing = guide.unconstrained(
+            pyro.sample("unconstrained", gaussian, infer={"is_auxiliary": True})
         )
-        unconstrained = pyro.sample("unconstrained", gaussian, infer={"is_auxiliary": True})
         for name, (value, log_jacobian) in self._layout.sites(unconstrained).items():
-            pyro.sample(name, dist.Delta(value.to(responses), -log_jacobian.to(responses), event_dim=1))
+            log_density = -log_jacobian - (skewing if name == "slip" else 0)  # one site carries the skew's Jacobian
+            pyro.sample(name, dist.Delta(value.to(responses), log_density.to(responses), event_dim=1))
         with person_plate(responses, subsample):
             batch = responses if subsample is None else responses[subsample]
-            a, b = self.encoder.guide((2 * batch - 1).nan_to_num())
-            pyro.sample(self._population.site, self._population.guide(a.to(responses), b.to(responses)))
+            a, b = self.encoder((2 * batch - 1).nan_to_num())
+            self._population.guide_person(a.to(responses), b.to(responses), self.encoder.attributes)

@@ -12,23 +12,17 @@ from pincvi.models.program import Program
 from pincvi.numerics import beta
 
 _OUTPUT_BOUND = 12.0  # keeps a and b finite and positive in float32
+_LEAST_WIDTH = 48
 
 
-class Encoder(nn.Module):
-    """A Beta for each mastery, then for the logistic of each trait.
-
-    The last `latent_size` Betas are the guide. Where mastery is a function of traits, its own Betas come
-    straight from the network too, so that scoring is one pass and carries the item uncertainty.
-    """
+class Perceptron(nn.Module):
+    """The built-in network: two hidden layers, over each answer's sign and whether it is there."""
 
     def __init__(self, program: Program, rng: np.random.Generator, width: int | None = None) -> None:
         super().__init__()
-        self.attributes = program.attributes
-        self.latent_size = program.latent_size
-        self.width = width or min(16 * max(program.latent_size // 2 + 1, program.items // 64, 3), 256)
-        sizes = [2 * program.items, self.width, self.width, 2 * program.scored_size]
+        width = width or min(16 * max(program.latent_size // 2 + 1, program.items // 64, 3), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for inputs, outputs in pairwise(sizes):
+        for inputs, outputs in pairwise([2 * program.items, width, width, 2 * program.scored_size]):
             start = rng.standard_normal((inputs, outputs), np.float32) / math.sqrt(inputs)
             self.weights.append(torch.as_tensor(start, device=program.device))
             self.biases.append(torch.zeros(outputs, dtype=torch.float32, device=program.device))
@@ -36,16 +30,36 @@ class Encoder(nn.Module):
             self.weights[0].mul_(0.3)
             self.weights[-1].zero_()  # every guide starts as Beta(1, 1)
 
-    def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
-        """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
+    def forward(self, signs: Tensor) -> Tensor:
         (first, second, last), (first_bias, second_bias, last_bias) = self.weights, self.biases
-        signs = signs.to(first.dtype)
         by_sign, by_presence = first.chunk(2)
         hidden = torch.addmm(first_bias, signs, by_sign).addmm_(signs.abs(), by_presence)
         hidden = torch.addmm(second_bias, silu(hidden, inplace=True), second)
         # The output has people as its fastest axis, so that arithmetic on its few columns vectorises.
-        output = torch.addmm(last_bias[:, None], last.T, silu(hidden, inplace=True).T)
-        a, b = output.clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().T.chunk(2, 1)
+        return torch.addmm(last_bias[:, None], last.T, silu(hidden, inplace=True).T).T
+
+
+class Encoder(nn.Module):
+    """A Beta for each mastery, then for the logistic of each trait.
+
+    `network` maps float32 signs (person, item) to (person, 2 × quantity): every log a, then every log b.
+    The last `latent_size` Betas are the guide. Where mastery is a function of traits, its own Betas come
+    straight from the network too, so that scoring is one pass and carries the item uncertainty.
+    """
+
+    def __init__(self, program: Program, network: nn.Module) -> None:
+        super().__init__()
+        self.attributes = program.attributes
+        self.latent_size = program.latent_size
+        self.network = network
+        self.built_in = type(network) is Perceptron
+        # Step sizes fall with the width of the widest layer, and chunks of people shorten.
+        biases = (len(each) for each in network.parameters() if each.ndim == 1)
+        self.width = max([_LEAST_WIDTH, *biases])
+
+    def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
+        a, b = self.network(signs.float()).clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
         return a, b
 
     def guide(self, signs: Tensor) -> tuple[Tensor, Tensor]:

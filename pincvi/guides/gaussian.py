@@ -1,4 +1,4 @@
-"""The full-rank Gaussian guide over the unconstrained global parameters."""
+"""The full-rank Gaussian guide over the unconstrained global parameters, which may be skewed."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.guides.skew import Skew
 from pincvi.models.parameters import Layout
 
 
@@ -20,11 +21,23 @@ class Gaussian:
     layout: Layout  # which says what the unconstrained scale is
     mean: Tensor  # (parameter,)
     scale: Tensor  # (parameter, parameter): the covariance is scale @ scale.T
+    skew: Skew | None = None  # from the Gaussian's draws to the unconstrained scale
 
     def at(self, noise: Tensor) -> Tensor:
-        """The draws that standard normal `noise` (..., parameter) stands for."""
+        """The Gaussian's draws that standard normal `noise` (..., parameter) stands for."""
         return self.mean + noise @ self.scale.T
+
+    def unconstrained(self, draws: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The Gaussian's `draws` after any skewing, and the log Jacobian of that."""
+        return (draws, 0.0) if self.skew is None else self.skew(draws)
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
         """Antithetic draws (count, parameter) of the natural parameters."""
-        return self.layout.natural(self.at(antithetic_normal(count, len(self.mean), rng, self.mean.device)))
+        noise = antithetic_normal(count, len(self.mean), rng, self.mean.device)
+        return torch.cat([self.layout.natural(self.unconstrained(self.at(part))[0]) for part in noise.split(2048)])
+
+    def natural_and_log_prior(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The natural parameters that `noise` stands for, and the prior's log density over the Gaussian's draws."""
+        position, log_jacobian = self.unconstrained(self.at(noise))
+        natural, log_prior = self.layout.natural_and_log_prior(position)
+        return natural, log_prior + log_jacobian

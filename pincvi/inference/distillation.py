@@ -56,8 +56,7 @@ def distil(
     """Regresses the encoder's means and SDs on the teacher's, until `error` is small or stops falling."""
     steps, previous = 0, np.inf
     for length, good in _ROUNDS:
-        signs = rows(length * _ROWS_PER_STEP)
-        _regress(encoder, signs, teacher(signs), length, rng)
+        imitate(encoder, rows, teacher, rng, length)
         steps += length
         current = error()
         journal.record("encoder", steps, "RMSE of mastery", current)
@@ -66,7 +65,16 @@ def distil(
         previous = current
 
 
-def _regress(encoder: Encoder, signs: Tensor, targets: Tensor, steps: int, rng: np.random.Generator) -> None:
+def imitate(
+    encoder: Encoder,
+    rows: Callable[[int], Tensor],
+    teacher: Callable[[Tensor], Tensor],
+    rng: np.random.Generator,
+    steps: int = _ROUNDS[0][0],
+) -> None:
+    """One round of `distil`."""
+    signs = rows(steps * _ROWS_PER_STEP)
+    targets = teacher(signs).float()
     weights = targets.new_ones(2, targets.shape[1] // 2)
     weights[:, encoder.attributes :] = _TRAIT_WEIGHT
     weights = weights.flatten().square()

@@ -1,6 +1,7 @@
 """From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
-from pincvi.inference.distillation import distil, practice_rows
+from pincvi.inference.chains import Chains
+from pincvi.inference.distillation import distil, imitate, practice_rows
 from pincvi.inference.grid import ExactPosterior, settled_shape, thinned_shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.journal import Journal
@@ -36,21 +38,32 @@ _FAST_NODES = 512  # a grid this small scores about as fast as the encoder with 
 def build_scorer(
     program: Program,
     encoder: Encoder,
-    guide: Gaussian,
+    source: Gaussian | Chains,
     real: Tensor,
     rng: np.random.Generator,
     journal: Journal,
+    *,
+    train: bool = True,
 ) -> Scorer:
-    """Finishes training `encoder`. `real` (person, item) is a sample of the calibration's responses."""
-    draws = guide.sample(_DRAWS, rng)
-    centre = guide.sample(64 * _DRAWS, rng).mean(0, keepdim=True)
+    """With `train`, it finishes training `encoder`. `real` (person, item) is a sample of the responses."""
+    draws = source.sample(_DRAWS, rng)
+    centre = source.sample(64 * _DRAWS, rng).mean(0, keepdim=True)
     rows = partial(practice_rows, program, centre[0], real, rng=rng)
     probe = rows(_PROBE)
     short = probe[:_SHORT_PROBE]
     mastery = slice(program.attributes)
     points = partial(BasePoints.draw, program.latent_size, rng=rng, device=program.device)
 
-    if _negligible(program, encoder, centre, draws[:_FEW_DRAWS], short, points(128, 1)):
+    if program.population.binary:
+        profiles = program.population.grid_shape(program.q, 0)
+        if _negligible(lambda at: ExactPosterior(program, profiles, at)(short), centre, draws[:_FEW_DRAWS]):
+            draws = centre
+        # Scores are sums over profiles. The encoder is trained only to serve as the Pyro guide.
+        imitate(encoder, rows, lambda signs: torch.cat(ExactPosterior(program, profiles, centre)(signs)[:2], 1), rng)
+        return Scorer(program, encoder.requires_grad_(False), draws, None, profiles, True, 0.0, None)
+
+    few = points(128, 1)
+    if _negligible(lambda at: SampledPosterior(program, encoder, at, few)(short), centre, draws[:_FEW_DRAWS]):
         draws = centre
     shape = settled_shape(program, draws, short)
     nodes = math.prod(shape)
@@ -74,7 +87,8 @@ def build_scorer(
     def amortized_errors() -> Tensor:
         return encoder.moments(probe)[0][:, mastery].detach() - reference
 
-    distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, journal)
+    if train:
+        distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, journal)
     encoder.requires_grad_(False)
     errors = amortized_errors()
     if not _rms(errors) < _POOR_RMSE:
@@ -93,12 +107,10 @@ def build_scorer(
     return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)
 
 
-def _negligible(
-    program: Program, encoder: Encoder, centre: Tensor, draws: Tensor, signs: Tensor, points: BasePoints
-) -> bool:
+def _negligible(score: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]], centre: Tensor, draws: Tensor) -> bool:
     """Whether scores at the `centre` of the global parameters are as good as scores averaged over `draws`."""
-    plugged, sd, _ = SampledPosterior(program, encoder, centre, points)(signs)
-    means = torch.stack([SampledPosterior(program, encoder, draw[None], points)(signs)[0] for draw in draws])
+    plugged, sd, _ = score(centre)
+    means = torch.stack([score(draw[None])[0] for draw in draws])
     between = (means - plugged).square().mean(0)
     share = (between / (between + sd.square()).clamp(min=1e-12)).mean(0).max()
     return float(share) < _NEGLIGIBLE_SHARE and _rms(means.mean(0) - plugged) < _NEGLIGIBLE_SHIFT

@@ -34,7 +34,6 @@ class Table:
 
     log_chance: Tensor  # (node, 2 × item): log P(right), then log P(wrong)
     log_prior: Tensor  # (node,): log of density × volume
-    scored: Tensor  # (node, quantity): each mastery, then each trait
 
     def log_joint(self, answers: Tensor) -> Tensor:
         """`answers` (person, 2 × item) are the indicators of right and wrong. -> (node, person)"""
@@ -60,8 +59,15 @@ class Grid:
         log_mastery, log_density = program.population.evaluate(latent, parameters.population)
         right = program.rule.probability(log_mastery, program.q, parameters.slip, parameters.guess)
         log_chance = torch.cat([right, 1 - right], -1).clamp(min=1e-15).log()
-        scored = program.scored(latent, log_mastery)
-        return Table(log_chance.flatten(0, 1), (log_density + self.log_volume).flatten(), scored.flatten(0, 1))
+        return Table(log_chance.flatten(0, 1), (log_density + self.log_volume).flatten())
+
+    def powers(self, draws: Tensor) -> Tensor:
+        """(node, 2 × quantity), with nodes as in `table`: the mean of each mastery and trait, then its mean square."""
+        population, values = self.program.population, self.program.layout.split(draws[:, None]).population
+        latent = self.latent.expand(len(draws), -1, -1)
+        mastery = population.evaluate(latent, values)[0].exp()
+        traits, squares = population.trait_moments(latent, values)
+        return torch.cat([mastery, traits, mastery.square(), squares], -1).flatten(0, 1)
 
 
 class ExactPosterior:
@@ -71,24 +77,40 @@ class ExactPosterior:
         self._grid = Grid(program, shape)
         self._draws = len(draws)
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self._grid.size), 1))
-        self._kept = self._grid.table(draws) if len(self._slabs) == 1 else None
+        self._kept = self._tabulate(draws) if len(self._slabs) == 1 else None
 
     def __call__(self, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
         moments, log_marginals = [], []
         for slab in self._slabs:
-            table = self._kept or self._grid.table(slab)
+            table, powers = self._kept or self._tabulate(slab)
             share = len(slab) / self._draws
-            powers = share * torch.cat([table.scored, table.scored.square()], 1)
             parts = []
             for chunk in signs.split(chunk_length(4 * min(len(powers), 4096), signs.device)):
                 weights, log_marginal = normalise(table.log_joint(indicators(chunk, 1).double()), len(slab))
-                parts.append((weights.T @ powers, log_marginal + math.log(share)))
+                parts.append((share * (weights.T @ powers), log_marginal + math.log(share)))
             moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
             moments.append(moment)
             log_marginals.append(log_marginal)
         mean, square = torch.stack(moments).sum(0).chunk(2, 1)
         return mean, (square - mean.square()).clamp(min=0).sqrt(), torch.stack(log_marginals).logsumexp(0)
+
+    def likeliest(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """The number of each person's most probable node, and its probability; both (person,)."""
+        results = []
+        for chunk in signs.split(chunk_length(4 * min(self._draws * self._grid.size, 4096), signs.device)):
+            answers = indicators(chunk, 1).double()
+            chance = answers.new_zeros(self._grid.size, len(chunk))
+            for slab in self._slabs:
+                table = self._kept[0] if self._kept else self._grid.table(slab)
+                weights = normalise(table.log_joint(answers), len(slab))[0]
+                chance += weights.view(len(slab), *chance.shape).sum(0) * (len(slab) / self._draws)
+            results.append(chance.max(0))
+        chance, node = (torch.cat(part) for part in zip(*results, strict=True))
+        return node, chance
+
+    def _tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
+        return self._grid.table(draws), self._grid.powers(draws)
 
 
 def settled_shape(program: Program, draws: Tensor, signs: Tensor) -> Shape:

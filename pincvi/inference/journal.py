@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-STAGES = ("minibatch", "mode", "uncertainty", "encoder")
+STAGES = ("minibatch", "mode", "uncertainty", "skew", "nuts", "encoder")
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,10 @@ class Kernel:
         self.span = (high - low).T.float()[:, :, None, None]
 
     def weigh(self, signs: Tensor, items: Tensor | slice, latent: Tensor, log_volume: Tensor) -> Particles:
-        """`signs` (item, person) holds the responses to `items`: +1 right, −1 wrong, 0 missing."""
+        """`signs` (item, person) holds the responses to `items`: +1 right, −1 wrong, 0 missing.
+
+        `latent` and `log_volume` have a person axis of length one where everyone shares the nodes.
+        """
         by_draw = latent.unflatten(0, (self.draws, -1))
         log_mastery, log_density = (
             term.flatten(0, 1) for term in self.program.population.evaluate(by_draw, self.values)
@@ -111,45 +114,11 @@ class Gradient:
         return particles
 
     def total(self) -> tuple[float, Tensor]:
-        (by_items,) = torch.autograd.grad(_line(self._kernel.program, self._natural), self._natural, self._by_line)
+        (by_items,) = torch.autograd.grad(item_lines(self._kernel.program, self._natural), self._natural, self._by_line)
         return self._value.item(), by_items + self._by_population
 
 
-class ItemInformation:
-    """Adds up the observed information about slip and guess by Louis's identity, block by block.
-
-    With s the complete-data score, a person contributes E[s] E[s]ᵀ − E[s sᵀ] − E[∇s]. An answer's chance is
-    linear in its item's parameters, so the last term just cancels the entries of E[s sᵀ] within an item.
-    """
-
-    def __init__(self, program: Program, natural: Tensor) -> None:
-        self._natural = natural.detach()
-        self._kernel = Kernel(program, self._natural[None])
-        self._index = torch.arange(2 * program.items, device=natural.device).view(2, -1)
-        self._by_line = natural.new_zeros(2 * program.items, 2 * program.items)
-
-    def add(self, block: Block, latent: Tensor, log_volume: Tensor) -> None:
-        signs = block.signs.float()
-        particles = self._kernel.weigh(signs, block.items, latent, log_volume)
-        root = particles.nodes.weights.sqrt()
-        scores = signs.new_empty(2, *particles.product.shape)  # (base or span, item, node, person) × √weight
-        torch.div(root, particles.likelihood, out=scores[0]).mul_((signs * block.weights.sqrt())[:, None])
-        torch.mul(scores[0], particles.product, out=scores[1])
-        flat = scores.flatten(0, 1).flatten(1)
-        second_moment = flat @ flat.T
-        second_moment.view(2, len(signs), 2, len(signs)).diagonal(dim1=1, dim2=3).zero_()
-        mean = scores.mul_(root).sum(2).flatten(0, 1)
-        index = self._index[:, block.items].flatten()
-        self._by_line[index[:, None], index] += mean @ mean.T - second_moment
-
-    def total(self) -> Tensor:
-        """(2 × item, 2 × item), slips first."""
-        program = self._kernel.program
-        jacobian = torch.func.jacrev(lambda natural: _line(program, natural).flatten())(self._natural)
-        jacobian = jacobian[:, : 2 * program.items]
-        return jacobian.T @ self._by_line @ jacobian
-
-
-def _line(program: Program, natural: Tensor) -> Tensor:
+def item_lines(program: Program, natural: Tensor) -> Tensor:
+    """Each item's base and span, (2, item)."""
     parameters = program.layout.split(natural)
     return torch.stack(program.rule.line(parameters.slip, parameters.guess))

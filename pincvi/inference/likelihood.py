@@ -9,14 +9,16 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.grid import Grid, Table
-from pincvi.inference.kernel import Gradient, ItemInformation
+from pincvi.inference.information import Information
+from pincvi.inference.kernel import Gradient
 from pincvi.inference.sample import Block, Sample, indicators
 from pincvi.models.program import Program
-from pincvi.numerics.nodes import normalise
+from pincvi.numerics.nodes import normalise_runs
 from pincvi.numerics.particles import BasePoints
 
 _DIFFERENCE = 0.01  # half the step of a central difference in a population parameter
 _MOST_LOUIS_NODES = 256  # Louis's identity costs as much on a shared node as on a particle
+_TOGETHER = 2**19  # nodes × people of the draws that are worked on at once
 
 Placed = Iterator[tuple[Block, Tensor, Tensor]]  # blocks with their nodes and log volumes
 
@@ -28,34 +30,41 @@ class Likelihood(Protocol):
 
 class GridLikelihood:
     def __init__(self, grid: Grid, sample: Sample) -> None:
-        self._grid = grid
+        self.grid = grid
         self._sample = sample
-        self._blocks = sample.blocks(2 * grid.size, 4)
+        self.blocks = sample.blocks(2 * grid.size, 4)
 
     def __call__(self, natural: Tensor) -> tuple[float, Tensor]:
-        natural = natural.detach().requires_grad_()
-        table = self._grid.table(natural[None])
-        log_chance = table.log_chance.detach().float().unflatten(1, (2, -1))
-        log_prior = table.log_prior.detach().float()
-        value = natural.new_zeros(())
-        answer_counts = natural.new_zeros(log_chance.shape)  # expected, by node
-        people_counts = natural.new_zeros(log_prior.shape)
-        for block in self._blocks:
+        value, gradient = self.at(natural[None])
+        return value.item(), gradient[0]
+
+    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Values (draw,) and gradients (draw, parameter), at natural parameters (draw, parameter)."""
+        draws = draws.detach().requires_grad_()
+        table = self.grid.table(draws)
+        log_chance = table.log_chance.detach().float().view(len(draws), self.grid.size, 2, -1)
+        log_prior = table.log_prior.detach().float().view(len(draws), -1)
+        values = draws.new_zeros(len(draws))
+        answer_counts = draws.new_zeros(log_chance.shape)  # expected, by node
+        people_counts = draws.new_zeros(log_prior.shape)
+        for block in self.blocks:
             answers = indicators(block.signs, 0).float().T
-            part = Table(log_chance[..., block.items].flatten(1), log_prior, table.scored)
-            weights, log_marginal = normalise(part.log_joint(answers))
-            value += log_marginal.double() @ block.weights.double()
-            answer_counts[..., block.items] += (weights.mul_(block.weights) @ answers).unflatten(1, (2, -1))
-            people_counts += weights.sum(1)
-        linear = (answer_counts.flatten(1) * table.log_chance).sum() + people_counts @ table.log_prior
-        return value.item(), torch.autograd.grad(linear, natural)[0]
+            together = max(_TOGETHER // (self.grid.size * len(answers)), 1)
+            for some in (slice(first, first + together) for first in range(0, len(draws), together)):
+                part = log_chance[some][..., block.items]
+                log_joint = Table(part.flatten(2).flatten(0, 1), log_prior[some].flatten()).log_joint(answers)
+                weights, log_marginals = normalise_runs(log_joint.view(len(part), -1, len(answers)))
+                values[some] += log_marginals.double() @ block.weights.double()
+                answer_counts[some, ..., block.items] += (weights.mul_(block.weights) @ answers).view_as(part)
+                people_counts[some] += weights.sum(2)
+        counts = answer_counts.view_as(table.log_chance)
+        linear = (counts * table.log_chance).sum() + people_counts.flatten() @ table.log_prior
+        return values, torch.autograd.grad(linear, draws)[0]
 
     def placed(self) -> Placed:
-        grid = self._grid
-        latent, log_volume = grid.latent.T.float()[..., None], grid.log_volume.float()[:, None]
-        for block in self._sample.blocks(grid.size * grid.program.attributes, grid.size):
-            people = len(block.weights)
-            yield block, latent.repeat(1, 1, people).permute(1, 2, 0), log_volume.expand(-1, people)
+        grid = self.grid
+        for block in self._sample.blocks(grid.size, 2 * grid.size):
+            yield block, grid.latent.float()[:, None], grid.log_volume.float()[:, None]
 
 
 class ParticleLikelihood:
@@ -72,6 +81,11 @@ class ParticleLikelihood:
         for block, latent, log_volume in self.placed():
             gradient.add(block, latent, log_volume)
         return gradient.total()
+
+    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """As in `GridLikelihood`."""
+        values, gradients = zip(*map(self, draws), strict=True)
+        return draws.new_tensor(values), torch.stack(gradients)
 
     def placed(self) -> Placed:
         for block in self._blocks:
@@ -96,17 +110,18 @@ class Integrator:
     def information(self, sample: Sample, natural: Tensor) -> Tensor:
         """The observed information (parameter, parameter) about the natural parameters.
 
-        The population's few columns are central differences of the gradient.
+        A continuous population's few columns are central differences of the gradient.
         """
         likelihood = source = self.likelihood(sample)
         if self.grid is not None and self.grid.size > _MOST_LOUIS_NODES and len(natural) == 2 * self.program.items:
             source = ParticleLikelihood(self.program, self.encoder, sample, self.points)
-        items = ItemInformation(self.program, natural)
+        louis = Information(self.program, natural, self.grid if self.program.population.binary else None)
         for block, latent, log_volume in source.placed():
-            items.add(block, latent, log_volume)
-        first = 2 * self.program.items
+            louis.add(block, latent, log_volume)
+        known = louis.total()
+        first = len(known)
         information = natural.new_zeros(len(natural), len(natural))
-        information[:first, :first] = items.total()
+        information[:first, :first] = known
         steps = _DIFFERENCE * torch.eye(len(natural), dtype=natural.dtype, device=natural.device)
         for column in range(first, len(natural)):
             change = likelihood(natural - steps[column])[1] - likelihood(natural + steps[column])[1]

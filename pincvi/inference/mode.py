@@ -64,14 +64,15 @@ def _newton(
     share = takers / cohort.takers  # a subsample counts as itself, so that the prior keeps its due weight
     likelihood = integrator.likelihood(cohort.sample(takers).scaled(share))
     curvature_takers = _CURVATURE_TAKERS if final else _CURVATURE_TAKERS // 2
-    ridged = layout.size > 2 * integrator.program.items and curvature_takers < takers
+    program = integrator.program
+    ridged = program.estimates_population and not program.population.binary and curvature_takers < takers
     for attempt in range(_MOST_STEPS):
         anchor, natural = position, layout.natural(position)
         halves = cohort.sample(min(curvature_takers, takers)).scaled(share).halves()
         first, second = raw = [integrator.information(half, natural) for half in halves]
         quadratic = Quadratic(natural, likelihood(natural)[1], first + second)
         if ridged and attempt:
-            first, second = _exact_along_ridges(likelihood, quadratic.concave(), raw, integrator.program.items)
+            first, second = _exact_along_ridges(likelihood, quadratic.concave(), raw, program.items)
             quadratic = replace(quadratic, information=first + second)
         concave = quadratic.concave()
         scale = laplace_scale(layout, concave, anchor)

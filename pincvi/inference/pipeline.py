@@ -8,15 +8,21 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
+from pincvi.inference.chains import Chains
+from pincvi.inference.densities import choose_density
 from pincvi.inference.finishing import build_scorer
 from pincvi.inference.grid import Grid, least_nodes, settled_shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.journal import Journal
 from pincvi.inference.likelihood import Integrator
 from pincvi.inference.mode import expand, first_mode, full_mode
+from pincvi.inference.nuts import Sampling, run_nuts
+from pincvi.inference.objectives import OBJECTIVES
+from pincvi.inference.plain import plain_svi
 from pincvi.inference.sample import Cohort
 from pincvi.inference.scorer import Scorer
-from pincvi.inference.svi import minibatch_svi
+from pincvi.inference.skewing import skewed
+from pincvi.inference.svi import minibatch_svi, starting_position
 from pincvi.inference.uncertainty import Target, fit_gaussian
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
@@ -34,28 +40,64 @@ _SUMMARY_DRAWS = 2**14
 
 
 @dataclass(frozen=True)
+class Settings:
+    objective: str = "wake"
+    particles: int = OBJECTIVES["wake"]
+    steps: int | None = None  # of minibatch SVI alone; None takes the tuned path
+    sampling: Sampling | None = None  # NUTS, after the variational fit
+
+
+@dataclass(frozen=True)
 class Calibration:
     guide: Gaussian  # over the unconstrained globals
+    chains: Chains | None
     mean: Tensor  # (parameter,), natural
     sd: Tensor
     scorer: Scorer
 
+    @property
+    def posterior(self) -> Gaussian | Chains:
+        return self.chains or self.guide
 
-def calibrate(program: Program, signs: Tensor, rng: np.random.Generator, journal: Journal) -> Calibration:
+
+def calibrate(
+    program: Program, encoder: Encoder, signs: Tensor, settings: Settings, rng: np.random.Generator, journal: Journal
+) -> Calibration:
     """`signs` (person, item) is int8: +1 right, −1 wrong, 0 missing."""
-    cohort, encoder = Cohort(signs, rng), Encoder(program, rng)
-    guide = estimate(program, encoder, cohort, rng, journal)
-    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
-    scorer = build_scorer(program, encoder, guide, cohort.sample(_MINIBATCH_TAKERS).signs, rng, journal)
-    return Calibration(guide, mean, sd, scorer)
+    cohort = Cohort(signs, rng)
+    guide, chains = infer(program, encoder, cohort, settings, rng, journal)
+    draws = guide.sample(_SUMMARY_DRAWS, rng) if chains is None else chains.draws.flatten(0, 1)
+    sd, mean = torch.std_mean(draws, 0)
+    real = cohort.sample(_MINIBATCH_TAKERS).signs
+    scorer = build_scorer(program, encoder, chains or guide, real, rng, journal, train=settings.steps is None)
+    return Calibration(guide, chains, mean, sd, scorer)
 
 
-def estimate(
-    program: Program, encoder: Encoder, cohort: Cohort, rng: np.random.Generator, journal: Journal
-) -> Gaussian:
+def infer(
+    program: Program, encoder: Encoder, cohort: Cohort, settings: Settings, rng: np.random.Generator, journal: Journal
+) -> tuple[Gaussian, Chains | None]:
     """The posterior of the global parameters. On the way `encoder` becomes a fair proposal."""
-    position = minibatch_svi(program, encoder, cohort.sample(_MINIBATCH_TAKERS), rng, journal)
+    if settings.steps is not None:
+        everyone = cohort.sample(cohort.takers)
+        options = settings.objective, settings.particles, settings.steps
+        return plain_svi(program, encoder, everyone, *options, rng, journal), None
+    sample = cohort.sample(_MINIBATCH_TAKERS)
+    if program.population.binary:  # profiles are summed over, so no proposal needs training
+        position = starting_position(program, sample)
+    else:
+        position = minibatch_svi(program, encoder, sample, settings.particles, rng, journal)
+    guide = finish(program, encoder, cohort, position, rng, journal)
+    if settings.sampling is None:
+        return guide, None
+    journal.problems.clear()  # the variational fit is only the chains' start
+    density = choose_density(program, encoder, guide, cohort.sample(cohort.takers), rng)
+    return guide, run_nuts(density, settings.sampling, rng, journal)
 
+
+def finish(
+    program: Program, encoder: Encoder, cohort: Cohort, position: Tensor, rng: np.random.Generator, journal: Journal
+) -> Gaussian:
+    """The full-data stages, from an unconstrained `position` near the mode."""
     working_takers = _WORKING_TAKERS * (4 if least_nodes(program) <= _TINY_GRID_NODES else 1)
     working = cohort.sample(working_takers)
     probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
@@ -68,9 +110,9 @@ def estimate(
         quick = precise
     whole = quick is precise and cohort.takers <= working_takers
     expansion = quadratic if whole else expand(quick, working, quadratic.anchor)
-    patience = _PARTICLE_PASSES if quick.grid is None else _GRID_PASSES
+    patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > _MOST_GRID_NODES else _GRID_PASSES
     target = Target(quadratic, quick.likelihood(working), expansion, patience)
-    return fit_gaussian(program, target, position, rng, journal)
+    return skewed(program, target, fit_gaussian(program, target, position, rng, journal), rng, journal)
 
 
 def _integrator(
@@ -90,7 +132,7 @@ def _integrator(
     natural = program.layout.natural(position)[None]
     for count in counts:
         points = BasePoints.draw(program.latent_size, count, _POINTS // count, rng, program.device)
-        if count == counts[-1]:
+        if count == counts[-1] or program.population.binary:
             break
         one, other = (
             SampledPosterior(program, encoder, natural, points.window(start, len(probe)))(probe)[2]
@@ -99,6 +141,6 @@ def _integrator(
         if float((one - other).square().mean()) / 2 < min(0.005, 1.5 / takers**0.5):
             break
     integrator = Integrator(program, encoder, points)
-    if least_nodes(program) > _MOST_GRID_NODES:
+    if least_nodes(program) > _MOST_GRID_NODES and not program.population.binary:
         return integrator
     return replace(integrator, grid=Grid(program, settled_shape(program, natural, probe)))

@@ -24,8 +24,13 @@ class Quadratic:
 
     def __call__(self, natural: Tensor) -> tuple[float, Tensor]:
         """The change from the anchor, and the gradient: a `Likelihood`."""
+        change, gradient = self.at(natural)
+        return float(change), gradient
+
+    def at(self, natural: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, at natural parameters (..., parameter)."""
         gradient = self.gradient(natural)
-        return float((natural - self.anchor) @ (self.slope + gradient)) / 2, gradient
+        return ((natural - self.anchor) * (self.slope + gradient)).sum(-1) / 2, gradient
 
     def gradient(self, natural: Tensor) -> Tensor:
         """At natural parameters (..., parameter)."""
@@ -58,9 +63,15 @@ def laplace_scale(layout: Layout, quadratic: Quadratic, position: Tensor) -> Ten
 
 
 def maximise(
-    layout: Layout, likelihood: Likelihood, start: Tensor, scale: Tensor, steps: int, tolerance: float = 0.02
+    layout: Layout,
+    likelihood: Likelihood,
+    start: Tensor,
+    scale: Tensor,
+    steps: int,
+    tolerance: float = 0.02,
+    prior_weight: float = 1.0,
 ) -> Tensor:
-    """The unconstrained mode of prior × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
+    """The unconstrained mode of prior^weight × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
     white = torch.zeros_like(start, requires_grad=True)
     optimiser = torch.optim.LBFGS(
         [white],
@@ -76,7 +87,7 @@ def maximise(
         # A line search may try values so extreme that the transforms overflow; a wall turns it back.
         inside = position.clamp(start - _WALL, start + _WALL)
         natural, log_prior = layout.natural_and_log_prior(inside)
-        log_prior = log_prior - (position - inside).square().sum()
+        log_prior = prior_weight * log_prior - (position - inside).square().sum()
         value, gradient = likelihood(natural.detach())
         (white.grad,) = torch.autograd.grad(-log_prior - natural @ gradient, white)
         return -log_prior.item() - value

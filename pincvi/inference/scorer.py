@@ -25,7 +25,7 @@ class Scorer:
     program: Program
     encoder: Encoder
     draws: Tensor  # (draw, parameter), natural: the uncertainty about the globals that scores carry
-    points: BasePoints  # one set, which `refined` uses for everyone
+    points: BasePoints | None  # one set, which `refined` uses for everyone; None where every method is exact
     grid: Shape  # of `exact`
     auto_is_exact: bool
     margin: float  # `auto` refines anyone whose amortized mean is this near a cut
@@ -37,7 +37,7 @@ class Scorer:
 
         `cuts` is (2, attribute). The masteries' moments always belong to a proper Beta.
         """
-        if method == "exact" or (method == "auto" and self.auto_is_exact):
+        if method == "exact" or self.points is None or (method == "auto" and self.auto_is_exact):
             mean, sd, _ = self._exact(signs)
         elif method == "refined":
             mean, sd, _ = self._refined(signs)
@@ -54,6 +54,10 @@ class Scorer:
         if len(empty):
             mean[empty], sd[empty] = (moment.to(mean) for moment in self._population)
         return mean, sd, answered
+
+    def likeliest_profile(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+        """For a binary population: the profile's number and its posterior probability, both (person,)."""
+        return self._exact.likeliest(signs)
 
     def _chunks(self, signs: Tensor) -> list[slice]:
         length = chunk_length(4 * self.encoder.width, signs.device)
@@ -85,6 +89,7 @@ class Scorer:
 
     @cached_property
     def _refined(self) -> SampledPosterior:
+        assert self.points is not None
         return SampledPosterior(self.program, self.encoder, self.draws, self.points)
 
     @cached_property

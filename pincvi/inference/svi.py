@@ -14,7 +14,6 @@ from pincvi.numerics import beta
 from pincvi.numerics.particles import BasePoints
 
 _BATCH = 256
-_PARTICLES = 16
 _WINDOW = 40  # steps between looks at the bound
 _MOST_WINDOWS = 25
 _PROBE = 1024
@@ -22,17 +21,17 @@ _PLATEAU = 0.01  # nats a person over one window
 
 
 def minibatch_svi(
-    program: Program, encoder: Encoder, sample: Sample, rng: np.random.Generator, journal: Journal
+    program: Program, encoder: Encoder, sample: Sample, particles: int, rng: np.random.Generator, journal: Journal
 ) -> Tensor:
     """Trains `encoder` until the bound levels off, and returns unconstrained globals near the mode."""
     device = program.device
-    position = _start(program, sample).requires_grad_()
+    position = starting_position(program, sample).requires_grad_()
     optimiser = torch.optim.Adam(
         [{"params": [position], "lr": 0.08}, {"params": encoder.parameters(), "lr": 0.5 / encoder.width}],
         betas=(0.9, 0.99),
         fused=True,
     )
-    points = BasePoints.draw(program.latent_size, _PARTICLES, 4 * _PROBE, rng, device)
+    points = BasePoints.draw(program.latent_size, particles, 4 * _PROBE, rng, device)
     probe = sample.signs[torch.as_tensor(rng.integers(len(sample), size=_PROBE), device=device)]
     best = -np.inf
     for window in range(_MOST_WINDOWS):
@@ -68,7 +67,7 @@ def surrogate_loss(program: Program, encoder: Encoder, position: Tensor, batch: 
     return wake - log_prior - natural @ gradient.total()[1]
 
 
-def _start(program: Program, sample: Sample) -> Tensor:
+def starting_position(program: Program, sample: Sample) -> Tensor:
     """Slip and guess that leave each item's share of right answers a little inside their range."""
     right, wrong = ((sample.signs == sign).sum(0).double() + 1 for sign in (1, -1))
     share = right / (right + wrong)

@@ -3,6 +3,9 @@
 The log-likelihood is split into a quadratic, which is cheap enough for a thousand draws a step, and the
 remainder, which is small enough for a few draws on a subsample. The cost therefore does not grow with the
 number of people, and the optimum is that of the ELBO whether or not the quadratic is any good.
+
+In a population's parameters the quadratic can be so far off that the two parts' noise would throw the guide away.
+Where there are any, the log-likelihood is taken whole, on a few draws.
 """
 
 import math
@@ -15,7 +18,7 @@ from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.inference.journal import Journal
-from pincvi.inference.likelihood import Likelihood
+from pincvi.inference.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.quadratic import Quadratic, laplace_scale
 from pincvi.models.parameters import Layout
 from pincvi.models.program import Program
@@ -32,14 +35,17 @@ class Target:
     """The full-data log-likelihood, as its expansion plus what a subsample's own expansion misses."""
 
     full: Quadratic
-    subsample: Likelihood
+    subsample: GridLikelihood | ParticleLikelihood
     subsample_expansion: Quadratic
     patience: int  # how many passes over the subsample may be spent
 
-    def gradient(self, natural: Tensor) -> Tensor:
-        """At natural parameters (draw, parameter)."""
-        exact = torch.stack([self.subsample(draw)[1] for draw in natural])
-        return self.full.gradient(natural) + exact - self.subsample_expansion.gradient(natural)
+    def __call__(self, natural: Tensor) -> tuple[Tensor, Tensor]:
+        """Values up to a constant, and gradients, at natural parameters (draw, parameter)."""
+        terms = zip(
+            self.full.at(natural), self.subsample.at(natural), self.subsample_expansion.at(natural), strict=True
+        )
+        value, gradient = (full + exact - expanded for full, exact, expanded in terms)
+        return value, gradient
 
 
 def fit_gaussian(
@@ -56,23 +62,34 @@ def fit_gaussian(
 
     def costly(position: Tensor) -> Tensor:
         natural = layout.natural(position)
-        return (natural * (target.gradient(natural.detach()) - quadratic.gradient(natural.detach()))).sum(-1)
+        return (natural * (target(natural.detach())[1] - quadratic.gradient(natural.detach()))).sum(-1)
+
+    def whole(position: Tensor) -> Tensor:
+        natural, log_prior = layout.natural_and_log_prior(position)
+        return log_prior + (natural * target(natural.detach())[1]).sum(-1)
+
+    def gradient(guide: Gaussian, draws: int) -> tuple[Tensor, Tensor]:
+        if program.estimates_population:
+            return _whitened_gradient(guide, whole, draws, rng, entropy=True)
+        shift, stretch = _whitened_gradient(guide, cheap, _CHEAP_DRAWS, rng, entropy=True)
+        more_shift, more_stretch = _whitened_gradient(guide, costly, draws, rng, entropy=False)
+        return shift + more_shift, stretch + more_stretch
 
     windows: list[tuple[Tensor, Tensor]] = []  # the mean and covariance, averaged over each window
     draws, spent, error = _COSTLY_DRAWS, 0, math.inf
-    while error > _TOLERANCE and spent < target.patience:
+    most_draws = max(4 * _COSTLY_DRAWS, layout.size // 4 * 2) if program.estimates_population else 4 * _COSTLY_DRAWS
+    while error > _TOLERANCE and spent < target.patience * most_draws // (4 * _COSTLY_DRAWS):
         rate = 0.6 / math.sqrt(1 + len(windows) / 6)
         states, cut_short = [], 0
         for _ in range(_WINDOW):
-            shift, stretch = _whitened_gradient(guide, cheap, _CHEAP_DRAWS, rng, entropy=True)
-            more_shift, more_stretch = _whitened_gradient(guide, costly, draws, rng, entropy=False)
-            guide, whole = _step(guide, rate * (shift + more_shift), rate * (stretch + more_stretch))
+            shift, stretch = gradient(guide, draws)
+            guide, taken_whole = _step(guide, rate * shift, rate * stretch)
             states.append((guide.mean, guide.scale @ guide.scale.T))
-            cut_short += not whole
+            cut_short += not taken_whole
         windows.append(_average(states))
         spent += _WINDOW * draws
         if cut_short > 1:  # the noise is too large for steps of this length
-            draws = min(2 * draws, 4 * _COSTLY_DRAWS)
+            draws = min(2 * draws, most_draws)
         kept = windows[len(windows) // 4 + 1 :]  # the first quarter is the approach
         if len(kept) >= 3:
             error = _error(kept)

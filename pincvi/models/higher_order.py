@@ -26,9 +26,11 @@ class HigherOrder(Population):
     name: ClassVar[str] = "ho-pinc"
     site: ClassVar[str] = "theta"
     traits: ClassVar[tuple[str, ...]] = ("theta",)
+    ranges: ClassVar[str] = "Give slopes of 0 or more."
 
     def priors(self, ones: Tensor) -> dict[str, TorchDistribution]:
-        return {"slope": dist.HalfNormal(2 * ones), "intercept": dist.Normal(0 * ones, 2 * ones)}
+        slope, intercept = dist.HalfNormal(2 * ones, validate_args=False), dist.Normal(0, 2 * ones, validate_args=False)
+        return {"slope": slope.to_event(1), "intercept": intercept.to_event(1)}
 
     def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
         return dist.Normal(0 * ones[:1], ones[:1]).to_event(1)
@@ -37,11 +39,11 @@ class HigherOrder(Population):
         return dist.TransformedDistribution(dist.Beta(a, b), SigmoidTransform().inv).to_event(1)
 
     def mastery(self, site: Tensor, values: Values) -> Tensor:
-        return self._logits(site, values).sigmoid()
+        return self.logits(site, values).sigmoid()
 
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         log_density = -0.5 * (latent[..., 0].square() + math.log(2 * math.pi))
-        return logsigmoid(self._logits(latent, values)), log_density
+        return logsigmoid(self.logits(latent, values)), log_density
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
         return (48 * 2**level + 1,)
@@ -59,8 +61,9 @@ class HigherOrder(Population):
         sd = (weights * (mastery - mean).square().mean(1)).sum(0).sqrt()
         return torch.cat([mean, 0 * ones[:1]]), torch.cat([sd, ones[:1]])
 
-    def sample(self, people: int, attributes: int, rng: np.random.Generator) -> NDArray[np.float64]:
-        return rng.standard_normal((people, 1))
+    def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        theta = torch.as_tensor(rng.standard_normal((people, 1)), device=ones.device)
+        return self.evaluate(theta, values)[0], theta
 
     def example(self, attributes: int) -> dict[str, NDArray[np.float64]]:
         """The simulation design of Zhan et al. (2018), stretched to any number of attributes."""
@@ -68,5 +71,5 @@ class HigherOrder(Population):
         return {"slope": np.full(attributes, 1.5), "intercept": intercept}
 
     @staticmethod
-    def _logits(theta: Tensor, values: Values) -> Tensor:
+    def logits(theta: Tensor, values: Values) -> Tensor:
         return values["slope"] * theta - values["intercept"]

@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 import pyro.distributions as dist
 import torch
-from numpy.typing import NDArray
 from pyro.distributions.torch_distribution import TorchDistribution
 from scipy.special import betaln
 from torch import Tensor
@@ -67,7 +66,8 @@ class IndependentBeta(Population):
     def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
         return beta.moments(self.a * ones, self.b * ones)
 
-    def sample(self, people: int, attributes: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         # A ratio of Gammas keeps its precision where δ itself would round to 1.
-        shape = (people, attributes)
-        return np.log(rng.gamma(self.a, size=shape)) - np.log(rng.gamma(self.b, size=shape))
+        shape = (people, len(ones))
+        logits = np.log(rng.gamma(self.a, size=shape)) - np.log(rng.gamma(self.b, size=shape))
+        return logsigmoid(torch.as_tensor(logits, device=ones.device)), ones.new_empty(people, 0)

@@ -15,6 +15,7 @@ class Program:
     """A population and a rule on one Q-matrix (item, attribute). Calling it runs the Pyro model."""
 
     def __init__(self, population: Population, rule: Rule, q: Tensor) -> None:
+        population.check(q.shape[1])
         self.population = population
         self.rule = rule
         self.q = q.double()
@@ -23,41 +24,51 @@ class Program:
         self.latent_size = population.latent_size(self.attributes)
         self.scored_size = self.attributes + len(population.traits)
         self.layout = Layout(population, self.q)
+        self.estimates_population = self.layout.size > 2 * self.items
 
     def __call__(self, responses: Tensor, subsample: Tensor | None = None) -> None:
         """`responses` is a float tensor (person, item) of 1, 0 and NaN; `subsample` indexes a minibatch.
 
         Sites: `slip`, `guess_share`, `guess` (deterministic), the population's parameters, and in the
-        plate `person` the population's own site and `responses`. Wrap it in
+        plate `person` the population's own sites and `responses`. Wrap it in
         `pyro.poutine.uncondition` to draw responses instead of observing them.
         """
         responses = floating(responses)
         q = self.q.to(responses)
-        sites = {name: pyro.sample(name, prior.to_event(1)) for name, prior in priors(self.population, q).items()}
+        sites = {name: pyro.sample(name, prior) for name, prior in priors(self.population, q).items()}
         parameters = Parameters.from_sites(sites)
         pyro.deterministic("guess", parameters.guess, event_dim=1)
         with person_plate(responses, subsample):
             batch = responses if subsample is None else responses[subsample]
-            person = self.population.distribution(parameters.population, q.new_ones(self.attributes))
-            mastery = self.population.mastery(pyro.sample(self.population.site, person), parameters.population)
+            mastery = self.population.model_person(parameters.population, q.new_ones(self.attributes))
             log_mastery = mastery.clamp(min=torch.finfo(q.dtype).tiny).log()
             right = dist.Bernoulli(self.rule.probability(log_mastery, q, parameters.slip, parameters.guess))
             pyro.sample("responses", right.mask(~batch.isnan()).to_event(1), obs=batch.nan_to_num())
 
+    def log_joint(self, signs: Tensor, latent: Tensor, parameters: Parameters) -> Tensor:
+        """log p(responses, latent | parameters) of each person: the Pyro model's own terms, without its overhead.
+
+        `signs` (person, item) is +1 right, −1 wrong, 0 missing, and `latent` is (..., person, latent).
+        """
+        log_mastery, log_density = self.population.evaluate(latent, parameters.population)
+        right = self.rule.probability(log_mastery, self.q, parameters.slip, parameters.guess)
+        likelihood = torch.addcmul((signs < 1).to(right), signs.to(right), right)
+        return log_density + likelihood.clamp(min=torch.finfo(right.dtype).tiny).log().sum(-1)
+
     def scored(self, latent: Tensor, log_mastery: Tensor) -> Tensor:
-        """The quantities that people are scored on: each mastery, then each trait."""
+        """What people are scored on, at real latent coordinates: each mastery, then each trait."""
         mastery = log_mastery.exp()
         return torch.cat([mastery, latent], -1) if self.population.traits else mastery
 
     def simulate(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """Latent coordinates, mastery and right answers (bool) of new people, each (person, ·)."""
-        latent = torch.as_tensor(self.population.sample(people, self.attributes, rng), device=self.device)
-        log_mastery, _ = self.population.evaluate(latent, parameters.population)
+        """Traits, mastery and right answers (bool) of new people, each (person, ·)."""
+        ones = self.q.new_ones(self.attributes)
+        log_mastery, traits = self.population.sample(parameters.population, people, ones, rng)
         right = []
         for part in log_mastery.split(2**14):
             chance = self.rule.probability(part, self.q, parameters.slip, parameters.guess)
             right.append(torch.as_tensor(rng.random(chance.shape), device=self.device) < chance)
-        return latent, log_mastery.exp(), torch.cat(right)
+        return traits, log_mastery.exp(), torch.cat(right)
 
 
 def floating(responses: Tensor) -> Tensor:

@@ -2,6 +2,8 @@
 
 import torch
 from torch import Tensor
+from torch.distributions import Gamma
+from torch.nn.functional import logsigmoid
 
 # A mastery closer than this to 0 or 1, or known more finely, has no Beta that float32 can hold.
 RESOLUTION = 1e-6
@@ -35,6 +37,17 @@ def logit_moments(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     mean = ((a + 0.5) / (b + 0.5)).log() - 1 / a + 1 / b
     variance = 1 / (a + 0.5) + 1 / (b + 0.5) + 1 / a.square() + 1 / b.square()
     return mean, variance.sqrt()
+
+
+def sample_logit(a: Tensor, b: Tensor, count: int) -> Tensor:
+    """Reparameterized draws (count, ...) of the logit of Beta(a, b), from torch's global generator."""
+    first, second = (Gamma(shape, 1.0, validate_args=False).rsample((count,)).log() for shape in (a, b))
+    return first - second
+
+
+def logit_log_density(logit: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The log density of the logit of Beta(a, b)."""
+    return (a + b) * logsigmoid(logit) - b * logit - a.lgamma() - b.lgamma() + (a + b).lgamma()
 
 
 def cross_entropy(a: Tensor, b: Tensor, mean_log: Tensor, mean_log_complement: Tensor) -> Tensor:

@@ -16,12 +16,15 @@ def normalise(log_weights: Tensor, draws: int = 1) -> tuple[Tensor, Tensor]:
     (node, person) -> (node, person), (person,). The nodes are `draws` equal runs, one for each draw of the
     global parameters. Every run gets the same total weight: being scored does not recalibrate the items.
     """
-    runs = log_weights.view(draws, -1, log_weights.shape[1])
+    weights, log_totals = normalise_runs(log_weights.view(draws, -1, log_weights.shape[1]), draws)
+    return weights.flatten(0, 1), log_totals[0] if draws == 1 else log_totals.logsumexp(0) - math.log(draws)
+
+
+def normalise_runs(runs: Tensor, parts: int = 1) -> tuple[Tensor, Tensor]:
+    """Log weights (draw, node, person) -> weights that sum to 1/parts over nodes, and log totals (draw, person)."""
     peak = runs.amax(1, keepdim=True)
     total = runs.sub_(peak).clamp_(min=_LEAST_LOG_WEIGHT).exp_().sum(1, keepdim=True)
-    weights = runs.div_(total * draws).flatten(0, 1)
-    log_totals = total.log_().add_(peak)[:, 0]
-    return weights, log_totals[0] if draws == 1 else log_totals.logsumexp(0) - math.log(draws)
+    return runs.div_(total * parts), total.log_().add_(peak)[:, 0]
 
 
 @dataclass(frozen=True)

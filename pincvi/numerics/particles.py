@@ -22,8 +22,8 @@ class BasePoints:
 
     @classmethod
     def draw(cls, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> "BasePoints":
-        """`sets` sets of `count` points in `size` dimensions; both counts are powers of two."""
-        cube = qmc.Sobol(size, rng=rng).random(count * sets) + 2.0**-31
+        """`sets` sets of `count` points in `size` dimensions. They are most even if `count` is a power of two."""
+        cube = qmc.Sobol(size, rng=rng).random_base2((count * sets - 1).bit_length())[: count * sets] + 2.0**-31
         uniform = torch.as_tensor(cube, device=device).view(sets, count, size).permute(2, 1, 0)
         offsets = _SCALE * uniform.logit()
         log_volume = (_SCALE / (uniform * (1 - uniform))).log().sum(0) - math.log(count)

@@ -69,6 +69,6 @@ def test_training_one_guide_changes_neither_another_nor_the_fit(fit, new):
     SVI(model, trained, pyro.optim.Adam({"lr": 0.1}), Trace_ELBO()).step(responses, torch.arange(50))
     other(responses)
     assert not torch.equal(trained.mean, other.mean)
-    assert not torch.equal(trained.encoder.biases[0], other.encoder.biases[0])
+    assert not torch.equal(trained.encoder.network.biases[0], other.encoder.network.biases[0])
     assert torch.equal(other.mean, fit.pyro_guide().mean)
     assert fit.score(new, method="amortized").mean.equals(before)

@@ -7,8 +7,9 @@ from examples import Q
 from pyro import poutine
 from torch.nn.functional import logsigmoid
 
-from pincvi.guides.encoder import Encoder
-from pincvi.inference.kernel import Gradient, ItemInformation
+from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.inference.information import Information
+from pincvi.inference.kernel import Gradient
 from pincvi.inference.sample import Block
 from pincvi.inference.svi import surrogate_loss
 from pincvi.numerics.particles import BasePoints
@@ -60,7 +61,7 @@ def test_louis_identity_gives_the_pyro_programs_hessian(case, block, particles):
     def value(natural):
         return pyro_log_weights(case, natural, *particles).logsumexp(0) @ block.weights.double()
 
-    information = ItemInformation(case.program, case.natural)
+    information = Information(case.program, case.natural)
     information.add(block, *particles)
     items = slice(2 * len(Q))
     expected = -torch.autograd.functional.hessian(value, case.natural)[items, items]
@@ -69,9 +70,10 @@ def test_louis_identity_gives_the_pyro_programs_hessian(case, block, particles):
 
 def test_training_loss_has_the_gradients_of_the_bound_and_of_the_wake_phase(case, points):
     program, sample = case.program, case.sample
-    encoder = Encoder(program, np.random.default_rng(0))
+    encoder = Encoder(program, Perceptron(program, np.random.default_rng(0)))
     with torch.no_grad():
-        encoder.weights[-1] += 0.1 * torch.tensor(np.random.default_rng(1).normal(size=encoder.weights[-1].shape))
+        last = encoder.network.weights[-1]
+        last += 0.1 * torch.tensor(np.random.default_rng(1).normal(size=last.shape))
     position = torch.linspace(-1.5, 0.5, program.layout.size).double().requires_grad_()
     trained = [position, *encoder.parameters()]
     tuned = torch.autograd.grad(surrogate_loss(program, encoder, position, sample.scaled(7), points), trained)

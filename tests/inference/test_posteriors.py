@@ -7,7 +7,7 @@ import torch
 from examples import GUESS, SLIP, Case, Q, rms
 
 import pincvi
-from pincvi.guides.encoder import Encoder
+from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.inference import grid
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.likelihood import Integrator
@@ -21,7 +21,8 @@ def exact(case, draws):
 
 def untrained(case, count, sets):
     rng = np.random.default_rng(0)
-    return Encoder(case.program, rng), BasePoints.draw(case.program.latent_size, count, sets, rng, torch.device("cpu"))
+    encoder = Encoder(case.program, Perceptron(case.program, rng))
+    return encoder, BasePoints.draw(case.program.latent_size, count, sets, rng, torch.device("cpu"))
 
 
 @pytest.mark.parametrize(("a", "b"), [(1, 1), (0.5, 0.5), (2.5, 1.5)])

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+
+
+def compare(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Models fitted to RESPONSES.")],
+    responses: arguments.Responses,
+    held_out: Annotated[Path | None, typer.Option(help="Responses of other people, to predict.")] = None,
+    folds: Annotated[int | None, typer.Option(help="Cross-validate, refitting each model this many times.")] = None,
+    draws: Annotated[int | None, typer.Option(help="For the conditional indices.  [default: up to 1,024]")] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write the indices to a .csv or .parquet file.")] = None,
+    items: Annotated[Path | None, typer.Option(help="Write each item's -2LCPO to a .csv or .parquet file.")] = None,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Compare models by -2LL, DIC, -2LCPO, AIC, BIC and held-out log-likelihood."""
+    from pincvi.data.output import write_table
+
+    arguments.check_output(out, [*models, responses, held_out, items], table=True)
+    arguments.check_output(items, [*models, responses, held_out], table=True)
+    stems = [path.stem for path in models]
+    names = stems if len(set(stems)) == len(stems) else list(map(str, models))
+    fits = {name: pincvi.load(path, device=device) for name, path in zip(names, models, strict=True)}
+    result = pincvi.compare(fits, responses, held_out=held_out, folds=folds, draws=draws, seed=seed)
+    print(result)
+    for path, table in ((out, result.to_frame()), (items, result.items)):
+        if path is not None:
+            write_table([table], path)

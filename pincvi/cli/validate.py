@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+
+
+def validate(
+    model: arguments.ModelFile,
+    responses: arguments.Responses,
+    out: Annotated[
+        Path | None, typer.Option(help="Also write the parameters' table to a .csv or .parquet file.")
+    ] = None,
+    subsample: Annotated[int, typer.Option(help="The most people that NUTS is run on.")] = 3000,
+    chains: arguments.Chains = None,
+    warmup: arguments.Warmup = None,
+    draws: arguments.Draws = None,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Check a variational fit against NUTS, on the responses that it was fitted to. Exits with 1 if it fails."""
+    from pincvi.data.output import write_table
+
+    arguments.check_output(out, [model, responses], table=True)
+    fit = pincvi.load(model, device=device)
+    result = pincvi.validate(fit, responses, subsample=subsample, chains=chains, warmup=warmup, draws=draws, seed=seed)
+    print(result)
+    if out is not None:
+        write_table([result.parameters], out)
+    if not result.passed:
+        raise typer.Exit(1)

@@ -1,0 +1,187 @@
+"""Which of several models suits the data."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from pincvi.calibration import options
+from pincvi.calibration.result import Fit
+from pincvi.calibration.settings import training
+from pincvi.data.tables import TableLike
+from pincvi.diagnostics.evidence import Evidence
+from pincvi.errors import FitWarning, InputError
+from pincvi.inference import reference
+from pincvi.inference.deviance import conditional_deviance
+
+_MOST_DRAWS, _LEAST_DRAWS = 1024, 32
+_PERSON_DRAWS = 2**22  # people × draws, within those bounds
+_PARTICLES = 128
+_HELD_OUT_DRAWS = 64
+
+_TITLES = {
+    "conditional": "Conditional on each person's mastery, as in Zhan et al. (2018). Lower is better.",
+    "marginal": "Marginal, with mastery integrated out, at the maximum likelihood. Lower AIC and BIC are better.",
+    "held_out": "Marginal, on people held out from the fit. Higher is better; a difference is from the best model.",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Tables with a row for each model; `items` has a column for each."""
+
+    conditional: pd.DataFrame  # -2LL, pD, DIC, -2LCPO, draws
+    items: pd.DataFrame  # -2LCPO of each item, which is conditional too
+    marginal: pd.DataFrame  # log_likelihood, parameters, AIC, BIC
+    held_out: pd.DataFrame | None  # log_likelihood, per_person, difference, difference_se
+
+    def to_frame(self) -> pd.DataFrame:
+        """All but `items` in one table, each column's name starting with its kind."""
+        return pd.concat([table.add_prefix(f"{kind}_") for kind, table in self._tables().items()], axis=1)
+
+    def __repr__(self) -> str:
+        formats = {"per_person": "{:.4f}".format}
+        return "\n\n".join(
+            f"{_TITLES[kind]}\n{table.rename_axis(None).to_string(formatters=formats, float_format='{:,.1f}'.format)}"
+            for kind, table in self._tables().items()
+        )
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {kind: table for kind in _TITLES if (table := getattr(self, kind)) is not None}
+
+
+def compare(
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit],
+    responses: TableLike,
+    *,
+    held_out: TableLike | None = None,
+    folds: int | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Comparison:
+    """Compares fits, variational or from NUTS, of the same `responses`.
+
+    Args:
+        fits: one, several, or a mapping by name.
+        held_out: responses of other people, to predict.
+        folds: in place of `held_out`, cross-validate: refit each model this many times, as it was fitted.
+        draws: of the global parameters, for the conditional indices. By default 1,024, and fewer for large data.
+    """
+    seed = options.whole_number(seed, 0, "The seed")
+    remedy = "Give the table that all the models were fitted to, and other people as held out."
+    named = _named(fits)
+    fitted = {
+        name: Evidence.read(fit, responses).require_fitted_data(remedy).answering() for name, fit in named.items()
+    }
+    first = next(iter(fitted.values()))
+    people = len(first.responses.signs)
+    if draws is None:
+        draws = int(np.clip(_PERSON_DRAWS // people, _LEAST_DRAWS, _MOST_DRAWS))
+    draws = -(-options.whole_number(draws, 2, "`draws`") // 2) * 2  # antithetic pairs
+    if held_out is not None and folds is not None:
+        raise InputError("Both held-out responses and folds are given. Choose one.")
+    if folds is not None and options.whole_number(folds, 2, "`folds`") > people:
+        raise InputError(f"There are {folds} folds and only {people} people. Give fewer folds.")
+    unseen = {} if held_out is None else {name: _unseen(fit, held_out) for name, fit in named.items()}
+
+    conditional, items, marginal, predicted = {}, {}, {}, {}
+    for name, evidence in fitted.items():
+        if evidence.contents.problems:
+            warnings.warn(f"The fit {name!r} did not converge, so its indices may be wrong.", FitWarning, stacklevel=2)
+        with training(seed, evidence.program.device):
+            conditional[name], items[name] = _conditional(evidence, draws, np.random.default_rng(seed))
+            marginal[name] = _marginal(evidence, np.random.default_rng(seed))
+        if unseen:
+            predicted[name] = _predict(unseen[name], seed)
+        elif folds is not None:
+            predicted[name] = _cross_validate(name, evidence, folds, seed, progress)
+    return Comparison(
+        _by_model(conditional), pd.DataFrame(items), _by_model(marginal), _differences(predicted) if predicted else None
+    )
+
+
+def _named(fits: object) -> dict[str, object]:
+    if isinstance(fits, Mapping):
+        named = {str(name): fit for name, fit in fits.items()}
+    else:
+        each = list(fits) if isinstance(fits, list | tuple) else [fits]
+        names = [fit.model.name if isinstance(fit, Fit) else "" for fit in each]
+        named = {
+            f"{name} ({place})" if names.count(name) > 1 else name: fit
+            for place, (name, fit) in enumerate(zip(names, each, strict=True), 1)
+        }
+    if not named:
+        raise InputError("There is no fit to compare. Give one or more.")
+    return named
+
+
+def _unseen(fit: object, responses: TableLike) -> Evidence:
+    evidence = Evidence.read(fit, responses)
+    if evidence.is_fitted_data:
+        raise InputError("The held-out responses are the ones that were fitted. Give other people, or use folds.")
+    return evidence.answering()
+
+
+def _conditional(evidence: Evidence, draws: int, rng: np.random.Generator) -> tuple[dict[str, float], pd.Series]:
+    calibration = evidence.contents.calibration
+    natural = calibration.posterior.sample(draws, rng)
+    deviance = conditional_deviance(reference.integrator(calibration, _PARTICLES, rng), evidence.signs, natural)
+    by_item = pd.Series(deviance.by_item.cpu().numpy(), evidence.contents.q.item_index())
+    penalty = deviance.variance / 2
+    row = {"-2LL": deviance.mean, "pD": penalty, "DIC": deviance.mean + penalty, "-2LCPO": by_item.sum()}
+    return row | {"draws": len(natural)}, by_item
+
+
+def _marginal(evidence: Evidence, rng: np.random.Generator) -> dict[str, float]:
+    greatest = reference.greatest_log_likelihood(evidence.contents.calibration, evidence.signs, rng)
+    signs = evidence.responses.signs
+    count = evidence.program.layout.size - 2 * int((~signs.any(0)).sum())  # an item that nobody took adds none
+    return {
+        "log_likelihood": greatest,
+        "parameters": count,
+        "AIC": 2 * count - 2 * greatest,
+        "BIC": count * np.log(len(signs)) - 2 * greatest,
+    }
+
+
+def _predict(evidence: Evidence, seed: int) -> NDArray[np.float64]:
+    """Each person's log posterior predictive probability."""
+    calibration, rng = evidence.contents.calibration, np.random.default_rng(seed)
+    with torch.no_grad():
+        return reference.posteriors(calibration, evidence.signs, _HELD_OUT_DRAWS, rng)[2].double().cpu().numpy()
+
+
+def _cross_validate(name: str, evidence: Evidence, folds: int, seed: int, progress: bool) -> NDArray[np.float64]:
+    fold_of = np.random.default_rng(seed).permutation(len(evidence.responses.signs)) % folds
+    predicted = np.empty(len(fold_of))
+    for fold in range(folds):
+        refit = evidence.rows(np.flatnonzero(fold_of != fold)).refit(
+            evidence.settings(), seed, progress, own_encoder=True
+        )
+        for problem in refit.contents.problems:
+            warnings.warn(f"Fold {fold + 1} of {name!r} did not converge. {problem}", FitWarning, stacklevel=3)
+        left_out = np.flatnonzero(fold_of == fold)
+        predicted[left_out] = _predict(Evidence(refit.contents, evidence.rows(left_out).responses), seed)
+    return predicted
+
+
+def _differences(predicted: dict[str, NDArray[np.float64]]) -> pd.DataFrame:
+    """People are paired between models, which makes a difference far more precise than either total."""
+    people = pd.DataFrame(predicted)
+    gaps = people.sub(people[people.sum().idxmax()], axis=0)
+    columns = {
+        "log_likelihood": people.sum(),
+        "per_person": people.mean(),
+        "difference": gaps.sum(),
+        "difference_se": gaps.std(ddof=0) * np.sqrt(len(people)),
+    }
+    return pd.DataFrame(columns).rename_axis("model")
+
+
+def _by_model(rows: dict[str, dict[str, float]]) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")

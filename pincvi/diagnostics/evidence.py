@@ -1,0 +1,86 @@
+"""A fit together with the responses that it is checked against."""
+
+import copy
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pincvi.calibration.fitting import fit_signs
+from pincvi.calibration.result import Fit
+from pincvi.calibration.storage import Contents
+from pincvi.data.fingerprint import fingerprint
+from pincvi.data.responses import Reader, Responses
+from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
+from pincvi.inference.nuts import Sampling
+from pincvi.inference.pipeline import Settings
+from pincvi.models.program import Program
+
+
+@dataclass(frozen=True)
+class Evidence:
+    contents: Contents
+    responses: Responses
+
+    @classmethod
+    def read(cls, fit: object, responses: TableLike) -> "Evidence":
+        if not isinstance(fit, Fit):
+            raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
+        contents = fit._contents
+        data = Reader(contents.q, "the calibrated model", "Add the column, empty if nobody took it.").read(responses)
+        if not data.signs.any():
+            raise InputError("Every response is missing. Give a table with 1 for right and 0 for wrong answers.")
+        return cls(contents, data)
+
+    @property
+    def program(self) -> Program:
+        return self.contents.calibration.scorer.program
+
+    @property
+    def signs(self) -> Tensor:
+        return torch.as_tensor(self.responses.signs, device=self.program.device)
+
+    @property
+    def is_fitted_data(self) -> bool:
+        """Whether the responses are the fit's own, in any order of people."""
+        provenance, signs = self.contents.provenance, self.responses.signs
+        if "data_fingerprint" in provenance:
+            return provenance["data_fingerprint"] == fingerprint(signs)
+        return provenance["data_sha256"] == hashlib.sha256(signs.data).hexdigest()
+
+    def require_fitted_data(self, remedy: str) -> "Evidence":
+        if not self.is_fitted_data:
+            fitted = self.contents.provenance["people"]
+            raise InputError(
+                f"These responses ({len(self.responses.signs):,} people) are not the ones that the "
+                f"{self.contents.model.name} model was fitted to ({fitted:,} people). {remedy}"
+            )
+        return self
+
+    def rows(self, chosen: NDArray[np.intp]) -> "Evidence":
+        data = self.responses
+        return replace(self, responses=replace(data, people=data.people[chosen], signs=data.signs[chosen]))
+
+    def answering(self) -> "Evidence":
+        """Without the people who answered nothing."""
+        answered = self.responses.signs.any(1)
+        return self if answered.all() else self.rows(np.flatnonzero(answered))
+
+    def refit(self, settings: Settings, seed: int, progress: bool, *, own_encoder: bool = False) -> "Evidence":
+        """The same model, fitted afresh to these responses. With `own_encoder`, a user's network is kept."""
+        old, encoder = self.contents, self.contents.calibration.scorer.encoder
+        network = copy.deepcopy(encoder.network).requires_grad_() if own_encoder and not encoder.built_in else None
+        signs, device = self.responses.signs, self.program.device
+        return replace(
+            self, contents=fit_signs(old.model, old.q, signs, old.cuts, settings, network, seed, device, progress)
+        )
+
+    def settings(self) -> Settings:
+        """Those that the fit was made with."""
+        provenance = self.contents.provenance
+        chosen = provenance.get("settings", {})
+        return Settings(sampling=Sampling(**chosen)) if provenance["method"] == "nuts" else Settings(**chosen)

@@ -1,0 +1,90 @@
+"""Simulation-based calibration (Talts et al., 2018): is the truth's rank in the posterior uniform?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from rich.console import Console
+from rich.progress import track
+from scipy import stats
+
+from pincvi.calibration import options
+from pincvi.calibration.fitting import check_size
+from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.calibration.posterior import parameter_index
+from pincvi.calibration.settings import make_encoder, read_settings, training
+from pincvi.data.qmatrix import read_q
+from pincvi.data.tables import TableLike
+from pincvi.inference.journal import Journal
+from pincvi.inference.pipeline import infer
+from pincvi.inference.sample import Cohort
+from pincvi.models.parameters import Parameters, priors
+
+_DRAWS = 4096
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RankCheck:
+    ranks: pd.DataFrame  # replication × parameter: the share of the posterior below the truth
+    converged: pd.Series  # by replication
+
+    def summary(self) -> pd.DataFrame:
+        """By kind of parameter: how often central intervals hold the truth, and whether the ranks are uniform.
+
+        `p_value` is the least of the parameters' Kolmogorov-Smirnov tests times their number, which stays valid
+        although the ranks within a replication are dependent.
+        """
+        rows = {}
+        for kind, ranks in self.ranks.T.groupby(lambda name: name.partition("[")[0], sort=False):
+            distance = np.abs(ranks.to_numpy() - 0.5)
+            tests = stats.kstest(ranks.to_numpy(), "uniform", axis=1).pvalue
+            rows[kind] = {
+                "mean_rank": ranks.mean(axis=None),
+                "coverage_50": (distance < 0.25).mean(),
+                "coverage_95": (distance < 0.475).mean(),
+                "p_value": min(tests.min() * len(tests), 1.0),
+            }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("parameter")
+
+    def __repr__(self) -> str:
+        heading = f"Ranks over {len(self.ranks)} replications, of which {self.converged.sum()} converged"
+        return f"{heading}\n{self.summary().to_string(float_format='%.3f')}"
+
+
+def simulation_based_calibration(
+    q: TableLike,
+    *,
+    model: str | Model,
+    n: int,
+    replications: int = 100,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+    encoder: torch.nn.Module | None = None,
+    **inference: Any,
+) -> RankCheck:
+    """Draws parameters from the prior, simulates `n` people, fits them, and ranks the truth among the draws.
+
+    `inference` takes `method`, `chains`, `warmup`, `draws`, `objective`, `particles` and `steps`, as `fit` does.
+    """
+    model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
+    settings, n = read_settings(model.population, **inference), options.whole_number(n, 1, "The number of people")
+    check_size(settings, n)
+    streams = rng.spawn(options.whole_number(replications, 2, "The number of replications"))
+    program = program_for(model, matrix, options.resolve_device(device))
+    ranks, converged = [], []
+    console = Console(stderr=True)
+    hidden = not (progress and (console.is_terminal or console.is_jupyter))
+    for stream in track(streams, "Replications", console=console, transient=True, disable=hidden):
+        with training(int(stream.integers(2**63)), program.device):
+            sites = {name: prior.sample() for name, prior in priors(model.population, program.q).items()}
+            truth, journal = Parameters.from_sites(sites), Journal()
+            cohort = Cohort(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
+            guide, chains = infer(program, make_encoder(program, encoder, stream), cohort, settings, stream, journal)
+        draws = guide.sample(_DRAWS, stream) if chains is None else chains.draws.flatten(0, 1)
+        ranks.append((draws < truth.flatten()).double().mean(0).cpu().numpy())
+        converged.append(not journal.problems)
+    index = pd.RangeIndex(len(ranks), name="replication")
+    return RankCheck(pd.DataFrame(ranks, index, parameter_index(program, matrix)), pd.Series(converged, index))

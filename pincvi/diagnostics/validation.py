@@ -1,0 +1,97 @@
+"""Checking a variational fit against NUTS on the same data."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pincvi.calibration import options
+from pincvi.calibration.cuts import class_codes
+from pincvi.calibration.fitting import MOST_NUTS_PEOPLE
+from pincvi.calibration.progress import progress_bar
+from pincvi.calibration.result import Fit
+from pincvi.calibration.settings import read_settings, training
+from pincvi.data.tables import TableLike
+from pincvi.diagnostics.evidence import Evidence
+from pincvi.diagnostics.verdicts import Validation, judge
+from pincvi.errors import InputError
+from pincvi.inference import reference
+from pincvi.inference.journal import Journal
+from pincvi.inference.pipeline import Settings, finish
+from pincvi.inference.sample import Cohort
+
+_SCORED_PEOPLE = 2000
+_REFERENCE_DRAWS = 128
+_SUMMARY_DRAWS = 4096
+
+
+def validate(
+    fit: Fit,
+    responses: TableLike,
+    *,
+    subsample: int = 3000,
+    chains: int | None = None,
+    warmup: int | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> Validation:
+    """Runs NUTS on the `responses` that `fit` was fitted to, and says whether the fit can stand in for it.
+
+    With more than `subsample` people, NUTS and a default variational fit are compared on a random subsample of that
+    size, and the saved fit is checked on its own. `chains`, `warmup` and `draws` are as in `pincvi.fit`.
+    """
+    rng = options.generator(seed)
+    if options.whole_number(subsample, 100, "`subsample`") > MOST_NUTS_PEOPLE:
+        raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MOST_NUTS_PEOPLE:,}. Give fewer.")
+    saved = Evidence.read(fit, responses)
+    if saved.contents.calibration.chains is not None:
+        raise InputError("This model was fitted by NUTS, which is the reference. Validate a variational fit.")
+    nuts = read_settings(fit.model.population, "nuts", chains=chains, warmup=warmup, draws=draws)
+    saved = saved.require_fitted_data("Give the table that it was fitted to.").answering()
+    people = len(saved.responses.signs)
+
+    variational, itself = saved, {}
+    if people > subsample:
+        variational = _some(saved, subsample, rng).refit(Settings(), seed, progress)
+        some = _some(saved, _SCORED_PEOPLE, rng)
+        itself = {"step": _further_step(saved, rng, progress), "encoder": _score_errors(some, some, rng)}
+    sampled = variational.refit(nuts, seed + 1, progress)
+    ours, theirs = Fit(variational.contents).parameters, Fit(sampled.contents).parameters
+    parameters = ours.join(theirs.rename(columns={"mean": "nuts_mean", "sd": "nuts_sd"}))
+    parameters.insert(4, "error", (ours["mean"] - theirs["mean"]) / theirs["sd"])
+    parameters.insert(5, "sd_ratio", ours["sd"] / theirs["sd"])
+    scores = _score_errors(_some(variational, _SCORED_PEOPLE, rng), sampled, rng)
+    checks = judge(parameters, scores, Fit(sampled.contents), **itself)
+    return Validation(checks, parameters, scores, Fit(sampled.contents), people, min(people, subsample), seed)
+
+
+def _some(evidence: Evidence, most: int, rng: np.random.Generator) -> Evidence:
+    return evidence.rows(np.sort(rng.permutation(len(evidence.responses.signs))[:most]))
+
+
+def _score_errors(scored: Evidence, standard: Evidence, rng: np.random.Generator) -> pd.DataFrame:
+    """By attribute: the scores of `scored`, against precise ones under the fit of `standard`."""
+    contents, attributes = scored.contents, slice(scored.program.attributes)
+    cuts = torch.as_tensor(contents.cuts, device=scored.program.device)
+    with torch.no_grad():
+        standards = reference.posteriors(standard.contents.calibration, scored.signs, _REFERENCE_DRAWS, rng)[0]
+    means = [contents.calibration.scorer(scored.signs, method, cuts)[0] for method in ("auto", "amortized")]
+    precise, auto, amortized = (each[:, attributes].double().cpu().numpy() for each in (standards, *means))
+    columns = {
+        "rmse": np.sqrt(np.square(auto - precise).mean(0)),
+        "amortized_rmse": np.sqrt(np.square(amortized - precise).mean(0)),
+        "largest_error": np.abs(auto - precise).max(0),
+        "class_agreement": (class_codes(auto, contents.cuts) == class_codes(precise, contents.cuts)).mean(0),
+    }
+    return pd.DataFrame(columns, contents.q.attribute_index())
+
+
+def _further_step(saved: Evidence, rng: np.random.Generator, progress: bool) -> pd.DataFrame:
+    """What the full-data stages of a fit make of the saved one, when run again from where it stands."""
+    calibration, program = saved.contents.calibration, saved.program
+    with progress_bar(progress) as listener, training(0, program.device):
+        start, cohort = program.layout.position(calibration.mean), Cohort(saved.signs, rng)
+        guide = finish(program, calibration.scorer.encoder, cohort, start, rng, Journal(listener))
+    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
+    columns = {"error": (calibration.mean - mean) / sd, "sd_ratio": calibration.sd / sd}
+    return pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()})

@@ -1,0 +1,70 @@
+"""The posterior of the global parameters as draws from Markov chains."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.numerics import mixing
+
+MOST_R_HAT = 1.02
+LEAST_ESS = 400
+MOST_DIVERGENT = 0.01
+_CANDIDATES = 32
+
+
+@dataclass(frozen=True)
+class Chains:
+    draws: Tensor  # (chain, draw, parameter), natural
+    diverging: Tensor  # (chain, draw), bool
+
+    @cached_property
+    def mixing(self) -> dict[str, mixing.Floats]:
+        """`r_hat`, `ess_bulk` and `ess_tail`, each (parameter,)."""
+        draws = self.draws.cpu().numpy()
+        return {"r_hat": mixing.r_hat(draws), "ess_bulk": mixing.bulk_ess(draws), "ess_tail": mixing.tail_ess(draws)}
+
+    @property
+    def least_ess(self) -> float:
+        return min(self.mixing["ess_bulk"].min(), self.mixing["ess_tail"].min())
+
+    @property
+    def mixed(self) -> bool:
+        return bool(self.mixing["r_hat"].max() <= MOST_R_HAT and self.least_ess >= LEAST_ESS)
+
+    def problems(self) -> list[str]:
+        found = []
+        if not self.mixed:
+            found.append(
+                f"The chains mixed poorly: R-hat reaches {self.mixing['r_hat'].max():.3f} (at most {MOST_R_HAT} is "
+                f"wanted) and the least effective sample size is {self.least_ess:.0f} (at least {LEAST_ESS}). "
+                f"Ask for more than {self.draws.shape[1]} draws a chain."
+            )
+        if self.diverging.double().mean() > MOST_DIVERGENT:
+            found.append(
+                f"{int(self.diverging.sum())} of {self.diverging.numel()} transitions diverged, so NUTS may have "
+                "missed part of the posterior. Lengthen the warm-up, add examinees, or fit a simpler model."
+            )
+        return found
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """`count` draws (count, parameter) that stand for all, or all of them if there are no more.
+
+        Each is the one of a few random candidates that keeps the mean so far nearest the posterior's. This does
+        for a chain what antithetic pairs do for a guide.
+        """
+        pool = self.draws.flatten(0, 1)
+        if count >= len(pool):
+            return pool
+        standard = ((pool - pool.mean(0)) / pool.std(0).clamp(min=1e-12)).cpu().numpy()
+        free, total = np.arange(len(pool)), np.zeros(pool.shape[1])
+        chosen = []
+        for _ in range(count):
+            candidates = rng.integers(len(free), size=_CANDIDATES)
+            best = candidates[(standard[free[candidates]] @ total).argmin()]
+            chosen.append(free[best])
+            total += standard[free[best]]
+            free = np.delete(free, best)
+        return pool[torch.as_tensor(np.array(chosen), device=pool.device)]

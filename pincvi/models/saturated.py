@@ -1,0 +1,52 @@
+"""The population of DINA."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pyro.distributions as dist
+import torch
+from numpy.typing import NDArray
+from pyro.distributions.torch_distribution import TorchDistribution
+from torch import Tensor
+
+from pincvi.models.binary import BinaryPopulation, log_mastery_of, profile_numbers, profiles
+from pincvi.models.population import Values
+
+
+@dataclass(frozen=True)
+class Saturated(BinaryPopulation):
+    """Each of the 2^K profiles has its own share of the population, under a Dirichlet(1) prior."""
+
+    name: ClassVar[str] = "dina"
+    ranges: ClassVar[str] = "Give each profile a share of 0 or more, and make the shares sum to 1."
+    most_attributes: ClassVar[int] = 10  # the shares' posterior covariance is dense
+
+    def labels(self, attributes: Sequence[str]) -> tuple[str, list[str]]:
+        return "profile", [f"{number:0{len(attributes)}b}" for number in range(2 ** len(attributes))]
+
+    def priors(self, ones: Tensor) -> dict[str, TorchDistribution]:
+        return {"share": dist.Dirichlet(ones.new_ones(2 ** len(ones)), validate_args=False)}
+
+    def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
+        return dist.Categorical(values["share"])
+
+    def mastery(self, site: Tensor, values: Values) -> Tensor:
+        share = values["share"]
+        return profiles(share.shape[-1].bit_length() - 1, share)[site]
+
+    def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
+        # The shares are not renormalised, which keeps the log-likelihood concave in them.
+        numbers = profile_numbers(latent)[..., None]
+        share = values["share"].clamp(min=1e-15)
+        shape = torch.broadcast_shapes(numbers.shape[:-1], share.shape[:-1])
+        return log_mastery_of(latent), share.expand(*shape, -1).gather(-1, numbers.expand(*shape, 1))[..., 0].log()
+
+    def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        share = values["share"].cpu().numpy()
+        numbers = torch.as_tensor(rng.choice(len(share), people, p=share / share.sum()), device=ones.device)
+        return log_mastery_of(self.mastery(numbers, values)), ones.new_empty(people, 0)
+
+    def example(self, attributes: int) -> dict[str, NDArray[np.float64]]:
+        return {"share": np.full(2**attributes, 0.5**attributes)}
