@@ -16,18 +16,6 @@ BLANKED = (0.1, 0.3, 0.5, 0.7, 0.9)
 REFERENCE_PEOPLE = 1000
 
 
-def parameters(fit: pincvi.Fit) -> pd.DataFrame:
-    """Means and SDs, under the names that the MCMC reference gives them."""
-    rows = {
-        f"{name}[{item}]": (row[name], row[f"{name}_sd"])
-        for name in ("slip", "guess")
-        for item, row in fit.items.iterrows()
-    }
-    for row in fit.population.itertuples():
-        rows[f"{row.parameter}[{row.attribute}]"] = row.mean, row.sd
-    return pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd"])
-
-
 def parameter_errors(ours: pd.DataFrame, mcmc: pd.DataFrame) -> dict[str, float]:
     ours = ours.loc[mcmc.index]
     z, ratio = (ours["mean"] - mcmc["mean"]) / mcmc["sd"], ours["sd"] / mcmc["sd"]
@@ -42,7 +30,7 @@ def parameter_errors(ours: pd.DataFrame, mcmc: pd.DataFrame) -> dict[str, float]
 
 def against_mcmc(fit: pincvi.Fit, responses: pd.DataFrame, reference: str) -> dict[str, float]:
     mcmc, people = ecpe_reference(reference)
-    figures = parameter_errors(parameters(fit), mcmc)
+    figures = parameter_errors(fit.parameters, mcmc)
     for method in ("amortized", "refined", "exact"):
         figures[method] = rms(fit.score(responses, method=method).mean - people[fit.q.columns])
     return figures

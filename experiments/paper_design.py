@@ -12,6 +12,8 @@ import pincvi
 from pincvi.calibration.simulation import paper_q
 
 NOISE = {"high": 0.1, "low": 0.2}  # slip and guess, by item quality
+# One short chain is precise enough for figures that are pooled over items and replications.
+METHODS = {"svi": {}, "nuts": {"method": "nuts", "chains": 1, "warmup": 100, "draws": 500}}
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,17 @@ class Condition:
         return np.random.default_rng([CONDITIONS.index(self), replication]).random(chance.shape) < chance
 
     def estimates(self, replication: int, method: str = "svi") -> dict[str, np.ndarray]:
-        """Of a default fit: slip and guess with their SDs and 95% intervals, and `scores` shaped as `truth`."""
+        """Of one fit: slip and guess with their SDs and 95% intervals, and `scores` shaped as `truth`."""
 
         def work() -> dict[str, np.ndarray]:
             with warnings.catch_warnings(action="ignore", category=pincvi.FitWarning):
-                fit = pincvi.fit(self.responses(replication), self.q, model=self.model, method=method, seed=replication)
+                fit = pincvi.fit(
+                    self.responses(replication), self.q, model=self.model, seed=replication, **METHODS[method]
+                )
             scores = fit.score(self.responses(replication)).to_frame()[self.truth().columns]
             items = fit.items.join(fit.item_intervals(0.95))
-            return {**items, "scores": scores.to_numpy(), "converged": np.array(fit.converged)}
+            mixing = fit.parameters.filter(["r_hat", "ess_bulk"])
+            return {**items, **mixing, "scores": scores.to_numpy(), "converged": np.array(fit.converged)}
 
         return kept("_".join(map(str, ("paper", method, *astuple(self), replication))), work)
 

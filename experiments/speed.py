@@ -8,7 +8,7 @@ Run it on an otherwise idle machine. Times leave out imports, and reading or sim
 import argparse
 
 import pandas as pd
-from accuracy import parameter_errors, parameters
+from accuracy import parameter_errors
 from common import MODELS, ecpe_reference, many_particle_means, real_data, report, rms, timed
 from stock import StockFit
 
@@ -28,7 +28,7 @@ def ecpe(steps: int) -> pd.DataFrame:
         stock = StockFit(responses, q, model)
         _, stock_seconds = timed(stock.train, steps)
         for name, time, estimates, mastery in (
-            ("pincvi", seconds, parameters(fit), fit.score(responses, method="amortized").mean),
+            ("pincvi", seconds, fit.parameters, fit.score(responses, method="amortized").mean),
             ("stock SVI", stock_seconds, stock.parameters(), stock.mastery(len(responses))),
         ):
             errors = parameter_errors(estimates, mcmc) | {"mastery RMSE": rms(mastery - people[q.columns])}
@@ -43,10 +43,10 @@ def simulated(people: int, steps: int) -> tuple[pd.DataFrame, pd.DataFrame]:
         fit, seconds = timed(pincvi.fit, responses, paper_q(), model=model)
         stock = StockFit(responses, paper_q(), model)
         _, stock_seconds = timed(stock.train, steps)
-        standard_errors = parameters(fit)["sd"].filter(regex="^(slip|guess)")
+        standard_errors = fit.parameters["sd"].filter(regex="^(slip|guess)")
         reference = many_particle_means(fit, responses[:CHECKED])
         for name, time, estimates, mastery in (
-            ("pincvi", seconds, parameters(fit), fit.score(responses[:CHECKED], method="amortized").mean),
+            ("pincvi", seconds, fit.parameters, fit.score(responses[:CHECKED], method="amortized").mean),
             ("stock SVI", stock_seconds, stock.parameters(), stock.mastery(CHECKED)),
         ):
             items = estimates.loc[standard_errors.index]

@@ -41,3 +41,20 @@ def new(fit):
 @pytest.fixture(params=examples.POPULATIONS)
 def case(request):
     return examples.Case.of(examples.POPULATIONS[request.param])
+
+
+@pytest.fixture(params=examples.BINARY_POPULATIONS)
+def binary_case(request):
+    return examples.Case.of(examples.BINARY_POPULATIONS[request.param])
+
+
+@pytest.fixture(scope="session")
+def small():
+    """Responses of 600 people, with gaps, and their fit; by model and options."""
+
+    @functools.cache
+    def small(model, **options):
+        responses = examples.simulate(model, 600, missing=0.1, seed=3).responses
+        return responses, pincvi.fit(responses, examples.Q, model=model, **options)
+
+    return small

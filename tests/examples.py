@@ -11,6 +11,7 @@ import pincvi
 from pincvi.inference.sample import Sample
 
 MODELS = ("pinc", "ho-pinc")
+BINARY_MODELS = ("dina", "ho-dina")
 Q = pd.DataFrame(
     3 * [[1, 0, 0], [0, 1, 0], [0, 0, 1]] + [[1, 1, 0], [0, 1, 1], [1, 0, 1], [1, 1, 1]],
     [f"i{number:02}" for number in range(1, 14)],
@@ -18,6 +19,10 @@ Q = pd.DataFrame(
 )
 SLIP, GUESS = np.linspace(0.05, 0.2, len(Q)), np.linspace(0.25, 0.08, len(Q))
 SLOPE, INTERCEPT = np.array([1.2, 2.5, 1.8]), np.array([-0.8, 0.0, 0.9])
+SHARES = np.array([0.25, 0.1, 0.05, 0.1, 0.08, 0.07, 0.05, 0.3])
+_HIGHER_ORDER = {"slope": SLOPE, "intercept": INTERCEPT}
+VALUES = {"pinc": {}, "ho-pinc": _HIGHER_ORDER, "dina": {"share": SHARES}, "ho-dina": _HIGHER_ORDER}
+BINARY_POPULATIONS = {"saturated": pincvi.Saturated(), "higher-order-binary": pincvi.HigherOrderBinary()}
 POPULATIONS = {
     "uniform": pincvi.IndependentBeta(),
     "skewed": pincvi.IndependentBeta(a=2.5, b=1.5),
@@ -27,8 +32,7 @@ POPULATIONS = {
 
 def simulate(model, n, **options):
     name = model if isinstance(model, str) else model.name
-    population = {"slope": SLOPE, "intercept": INTERCEPT} if name == "ho-pinc" else None
-    return pincvi.simulate(Q, model=model, n=n, slip=SLIP, guess=GUESS, population=population, **options)
+    return pincvi.simulate(Q, model=model, n=n, slip=SLIP, guess=GUESS, population=VALUES[name], **options)
 
 
 def signs(responses):
@@ -57,17 +61,14 @@ class Case:
 
     @property
     def natural(self):
-        population = [SLOPE, INTERCEPT] if self.model.name == "ho-pinc" else []
-        return torch.tensor(np.concatenate([SLIP, GUESS, *population]))
+        return torch.tensor(np.concatenate([SLIP, GUESS, *VALUES[self.model.name].values()]))
 
     @property
     def sample(self):
         return Sample(signs(self.responses), torch.ones(len(self.responses)))
 
     def nodes(self, natural):
-        if self.model.name == "ho-pinc":
-            return oracle.theta_nodes(*np.asarray(natural[2 * len(Q) :]).reshape(2, -1))
-        return oracle.beta_nodes(Q.shape[1], self.model.population.a, self.model.population.b)
+        return oracle.nodes_of(self.model, np.asarray(natural[2 * len(Q) :]), Q.shape[1])
 
     def truth(self, natural=None):
         natural = (self.natural if natural is None else natural).numpy()

@@ -23,6 +23,28 @@ def theta_nodes(slope, intercept, count=2001):
     return np.column_stack([mastery, theta]), stats.norm.pdf(theta) * spacing
 
 
+def profile_nodes(shares):
+    """Profiles (node, attribute) from 0…0 to 1…1, and their shares."""
+    return np.array(list(itertools.product((0.0, 1.0), repeat=int(np.log2(len(shares)))))), np.asarray(shares)
+
+
+def theta_profile_nodes(slope, intercept, count=401):
+    """Every profile with every θ (node, attribute + 1), and prior weights."""
+    values, weights = theta_nodes(slope, intercept, count)
+    profiles = np.array(list(itertools.product((0.0, 1.0), repeat=len(slope))))
+    joint = np.where(profiles[:, None], values[:, :-1], 1 - values[:, :-1]).prod(-1) * weights
+    return np.column_stack([profiles.repeat(count, 0), np.tile(values[:, -1], len(profiles))]), joint.ravel()
+
+
+def nodes_of(model, values, attributes):
+    """The nodes of a model whose population's parameters are `values`, in one vector."""
+    if model.name == "pinc":
+        return beta_nodes(attributes, model.population.a, model.population.b)
+    if model.name == "dina":
+        return profile_nodes(values)
+    return (theta_nodes if model.name == "ho-pinc" else theta_profile_nodes)(*np.reshape(values, (2, -1)))
+
+
 def chance(mastery, q, slip, guess):
     """P(right): (..., attribute) -> (..., item)."""
     q = np.asarray(q)
@@ -41,8 +63,5 @@ def posterior(responses, q, slip, guess, nodes):
 
 def posterior_under(fit, responses):
     """`posterior` at the means of a fit's parameters."""
-    if fit.model.name == "pinc":
-        nodes = beta_nodes(fit.q.shape[1], fit.model.population.a, fit.model.population.b)
-    else:
-        nodes = theta_nodes(*fit.population["mean"].to_numpy().reshape(2, -1))
+    nodes = nodes_of(fit.model, fit.population["mean"].to_numpy(), fit.q.shape[1])
     return posterior(responses, fit.q, fit.items["slip"], fit.items["guess"], nodes)

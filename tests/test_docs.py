@@ -38,6 +38,14 @@ def test_the_pyro_example_trains_its_guide():
     assert names["svi"].guide.mean.abs().max() > 0.1
 
 
+def test_the_research_examples_run_and_the_custom_guide_finds_the_posterior():
+    names = {}
+    with pyro.get_param_store().scope():
+        exec("".join(examples("docs/research.md", "python")), names)
+    fit, responses = names["fit"], names["responses"]
+    assert abs(names["mastery"].numpy() - fit.score(responses).mean).mean(axis=None) < 0.04
+
+
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     members = [name for kind in (pincvi.Fit, pincvi.Scores, pincvi.Model) for name in vars(kind) if name[0] != "_"]

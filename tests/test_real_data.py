@@ -1,8 +1,12 @@
 """Default fits of public data, against MCMC and many-particle references. The measures are the experiments' own."""
 
+import functools
+
 import accuracy
+import numpy as np
 import pytest
-from common import MODELS, real_data
+from common import MODELS, ecpe_reference, real_data
+from paper_printed import INDICES, MASTERY, PROFILES
 
 import pincvi
 
@@ -11,13 +15,20 @@ pytestmark = pytest.mark.real_data
 HALF = pincvi.Model(population=pincvi.IndependentBeta(a=0.5, b=0.5))
 
 
+@pytest.fixture(scope="module")
+def ecpe():
+    """Default fits of ECPE, by the name of their reference."""
+    return functools.cache(
+        lambda name, seed: pincvi.fit(*real_data("ecpe"), model=HALF if name == "pinc-half" else name, seed=seed)
+    )
+
+
 @pytest.mark.parametrize(
-    ("model", "reference", "seed"),
-    [*((model, model, seed) for model in MODELS for seed in range(5)), (HALF, "pinc-half", 0)],
+    ("reference", "seed"),
+    [*((model, seed) for model in MODELS for seed in range(5)), ("pinc-half", 0), ("dina", 0), ("ho-dina", 0)],
 )
-def test_ecpe_matches_mcmc(model, reference, seed):
-    responses, q = real_data("ecpe")
-    fit = pincvi.fit(responses, q, model=model, seed=seed)
+def test_ecpe_matches_mcmc(reference, seed, ecpe):
+    (responses, _), fit = real_data("ecpe"), ecpe(reference, seed)
     figures = accuracy.against_mcmc(fit, responses, reference) | accuracy.on_unseen_patterns(fit, responses)
     assert fit.converged
     assert figures["max |z|"] <= 0.5
@@ -38,6 +49,39 @@ def test_other_data_converge_and_the_encoder_matches_many_particles(name, model)
     fit = pincvi.fit(responses, q, model=model)
     assert fit.converged
     assert accuracy.against_particles(fit, responses)["amortized"] <= 0.02
+
+
+@pytest.mark.parametrize("name", INDICES.index)
+def test_svi_gives_the_papers_table_4(name, ecpe):
+    ours, paper = pincvi.compare(ecpe(name, 0), real_data("ecpe")[0]).conditional.iloc[0], INDICES.loc[name]
+    assert ours["-2LL"] == pytest.approx(paper["-2LL"], abs=25)
+    assert ours["-2LCPO"] == pytest.approx(paper["-2LCPO"], abs=40)
+    assert ours["DIC"] == pytest.approx(paper["DIC"], rel=0.02)
+
+
+def test_svi_gives_the_papers_table_5(ecpe):
+    people = real_data("ecpe")[0].loc[list(MASTERY)]
+    np.testing.assert_allclose(ecpe("ho-pinc", 0).score(people).mean, list(MASTERY.values()), atol=0.015)
+    np.testing.assert_array_equal(ecpe("ho-dina", 0).score(people).profile.to_numpy(int), list(PROFILES.values()))
+
+
+def test_dina_reaches_the_log_likelihood_of_the_r_package_cdm(ecpe):
+    marginal = pincvi.compare(ecpe("dina", 0), real_data("ecpe")[0], draws=2).marginal.loc["dina"]
+    assert marginal["log_likelihood"] == pytest.approx(-42_841.491, abs=0.05)
+    assert marginal["parameters"] == 63
+
+
+def test_nuts_matches_the_reference():
+    fit = pincvi.fit(*real_data("ecpe"), model="ho-dina", method="nuts")
+    figures = accuracy.parameter_errors(fit.parameters, ecpe_reference("ho-dina")[0])
+    assert fit.converged
+    assert figures["max |z|"] <= 0.2
+    assert 0.85 <= figures["least SD ratio"] <= figures["most"] <= 1.15
+
+
+@pytest.mark.parametrize(("model", "seed"), [("ho-pinc", 2), ("dina", 0)])
+def test_a_population_far_from_its_quadratic_expansion_settles(model, seed):
+    assert pincvi.fit(*real_data("fraction"), model=model, seed=seed).converged
 
 
 def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right():

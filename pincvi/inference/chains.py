@@ -12,7 +12,6 @@ from pincvi.numerics import mixing
 MOST_R_HAT = 1.02
 LEAST_ESS = 400
 MOST_DIVERGENT = 0.01
-_CANDIDATES = 32
 
 
 @dataclass(frozen=True)
@@ -52,19 +51,20 @@ class Chains:
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
         """`count` draws (count, parameter) that stand for all, or all of them if there are no more.
 
-        Each is the one of a few random candidates that keeps the mean so far nearest the posterior's. This does
-        for a chain what antithetic pairs do for a guide.
+        A random set is halved again and again, keeping of each pair the draw that leaves the kept and the dropped
+        more alike in their means. Every draw is as likely as any other to remain, so nothing is biased, and this
+        does for a chain what antithetic pairs do for a guide.
         """
         pool = self.draws.flatten(0, 1)
         if count >= len(pool):
             return pool
-        standard = ((pool - pool.mean(0)) / pool.std(0).clamp(min=1e-12)).cpu().numpy()
-        free, total = np.arange(len(pool)), np.zeros(pool.shape[1])
-        chosen = []
-        for _ in range(count):
-            candidates = rng.integers(len(free), size=_CANDIDATES)
-            best = candidates[(standard[free[candidates]] @ total).argmin()]
-            chosen.append(free[best])
-            total += standard[free[best]]
-            free = np.delete(free, best)
-        return pool[torch.as_tensor(np.array(chosen), device=pool.device)]
+        standard = (pool / pool.std(0).clamp(min=1e-12)).cpu().numpy()
+        kept = rng.permutation(len(pool))[: count * 2 ** int(np.log2(len(pool) / count))]
+        while len(kept) > count:
+            imbalance, pairs = np.zeros(pool.shape[1]), kept.reshape(-1, 2)
+            for pair in pairs:
+                if imbalance @ (standard[pair[0]] - standard[pair[1]]) > 0:
+                    pair[:] = pair[1], pair[0]
+                imbalance += standard[pair[0]] - standard[pair[1]]
+            kept = pairs[:, 0].copy()
+        return pool[torch.as_tensor(kept, device=pool.device)]

@@ -91,6 +91,11 @@ def build_scorer(
         distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, journal)
     encoder.requires_grad_(False)
     errors = amortized_errors()
+    margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
+    if not train:
+        # It has met only the real rows, so it is judged on those, and `auto` recomputes everyone.
+        seen, margin = real[torch.as_tensor(rng.integers(len(real), size=_PROBE), device=real.device)], 1.0
+        errors = encoder.moments(seen)[0][:, mastery] - posterior(draws, _REFERENCE_PARTICLES, seen)[:, mastery]
     if not _rms(errors) < _POOR_RMSE:
         journal.problems.append(
             f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'exact' "
@@ -102,7 +107,6 @@ def build_scorer(
         refined = SampledPosterior(program, encoder, draws, shared)(short)[0]
         if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < _REFINED_RMSE:
             break
-    margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
     thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
     return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)
 

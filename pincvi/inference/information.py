@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.func import jacrev, vjp
 
 from pincvi.inference.grid import Grid
 from pincvi.inference.kernel import Kernel, item_lines
@@ -45,7 +46,7 @@ class Information:
     def total(self) -> Tensor:
         """Square, over the natural parameters that it covers: slips first."""
         program = self._kernel.program
-        jacobian = torch.func.jacrev(lambda natural: item_lines(program, natural).flatten())(self._natural)
+        jacobian = jacrev(lambda natural: item_lines(program, natural).flatten())(self._natural)
         jacobian = jacobian[:, : 2 * program.items]
         items = jacobian.T @ self._by_line @ jacobian
         if self._shares is None:
@@ -60,8 +61,10 @@ class _Shares:
     def __init__(self, grid: Grid, natural: Tensor) -> None:
         self._grid = grid
         self._items, self._own = natural.split([2 * grid.program.items, len(natural) - 2 * grid.program.items])
-        self._scores = torch.func.jacfwd(self._log_shares)(self._own)  # (profile, parameter)
         self._counts = natural.new_zeros(grid.size)
+        # (profile, parameter). Differentiating the pull-back takes a pass for each parameter, not for each profile.
+        pull_back = vjp(self._log_shares, self._own)[1]
+        self._scores = jacrev(lambda counts: pull_back(counts)[0])(self._counts).T
         self._outer = natural.new_zeros(len(self._own), len(self._own))
         self.by_line = natural.new_zeros(len(self._items), len(self._own))
 
@@ -75,9 +78,8 @@ class _Shares:
     def total(self) -> Tensor:
         # E[s sᵀ] + E[∇s] = E[∇²π / π]
         here = self._log_shares(self._own)
-        return self._outer - torch.func.hessian(lambda own: self._counts @ (self._log_shares(own) - here).exp())(
-            self._own
-        )
+        curvature = jacrev(jacrev(lambda own: self._counts @ (self._log_shares(own) - here).exp()))
+        return self._outer - curvature(self._own)
 
     def _log_shares(self, own: Tensor) -> Tensor:
         program = self._grid.program

@@ -114,6 +114,13 @@ def test_one_examinee_leaves_the_items_near_their_prior():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"chains": 2}, "`chains` is an option of NUTS"),
+        ({"method": "nuts", "draws": 5}, "`draws` is 5"),
+        ({"method": "nuts", "steps": 5}, "options of SVI"),
+        ({"objective": "renyi"}, "no objective 'renyi'"),
+        ({"particles": 1}, "Give 2 or more"),
+        ({"particles": 10**6}, "the limit is 4,096"),
+        ({"model": "dina", "objective": "elbo"}, "sums over profiles exactly"),
         ({"model": "dina2"}, "no model 'dina2'. Choose from 'pinc', 'ho-pinc'"),
         ({"method": "em"}, "no fitting method 'em'"),
         ({"seed": -1}, "The seed is -1"),

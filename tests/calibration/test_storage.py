@@ -29,7 +29,7 @@ def test_a_saved_model_opens_whole(fit, new, tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("model", ["pinc", "ho-pinc"])
+@pytest.mark.parametrize("model", ["pinc", "ho-pinc", "dina-nuts", "ho-dina", "pinc-skewed"])
 def test_models_of_every_format_give_the_results_they_first_gave(version, model):
     folder = FIXTURES / f"format-{version}"
     fit, responses = pincvi.load(folder / f"{model}.pincvi"), folder / "responses.csv"
@@ -37,6 +37,7 @@ def test_models_of_every_format_give_the_results_they_first_gave(version, model)
     np.testing.assert_allclose(fit.items.join(fit.item_intervals())[items.columns], items, atol=1e-5)
     expected = pd.read_csv(folder / f"{model}-scores.csv", index_col=["method", "id"], dtype={"id": str})
     scores = pd.concat({method: fit.score(responses, method=method).to_frame() for method in METHODS})
+    scores = scores.astype(dict.fromkeys(scores.select_dtypes("Int8"), float))
     scores = scores.astype(dict.fromkeys(scores.select_dtypes("category"), object))[expected.columns]
     pd.testing.assert_frame_equal(
         scores, expected, rtol=0, atol=1e-5, check_dtype=False, check_names=False, check_index_type=False

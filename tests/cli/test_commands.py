@@ -125,3 +125,33 @@ def test_help_does_not_import_torch(arguments):
     assert (result.returncode, "pincvi" in result.stdout) == (0, True)
     assert "typer" in result.stderr
     assert "torch" not in result.stderr
+
+
+def test_binary_models_are_simulated_fitted_scored_and_compared(run):
+    run("simulate --q q.csv --model ho-dina --n 800 --out r.csv")
+    run("simulate --q q.csv --model ho-dina --n 300 --seed 1 --out other.csv")
+    for model in ("dina", "ho-dina"):
+        assert run(f"fit r.csv --q q.csv --model {model} --out {model}.pincvi")[0] == 0
+    scores = pd.read_csv(io.StringIO(run("score dina.pincvi r.csv")[1]))
+    assert list(scores.columns[:5]) == ["id", "add", "add_sd", "add_profile", "add_class"]
+    status, _, message = run("score dina.pincvi r.csv --interval 0.9")
+    assert (status, "no Beta or interval" in message) == (2, True)
+
+    status, printed, _ = run("compare dina.pincvi ho-dina.pincvi r.csv --held-out other.csv --out c.csv --items i.csv")
+    table, items = pd.read_csv("c.csv", index_col=0), pd.read_csv("i.csv", index_col=0)
+    assert status == 0
+    assert re.findall("^(Conditional|Marginal)", printed, re.MULTILINE) == ["Conditional", "Marginal", "Marginal"]
+    np.testing.assert_allclose(items.sum(), table["conditional_-2LCPO"], rtol=1e-5)
+    assert table["held_out_difference"].max() == 0
+    assert "are not the ones" in run("compare dina.pincvi other.csv")[2]
+
+
+def test_validate_exits_with_1_for_an_under_trained_fit(run):
+    run("simulate --q q.csv --model pinc --n 300 --out r.csv")
+    status, _, warning = run("fit r.csv --q q.csv --model pinc --steps 5 --out m")
+    assert (status, "Allow more steps" in warning) == (0, True)
+    status, printed, _ = run("validate m r.csv --chains 1 --warmup 40 --draws 60 --out table.csv")
+    assert status == 1
+    assert "FAIL  means" in printed
+    assert "FAIL  scores" in printed
+    assert pd.read_csv("table.csv", index_col=0)["error"].abs().max() > 1

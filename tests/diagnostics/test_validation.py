@@ -1,0 +1,76 @@
+import copy
+from dataclasses import replace
+
+import examples
+import numpy as np
+import pytest
+
+import pincvi
+from pincvi.diagnostics.verdicts import judge
+
+SHORT = {"chains": 1, "warmup": 30, "draws": 40}
+
+
+@pytest.fixture(scope="module")
+def sound(small):
+    responses, fit = small("pinc")
+    return pincvi.validate(fit, responses, chains=2, warmup=80)
+
+
+def test_a_default_fit_passes(sound, small):
+    assert sound.verdicts == {"sampler": True, "means": True, "uncertainty": True, "scores": True}
+    ours, theirs = small("pinc")[1].parameters, sound.nuts.parameters
+    np.testing.assert_allclose(sound.parameters["error"], (ours["mean"] - theirs["mean"]) / theirs["sd"])
+    np.testing.assert_allclose(sound.parameters["sd_ratio"], ours["sd"] / theirs["sd"])
+    assert "on all 600 people" in str(sound)
+    assert str(sound).endswith("PASSED validation.")
+
+
+@pytest.mark.parametrize(
+    ("table", "column", "value", "verdict"),
+    [
+        ("parameters", "r_hat", 1.03, "sampler"),
+        ("parameters", "ess_tail", 300, "sampler"),
+        ("parameters", "error", -0.6, "means"),
+        ("parameters", "error", np.nan, "means"),
+        ("parameters", "sd_ratio", 0.5, "uncertainty"),
+        ("parameters", "sd_ratio", 1.6, "uncertainty"),
+        ("scores", "rmse", 0.03, "scores"),
+        ("scores", "class_agreement", 0.8, "scores"),
+    ],
+)
+def test_one_fault_fails_its_own_verdict(sound, table, column, value, verdict):
+    tables = {"parameters": sound.parameters.copy(), "scores": sound.scores.copy()}
+    tables[table].loc[tables[table].index[0], column] = value
+    spoilt = replace(sound, checks=judge(**tables, nuts=sound.nuts))
+    assert [name for name, passed in spoilt.verdicts.items() if not passed] == [verdict]
+    assert not spoilt
+
+
+@pytest.mark.parametrize("fault", [None, "items", "encoder"])
+def test_a_large_fit_is_itself_checked(fitted, fault):
+    contents = fitted("pinc")._contents
+    calibration = contents.calibration
+    if fault == "items":
+        calibration = replace(calibration, mean=calibration.mean + 1.3 * calibration.sd)
+    elif fault == "encoder":
+        encoder = copy.deepcopy(calibration.scorer.encoder)
+        encoder.network.biases[-1][:3] += 0.15
+        calibration = replace(calibration, scorer=replace(calibration.scorer, encoder=encoder))
+    fit, responses = pincvi.Fit(replace(contents, calibration=calibration)), examples.simulate("pinc", 20_000).responses
+    result = pincvi.validate(fit, responses, subsample=300, **SHORT)
+    assert result.checks.query("verdict == 'saved fit'")["passed"].tolist() == [
+        fault != "items",
+        True,
+        fault != "encoder",
+    ]
+    assert "a random 300 of the 20,000 people (seed 0)" in str(result)
+    assert result.nuts.provenance["people"] == 300
+
+
+def test_other_data_and_a_nuts_fit_are_refused(sound, small):
+    responses, fit = small("pinc")
+    with pytest.raises(pincvi.InputError, match=r"\(599 people\) are not the ones"):
+        pincvi.validate(fit, responses[1:])
+    with pytest.raises(pincvi.InputError, match="fitted by NUTS"):
+        pincvi.validate(sound.nuts, responses)
