@@ -15,11 +15,11 @@ from pincvi.inference.nuts import Sampling
 from pincvi.inference.objectives import OBJECTIVES
 from pincvi.inference.pipeline import Settings
 from pincvi.inference.plain import DEFAULT_STEPS
+from pincvi.inference.scoring_draws import DRAWS
 from pincvi.models.population import Population
 from pincvi.models.program import Program
 from pincvi.numerics.seeding import seeded
 
-_LEAST_DRAWS = 32  # scores are averaged over this many
 _MOST_PARTICLES = 4096
 
 
@@ -36,7 +36,7 @@ def read_settings(
     """An option that would have no effect is refused."""
     method = options.choice(method, ("svi", "nuts"), "fitting method")
     objective = options.choice(objective, OBJECTIVES, "objective")
-    limits = {"chains": (chains, 1), "warmup": (warmup, 10), "draws": (draws, _LEAST_DRAWS)}
+    limits = {"chains": (chains, 1), "warmup": (warmup, 10), "draws": (draws, DRAWS)}
     sampling = {
         name: options.whole_number(value, least, f"`{name}`")
         for name, (value, least) in limits.items()

@@ -1,7 +1,6 @@
 """From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -16,15 +15,14 @@ from pincvi.inference.grid import ExactPosterior, settled_shape, thinned_shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.journal import Journal
 from pincvi.inference.scorer import Scorer
+from pincvi.inference.scoring_draws import POOL, scoring_draws
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
-_DRAWS = 32
 _FEW_DRAWS = 8
 _PROBE = 1024  # rows on which the encoder is judged
 _SHORT_PROBE = 256  # and everything else
-_NEGLIGIBLE_SHARE = 0.03  # of a score's variance
-_NEGLIGIBLE_SHIFT = 0.0015  # of its mean, rms
+_SUMMARY_DRAWS = 2048
 _REFERENCE_PARTICLES = 4096
 _NODES_PER_PARTICLE = 16  # shared nodes that cost as much as one person's own particle
 _NEAR_NODES_PER_PARTICLE = 64  # near a cut, the precision of a grid is worth some time
@@ -46,8 +44,9 @@ def build_scorer(
     train: bool = True,
 ) -> Scorer:
     """With `train`, it finishes training `encoder`. `real` (person, item) is a sample of the responses."""
-    draws = source.sample(_DRAWS, rng)
-    centre = source.sample(64 * _DRAWS, rng).mean(0, keepdim=True)
+    pool = source.sample(POOL, rng)
+    pool = pool[: len(pool) // 2 * 2]
+    centre = source.sample(_SUMMARY_DRAWS, rng).mean(0, keepdim=True)
     rows = partial(practice_rows, program, centre[0], real, rng=rng)
     probe = rows(_PROBE)
     short = probe[:_SHORT_PROBE]
@@ -56,15 +55,13 @@ def build_scorer(
 
     if program.population.binary:
         profiles = program.population.grid_shape(program.q, 0)
-        if _negligible(lambda at: ExactPosterior(program, profiles, at)(short), centre, draws[:_FEW_DRAWS]):
-            draws = centre
+        draws = scoring_draws(lambda at: ExactPosterior(program, profiles, at)(short), centre, pool, rng)
         # Scores are sums over profiles. The encoder is trained only to serve as the Pyro guide.
         imitate(encoder, rows, lambda signs: torch.cat(ExactPosterior(program, profiles, centre)(signs)[:2], 1), rng)
         return Scorer(program, encoder.requires_grad_(False), draws, None, profiles, True, 0.0, None)
 
     few = points(128, 1)
-    if _negligible(lambda at: SampledPosterior(program, encoder, at, few)(short), centre, draws[:_FEW_DRAWS]):
-        draws = centre
+    draws = scoring_draws(lambda at: SampledPosterior(program, encoder, at, few)(short), centre, pool, rng)
     shape = settled_shape(program, draws, short)
     nodes = math.prod(shape)
 
@@ -109,15 +106,6 @@ def build_scorer(
             break
     thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
     return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)
-
-
-def _negligible(score: Callable[[Tensor], tuple[Tensor, Tensor, Tensor]], centre: Tensor, draws: Tensor) -> bool:
-    """Whether scores at the `centre` of the global parameters are as good as scores averaged over `draws`."""
-    plugged, sd, _ = score(centre)
-    means = torch.stack([score(draw[None])[0] for draw in draws])
-    between = (means - plugged).square().mean(0)
-    share = (between / (between + sd.square()).clamp(min=1e-12)).mean(0).max()
-    return float(share) < _NEGLIGIBLE_SHARE and _rms(means.mean(0) - plugged) < _NEGLIGIBLE_SHIFT
 
 
 def _rms(errors: Tensor) -> float:
