@@ -78,7 +78,7 @@ def item_figure(model: str, results: dict[Condition, dict[str, np.ndarray]]) -> 
             axis.plot(np.arange(1, condition.items + 1), errors, marker, color=colour, markersize=4, label=name)
         axis.set_title(f"{condition.quality} quality, N = {condition.people:,}, {condition.items} items")
     axes[0].set_ylim(bottom=0)
-    axes[0].legend()
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     figure.supxlabel("item")
     figure.supylabel(f"RMSE under {model}")
     save(figure, f"item-recovery-{model}")

@@ -70,7 +70,7 @@ def fit(
         InputError: naming what is wrong with the input, and the remedy.
     """
     model = as_model(model)
-    settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws)
+    settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
     seed, device = options.whole_number(seed, 0, "The seed"), options.resolve_device(device)
     matrix = read_q(q)
     model.population.check(len(matrix.attributes))
@@ -84,6 +84,7 @@ def fit(
     return Fit(contents)
 
 
+@torch.inference_mode(False)
 def fit_signs(
     model: Model,
     q: QMatrix,

@@ -16,6 +16,7 @@ from pincvi.calibration.scores import Scores
 from pincvi.data.files import PathLike
 from pincvi.data.responses import Reader, Responses
 from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.inference.scorer import METHODS
 
@@ -67,8 +68,8 @@ class Fit:
     def population(self) -> pd.DataFrame:
         """One row for each estimated population parameter: parameter, attribute, other, group, mean, sd.
 
-        For a share of `dina`, `attribute` holds the profile, as in "101". `other` and `group` are for parameters
-        of two attributes or of one group, and are None otherwise.
+        For a share of `dina`, `attribute` names what the profile has mastered, as in "add+carry". `other` and `group`
+        are for parameters of two attributes or of one group, and are None otherwise.
         """
         calibration = self._contents.calibration
         mean, sd = (self._scorer.program.layout.split(each).population for each in (calibration.mean, calibration.sd))
@@ -181,6 +182,9 @@ class Fit:
         signs = torch.as_tensor(responses.signs, device=program.device)
         results = self._scorer(signs, method, torch.as_tensor(cuts, device=program.device))
         mean, sd, answered = (result.cpu().numpy() for result in results)
+        if not self._scorer.encoder.built_in and np.isnan(mean).any():
+            person = responses.people[np.isnan(mean).any(1).argmax()]
+            raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
         profiles = None
         if program.population.binary:
             number, chance = (result.cpu().numpy() for result in self._scorer.likeliest_profile(signs))
@@ -198,6 +202,7 @@ class Fit:
         )
 
 
+@torch.inference_mode(False)
 def load(path: PathLike, *, device: str | torch.device = "auto", encoder: torch.nn.Module | None = None) -> Fit:
     """Opens a model written by `Fit.save`, to score on `device`.
 

@@ -32,6 +32,7 @@ def read_settings(
     chains: int | None = None,
     warmup: int | None = None,
     draws: int | None = None,
+    encoder: object = None,
 ) -> Settings:
     """An option that would have no effect is refused."""
     method = options.choice(method, ("svi", "nuts"), "fitting method")
@@ -44,14 +45,14 @@ def read_settings(
     }
     if sampling and method != "nuts":
         raise InputError(f"`{next(iter(sampling))}` is an option of NUTS. Leave it out, or use the method 'nuts'.")
-    if objective != "wake" or particles is not None or steps is not None:
-        if method != "svi":
-            raise InputError("`objective`, `particles` and `steps` are options of SVI. Leave them out for NUTS.")
-        if population.binary:
-            raise InputError(
-                f"{population.name} sums over profiles exactly, so it has no objective, particles or steps to choose. "
-                "Leave them out."
-            )
+    research = objective != "wake" or particles is not None or steps is not None
+    if research and method != "svi":
+        raise InputError("`objective`, `particles` and `steps` are options of SVI. Leave them out for NUTS.")
+    if population.binary and (research or encoder is not None):
+        raise InputError(
+            f"{population.name} sums over profiles exactly, so it has no objective, particles, steps or encoder to "
+            "choose. Leave them out."
+        )
     particles = options.whole_number(OBJECTIVES[objective] if particles is None else particles, 1, "`particles`")
     if particles > _MOST_PARTICLES:
         raise InputError(f"`particles` is {particles:,}, and the limit is {_MOST_PARTICLES:,}. Give fewer.")
@@ -66,8 +67,8 @@ def read_settings(
 
 @contextmanager
 def training(seed: int, device: torch.device) -> Iterator[None]:
-    """Gradients are on whatever the caller's mode, and a user's network that draws at random draws from `seed`."""
-    with torch.inference_mode(False), torch.enable_grad(), seeded(np.random.default_rng(seed), device):
+    """Gradients are on even under the caller's `no_grad`, and torch's own random numbers follow `seed`."""
+    with torch.enable_grad(), seeded(np.random.default_rng(seed), device):
         yield
 
 
@@ -88,11 +89,16 @@ def make_encoder(program: Program, network: object, rng: np.random.Generator) ->
     if not isinstance(network, nn.Module) or not list(network.parameters()):
         raise InputError(f"Cannot train this {type(network).__name__} as an encoder. {contract}")
     network = copy.deepcopy(network).to(program.device, torch.float32).eval()
+    if not any(parameter.requires_grad for parameter in network.parameters()):
+        network.requires_grad_()
+    rows = torch.tensor([[-1], [0], [1]], dtype=torch.float32, device=program.device).repeat(1, program.items)
     try:
-        output = network(torch.zeros(wanted[0], program.items, dtype=torch.float32, device=program.device))
+        output = network(rows)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The encoder failed on a table of responses ({error}). {contract}") from error
     if getattr(output, "shape", None) != wanted:
         found = tuple(output.shape) if isinstance(output, torch.Tensor) else f"a {type(output).__name__}"
         raise InputError(f"The encoder gives {found} for {wanted[0]} people. {contract}")
+    if output.isnan().any():
+        raise InputError("The encoder gives NaN for a row that is all wrong, all missing or all right. Mend that.")
     return Encoder(program, network)

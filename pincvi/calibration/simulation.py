@@ -54,7 +54,7 @@ def simulate(
         slip, guess: one number, one for each item in order, or a Series by item name.
         population: values of the population's parameters, likewise by attribute, or a fit's `population`.
             The higher-order defaults are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
-            "dina" takes "share", by profile from 0…0 to 1…1; by default all are equal.
+            "dina" takes "share", by profile, in order from 0…0 to 1…1 or by name; by default all are equal.
         missing: the chance that each response is left out.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
@@ -106,6 +106,7 @@ def _population_values(program: Program, attributes: Sequence[str], given: objec
 def _spread(given: ArrayLike, names: Sequence[str], what: str) -> torch.Tensor:
     """One finite number for each name."""
     try:
+        given = pd.Series(given) if isinstance(given, Mapping) else given
         if isinstance(given, pd.Series) and (index := labels(given.index)):
             given = given.set_axis(index)[list(names)]
         values = np.broadcast_to(np.asarray(given, float), len(names))

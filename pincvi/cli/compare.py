@@ -23,6 +23,8 @@ def compare(
 
     arguments.check_output(out, [*models, responses, held_out, items], table=True)
     arguments.check_output(items, [*models, responses, held_out], table=True)
+    if responses.suffix == ".pincvi":
+        raise pincvi.InputError(f"{responses} is a model. End the command with the responses that were fitted.")
     stems = [path.stem for path in models]
     names = stems if len(set(stems)) == len(stems) else list(map(str, models))
     fits = {name: pincvi.load(path, device=device) for name, path in zip(names, models, strict=True)}

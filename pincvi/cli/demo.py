@@ -42,7 +42,7 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
         "correlation": scores.mean.corrwith(truth),
     }
     if fit.model.population.binary:
-        mastery["in likeliest profile"] = (scores.profile == truth).mean()
+        mastery["in likeliest profile"] = (scores.profile.astype(float) == truth).mean()
     else:
         lower, upper = scores.interval(0.9)
         mastery["in 90% interval"] = ((lower < truth) & (truth < upper)).mean()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pincvi.calibration import options
 from pincvi.calibration.result import Fit
 from pincvi.calibration.settings import training
+from pincvi.data.names import listing
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import FitWarning, InputError
@@ -22,6 +23,7 @@ _MOST_DRAWS, _LEAST_DRAWS = 1024, 32
 _PERSON_DRAWS = 2**22  # people × draws, within those bounds
 _PARTICLES = 128
 _HELD_OUT_DRAWS = 64
+_LEAST_OVERLAP = 10  # people with the same id and answers in two tables; fewer may be chance
 
 _TITLES = {
     "conditional": "Conditional on each person's mastery, as in Zhan et al. (2018). Lower is better.",
@@ -54,6 +56,7 @@ class Comparison:
         return {kind: table for kind in _TITLES if (table := getattr(self, kind)) is not None}
 
 
+@torch.inference_mode(False)
 def compare(
     fits: Fit | Sequence[Fit] | Mapping[str, Fit],
     responses: TableLike,
@@ -69,7 +72,7 @@ def compare(
     Args:
         fits: one, several, or a mapping by name.
         held_out: responses of other people, to predict.
-        folds: in place of `held_out`, cross-validate: refit each model this many times, as it was fitted.
+        folds: in place of `held_out`, cross-validate: refit each model this many times, with its own settings.
         draws: of the global parameters, for the conditional indices. By default 1,024, and fewer for large data.
     """
     seed = options.whole_number(seed, 0, "The seed")
@@ -80,6 +83,12 @@ def compare(
     }
     first = next(iter(fitted.values()))
     people = len(first.responses.signs)
+    for name, evidence in fitted.items():
+        if apart := sorted(set(evidence.contents.q.items) ^ set(first.contents.q.items)):
+            raise InputError(
+                f"The fit {name!r} and the first do not share the items {listing(apart)}. Fit every model to the "
+                "same table, with the same item names."
+            )
     if draws is None:
         draws = int(np.clip(_PERSON_DRAWS // people, _LEAST_DRAWS, _MOST_DRAWS))
     draws = -(-options.whole_number(draws, 2, "`draws`") // 2) * 2  # antithetic pairs
@@ -87,7 +96,7 @@ def compare(
         raise InputError("Both held-out responses and folds are given. Choose one.")
     if folds is not None and options.whole_number(folds, 2, "`folds`") > people:
         raise InputError(f"There are {folds} folds and only {people} people. Give fewer folds.")
-    unseen = {} if held_out is None else {name: _unseen(fit, held_out) for name, fit in named.items()}
+    unseen = {} if held_out is None else {name: _unseen(fit, held_out, fitted[name]) for name, fit in named.items()}
 
     conditional, items, marginal, predicted = {}, {}, {}, {}
     for name, evidence in fitted.items():
@@ -120,11 +129,17 @@ def _named(fits: object) -> dict[str, object]:
     return named
 
 
-def _unseen(fit: object, responses: TableLike) -> Evidence:
-    evidence = Evidence.read(fit, responses)
-    if evidence.is_fitted_data:
-        raise InputError("The held-out responses are the ones that were fitted. Give other people, or use folds.")
-    return evidence.answering()
+def _unseen(fit: object, responses: TableLike, seen: Evidence) -> Evidence:
+    evidence = Evidence.read(fit, responses).answering()
+    if len(evidence.responses.signs) < 2:
+        raise InputError("One held-out person gives no standard error. Give more.")
+    # Ids alone prove nothing, since two tables may both be numbered from 1.
+    known, new = (each.responses.people.to_flat_index() for each in (seen, evidence))
+    places = known.get_indexer(new)
+    same = (seen.responses.signs[places[places >= 0]] == evidence.responses.signs[places >= 0]).all(1)
+    if evidence.is_fitted_data or (same.sum() >= _LEAST_OVERLAP and same.mean() > 0.9):
+        raise InputError("The held-out responses include the ones that were fitted. Give other people, or use folds.")
+    return evidence
 
 
 def _conditional(evidence: Evidence, draws: int, rng: np.random.Generator) -> tuple[dict[str, float], pd.Series]:
@@ -140,7 +155,11 @@ def _conditional(evidence: Evidence, draws: int, rng: np.random.Generator) -> tu
 def _marginal(evidence: Evidence, rng: np.random.Generator) -> dict[str, float]:
     greatest = reference.greatest_log_likelihood(evidence.contents.calibration, evidence.signs, rng)
     signs = evidence.responses.signs
-    count = evidence.program.layout.size - 2 * int((~signs.any(0)).sum())  # an item that nobody took adds none
+    program = evidence.program
+    own = program.layout.size - 2 * program.items
+    if program.population.binary:
+        own = min(own, 2**program.attributes - 1)  # the profiles' shares are all that its parameters can move
+    count = own + 2 * int(signs.any(0).sum())
     return {
         "log_likelihood": greatest,
         "parameters": count,
@@ -178,7 +197,7 @@ def _differences(predicted: dict[str, NDArray[np.float64]]) -> pd.DataFrame:
         "log_likelihood": people.sum(),
         "per_person": people.mean(),
         "difference": gaps.sum(),
-        "difference_se": gaps.std(ddof=0) * np.sqrt(len(people)),
+        "difference_se": gaps.std() * np.sqrt(len(people)),
     }
     return pd.DataFrame(columns).rename_axis("model")
 

@@ -1,6 +1,5 @@
 """A fit together with the responses that it is checked against."""
 
-import copy
 import hashlib
 from dataclasses import dataclass, replace
 
@@ -73,7 +72,7 @@ class Evidence:
     def refit(self, settings: Settings, seed: int, progress: bool, *, own_encoder: bool = False) -> "Evidence":
         """The same model, fitted afresh to these responses. With `own_encoder`, a user's network is kept."""
         old, encoder = self.contents, self.contents.calibration.scorer.encoder
-        network = copy.deepcopy(encoder.network).requires_grad_() if own_encoder and not encoder.built_in else None
+        network = encoder.network if own_encoder and not encoder.built_in else None
         signs, device = self.responses.signs, self.program.device
         return replace(
             self, contents=fit_signs(old.model, old.q, signs, old.cuts, settings, network, seed, device, progress)

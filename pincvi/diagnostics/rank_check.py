@@ -1,7 +1,6 @@
 """Simulation-based calibration (Talts et al., 2018): is the truth's rank in the posterior uniform?"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,24 +52,32 @@ class RankCheck:
         return f"{heading}\n{self.summary().to_string(float_format='%.3f')}"
 
 
+@torch.inference_mode(False)
 def simulation_based_calibration(
     q: TableLike,
     *,
     model: str | Model,
     n: int,
     replications: int = 100,
+    method: str = "svi",
     seed: int = 0,
     device: str | torch.device = "auto",
     progress: bool = True,
+    chains: int | None = None,
+    warmup: int | None = None,
+    draws: int | None = None,
+    objective: str = "wake",
+    particles: int | None = None,
+    steps: int | None = None,
     encoder: torch.nn.Module | None = None,
-    **inference: Any,
 ) -> RankCheck:
     """Draws parameters from the prior, simulates `n` people, fits them, and ranks the truth among the draws.
 
-    `inference` takes `method`, `chains`, `warmup`, `draws`, `objective`, `particles` and `steps`, as `fit` does.
+    The options from `method` on are those of `fit`.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
-    settings, n = read_settings(model.population, **inference), options.whole_number(n, 1, "The number of people")
+    settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
+    n = options.whole_number(n, 1, "The number of people")
     check_size(settings, n)
     streams = rng.spawn(options.whole_number(replications, 2, "The number of replications"))
     program = program_for(model, matrix, options.resolve_device(device))
@@ -82,9 +89,9 @@ def simulation_based_calibration(
             sites = {name: prior.sample() for name, prior in priors(model.population, program.q).items()}
             truth, journal = Parameters.from_sites(sites), Journal()
             cohort = Cohort(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
-            guide, chains = infer(program, make_encoder(program, encoder, stream), cohort, settings, stream, journal)
-        draws = guide.sample(_DRAWS, stream) if chains is None else chains.draws.flatten(0, 1)
-        ranks.append((draws < truth.flatten()).double().mean(0).cpu().numpy())
+            guide, sampled = infer(program, make_encoder(program, encoder, stream), cohort, settings, stream, journal)
+        posterior = guide.sample(_DRAWS, stream) if sampled is None else sampled.draws.flatten(0, 1)
+        ranks.append((posterior < truth.flatten()).double().mean(0).cpu().numpy())
         converged.append(not journal.problems)
     index = pd.RangeIndex(len(ranks), name="replication")
     return RankCheck(pd.DataFrame(ranks, index, parameter_index(program, matrix)), pd.Series(converged, index))

@@ -24,6 +24,7 @@ _REFERENCE_DRAWS = 128
 _SUMMARY_DRAWS = 4096
 
 
+@torch.inference_mode(False)
 def validate(
     fit: Fit,
     responses: TableLike,

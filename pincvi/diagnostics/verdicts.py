@@ -57,7 +57,10 @@ class Validation:
         ]
         lines = [basis]
         for name, passed in self.verdicts.items():
-            lines.append(f"{'PASS' if passed else 'FAIL'}  {name}: {_MEANINGS[name][not passed]}")
+            if self.verdicts["sampler"] or name in ("sampler", "saved fit"):
+                lines.append(f"{'PASS' if passed else 'FAIL'}  {name}: {_MEANINGS[name][not passed]}")
+            else:
+                lines.append(f"OPEN  {name}: No verdict until NUTS has mixed.")
             lines += [_line(check) for _, check in self.checks[self.checks["verdict"] == name].iterrows()]
         return "\n\n".join([*shown, "\n".join(lines), f"The fit {'PASSED' if self.passed else 'FAILED'} validation."])
 

@@ -1,6 +1,8 @@
 """Pyro's NUTS on several chains at once, run in rounds until they have mixed."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import joblib
@@ -9,6 +11,7 @@ import pyro
 import torch
 from pyro.infer import NUTS
 from torch import Tensor
+from torch.distributions import Distribution
 
 from pincvi.inference.chains import LEAST_ESS, Chains
 from pincvi.inference.densities import Joint, Marginal
@@ -81,7 +84,7 @@ def _advance(
     )
     kernel.initial_params = sites = {"white": state.white}
     draws = []
-    with seeded(rng, state.white.device), pyro.validation_enabled(False):
+    with seeded(rng, state.white.device), _unvalidated():
         kernel.setup(warmup)
         for _ in range(warmup + count):
             sites = kernel.sample(sites)
@@ -89,3 +92,14 @@ def _advance(
     diverging = state.white.new_zeros(count, dtype=torch.bool)
     diverging[kernel.diagnostics()["divergences"]] = True
     return _State(sites["white"].detach(), float(kernel.step_size)), torch.stack(draws[warmup:]), diverging
+
+
+@contextmanager
+def _unvalidated() -> Iterator[None]:
+    """Pyro's switch also overwrites torch's own, and does not put it back."""
+    before = Distribution._validate_args
+    try:
+        with pyro.validation_enabled(False):
+            yield
+    finally:
+        Distribution.set_default_validate_args(before)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress, product
 from typing import ClassVar
 
 import numpy as np
@@ -24,7 +25,9 @@ class Saturated(BinaryPopulation):
     most_attributes: ClassVar[int] = 10  # the shares' posterior covariance is dense
 
     def labels(self, attributes: Sequence[str]) -> tuple[str, list[str]]:
-        return "profile", [f"{number:0{len(attributes)}b}" for number in range(2 ** len(attributes))]
+        """A profile is named by what it has mastered, whatever the order of the Q-matrix's columns."""
+        every = product((False, True), repeat=len(attributes))
+        return "profile", ["+".join(sorted(compress(attributes, mastered))) or "(none)" for mastered in every]
 
     def priors(self, ones: Tensor) -> dict[str, TorchDistribution]:
         return {"share": dist.Dirichlet(ones.new_ones(2 ** len(ones)), validate_args=False)}

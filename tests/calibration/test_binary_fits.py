@@ -25,9 +25,14 @@ def test_the_truth_is_recovered_within_its_standard_errors(fit):
 def test_shares_are_named_by_their_profile(fitted):
     shares = fitted("dina").population.set_index("attribute")["mean"]
     assert shares.sum() == pytest.approx(1)
-    assert shares["011"] == pytest.approx(examples.SHARES[3], abs=0.015)
+    assert shares["borrow+carry"] == pytest.approx(examples.SHARES[3], abs=0.015)
     mastery = examples.simulate("dina", 50_000).mastery
     assert (mastery == [0, 1, 1]).all(axis=1).mean() == pytest.approx(examples.SHARES[3], abs=0.005)
+
+
+def test_a_fits_population_is_simulated_by_name_whatever_the_order_of_attributes(fit):
+    mastery = pincvi.simulate(Q[Q.columns[::-1]], model=fit.model, n=50_000, population=fit.population).mastery
+    np.testing.assert_allclose(mastery[Q.columns].mean(), fit.score([len(Q) * [np.nan]]).mean.iloc[0], atol=0.008)
 
 
 @pytest.mark.parametrize("method", ["auto", "amortized", "refined", "exact"])

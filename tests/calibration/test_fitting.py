@@ -1,4 +1,5 @@
 import random
+import warnings
 
 import examples
 import numpy as np
@@ -121,6 +122,7 @@ def test_one_examinee_leaves_the_items_near_their_prior():
         ({"particles": 1}, "Give 2 or more"),
         ({"particles": 10**6}, "the limit is 4,096"),
         ({"model": "dina", "objective": "elbo"}, "sums over profiles exactly"),
+        ({"model": "dina", "encoder": torch.nn.Linear(13, 6)}, "sums over profiles exactly"),
         ({"model": "dina2"}, "no model 'dina2'. Choose from 'pinc', 'ho-pinc'"),
         ({"method": "em"}, "no fitting method 'em'"),
         ({"seed": -1}, "The seed is -1"),
@@ -142,3 +144,17 @@ def test_bad_arguments_are_refused(responses, options, message):
 def test_an_impossible_beta_is_refused(a):
     with pytest.raises(pincvi.InputError, match="Give a number from"):
         pincvi.IndependentBeta(a=a)
+
+
+def test_nuts_and_the_checks_follow_the_device_too(responses):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"), warnings.catch_warnings(action="ignore", category=pincvi.FitWarning):
+            few = responses[:200]
+            plain = pincvi.fit(few, Q, model="ho-pinc", objective="iwae", steps=5, device="cpu")
+            sampled = pincvi.fit(few, Q, model="ho-dina", method="nuts", chains=1, warmup=10, draws=32, device="cpu")
+            tables = [check(plain, few[:5]) for check in (pincvi.inference_gaps, pincvi.importance_diagnostics)]
+            tables += [pincvi.compare([plain, sampled], few, draws=4).to_frame(), sampled.score(few).profile]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert all(table.notna().all(axis=None) for table in tables)

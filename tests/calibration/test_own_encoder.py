@@ -16,7 +16,7 @@ def network(width=40):
 @pytest.fixture(scope="module")
 def trained():
     torch.manual_seed(0)
-    module, responses = network(), examples.simulate("pinc", 3000).responses
+    module, responses = network().requires_grad_(False), examples.simulate("pinc", 3000).responses
     before = module[0].weight.clone()
     fit = pincvi.fit(responses, Q, model="pinc", encoder=module)
     assert torch.equal(before, module[0].weight)
@@ -53,3 +53,25 @@ def test_loading_needs_a_module_of_the_same_architecture(trained, tmp_path):
 def test_an_unfit_module_is_told_the_shapes(module, cause):
     with pytest.raises(pincvi.InputError, match=rf"{cause}.*\(person, 13\) to \(person, 6\)"):
         pincvi.fit(examples.simulate("pinc", 50).responses, Q, model="pinc", encoder=module)
+
+
+class Dividing(nn.Linear):
+    """Gives NaN for anyone with `answered` answers."""
+
+    def __init__(self, answered):
+        super().__init__(13, 6)
+        self.answered = answered
+
+    def forward(self, signs):
+        return super().forward(signs) + 0 / (signs.abs().sum(1, keepdim=True) - self.answered)
+
+
+def test_nan_from_an_encoder_never_becomes_a_score():
+    responses = examples.simulate("pinc", 50).responses
+    with pytest.raises(pincvi.InputError, match="gives NaN for a row"):
+        pincvi.fit(responses, Q, model="pinc", encoder=Dividing(0))
+    with pytest.warns(pincvi.FitWarning):
+        fit = pincvi.fit(responses, Q, model="pinc", encoder=Dividing(-1), steps=1)
+    fit._scorer.encoder.network.answered = 13
+    with pytest.raises(pincvi.InputError, match="gives NaN for person 1"):
+        fit.score(responses, method="amortized")

@@ -143,6 +143,7 @@ def test_binary_models_are_simulated_fitted_scored_and_compared(run):
     assert re.findall("^(Conditional|Marginal)", printed, re.MULTILINE) == ["Conditional", "Marginal", "Marginal"]
     np.testing.assert_allclose(items.sum(), table["conditional_-2LCPO"], rtol=1e-5)
     assert table["held_out_difference"].max() == 0
+    assert "End the command with the responses" in run("compare dina.pincvi ho-dina.pincvi")[2]
     assert "are not the ones" in run("compare dina.pincvi other.csv")[2]
 
 
@@ -152,6 +153,12 @@ def test_validate_exits_with_1_for_an_under_trained_fit(run):
     assert (status, "Allow more steps" in warning) == (0, True)
     status, printed, _ = run("validate m r.csv --chains 1 --warmup 40 --draws 60 --out table.csv")
     assert status == 1
-    assert "FAIL  means" in printed
-    assert "FAIL  scores" in printed
+    assert re.findall(r"^(\w+)  (\w+):", printed, re.MULTILINE)[:2] == [("FAIL", "sampler"), ("OPEN", "means")]
+    assert re.search("RMSE of mastery, amortized.*missed", printed)
     assert pd.read_csv("table.csv", index_col=0)["error"].abs().max() > 1
+
+
+def test_the_demo_of_a_binary_model_recovers_profiles(run):
+    status, printed, _ = run("demo --model dina")
+    assert status == 0
+    assert float(re.search(r"^A1 .* (\S+)$", printed, re.MULTILINE)[1]) > 0.9

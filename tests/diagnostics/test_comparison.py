@@ -104,6 +104,8 @@ def test_indices_that_would_mislead_are_refused(rivals):
     for arguments, options, message in [
         ((fits, changed), {}, "not the ones that the ho-dina model was fitted to"),
         ((fits, responses), {"held_out": responses}, "the ones that were fitted"),
+        ((fits, responses), {"held_out": responses[:100]}, "the ones that were fitted"),
+        ((fits, responses), {"held_out": changed[:1]}, "no standard error"),
         ((fits, responses), {"held_out": changed, "folds": 2}, "Choose one"),
         ((fits, responses), {"folds": 601}, "fewer folds"),
         (([], responses), {}, "no fit to compare"),
@@ -111,3 +113,15 @@ def test_indices_that_would_mislead_are_refused(rivals):
     ]:
         with pytest.raises(pincvi.InputError, match=message):
             pincvi.compare(*arguments, **options)
+
+
+def test_one_attribute_has_one_free_share_and_fits_must_name_their_items_alike():
+    q = Q.iloc[[0, 3, 6], :1]
+    responses = pincvi.simulate(q, model="dina", n=300).responses
+    with torch.inference_mode():  # which a caller may well be in
+        fits = [pincvi.fit(responses, q, model=model) for model in examples.BINARY_MODELS]
+        table = pincvi.compare(fits, responses, draws=2).marginal
+    assert table["parameters"].tolist() == [7, 7]
+    assert table["AIC"].iloc[0] == pytest.approx(table["AIC"].iloc[1], abs=0.1)
+    with pytest.raises(pincvi.InputError, match="do not share the items 'i01'"):
+        pincvi.compare([fits[0], pincvi.fit(responses.to_numpy(), q.to_numpy(), model="dina")], responses)

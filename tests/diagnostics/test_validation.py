@@ -45,6 +45,7 @@ def test_one_fault_fails_its_own_verdict(sound, table, column, value, verdict):
     spoilt = replace(sound, checks=judge(**tables, nuts=sound.nuts))
     assert [name for name, passed in spoilt.verdicts.items() if not passed] == [verdict]
     assert not spoilt
+    assert f"FAIL  {verdict}:" in str(spoilt)
 
 
 @pytest.mark.parametrize("fault", [None, "items", "encoder"])
@@ -74,3 +75,12 @@ def test_other_data_and_a_nuts_fit_are_refused(sound, small):
         pincvi.validate(fit, responses[1:])
     with pytest.raises(pincvi.InputError, match="fitted by NUTS"):
         pincvi.validate(sound.nuts, responses)
+
+
+def test_an_under_trained_fit_fails_against_chains_that_mixed(sound, small, monkeypatch):
+    responses, _ = small("pinc")
+    with pytest.warns(pincvi.FitWarning, match="Allow more steps"):
+        hasty = pincvi.fit(responses, examples.Q, model="pinc", steps=20)
+    monkeypatch.setattr("pincvi.diagnostics.evidence.fit_signs", lambda *_: sound.nuts._contents)  # the same data
+    verdicts = pincvi.validate(hasty, responses).verdicts
+    assert verdicts == {"sampler": True, "means": False, "uncertainty": False, "scores": False}

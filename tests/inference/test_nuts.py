@@ -64,7 +64,10 @@ def test_draws_are_laid_out_for_arviz_and_survive_saving(tiny, tmp_path):
     pd.testing.assert_frame_equal(loaded.score(TINY).to_frame(), tiny.score(TINY).to_frame())
 
 
-def test_short_chains_warn_and_repeat_with_their_seed():
+def test_short_chains_warn_and_repeat_with_their_seed(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # so that the chains run in this process
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)
+
     def run(seed):
         with pytest.warns(pincvi.FitWarning, match="mixed poorly.*more than 40 draws"):
             fit = pincvi.fit(TINY, [[1]], model="dina", method="nuts", chains=2, warmup=20, draws=40, seed=seed)
@@ -73,6 +76,7 @@ def test_short_chains_warn_and_repeat_with_their_seed():
 
     state, first = torch.get_rng_state(), run(0)
     assert torch.equal(state, torch.get_rng_state())
+    assert not torch.distributions.Distribution._validate_args
     assert np.array_equal(first, run(0))
     assert not np.array_equal(first, run(1))
     assert not np.array_equal(first[0], first[1])
