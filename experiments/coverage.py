@@ -17,9 +17,9 @@ import pincvi
 from pincvi.calibration.model import as_model
 from pincvi.calibration.settings import make_encoder
 from pincvi.calibration.simulation import paper_q
+from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import Settings, infer
-from pincvi.inference.sample import Cohort
 
 TRUE = 0.1
 
@@ -32,7 +32,7 @@ def replicate(model: str, people: int, seed: int) -> pd.DataFrame:
         # This is `pincvi.fit` without its last stage, which trains the scorer and leaves the items alone.
         program = as_model(model).pyro_model(paper_q())
         rng, journal = np.random.default_rng(seed), Journal()
-        encoder, cohort = make_encoder(program, None, rng), Cohort(torch.tensor(2 * responses.to_numpy() - 1), rng)
+        encoder, cohort = make_encoder(program, None, rng), Cohort.of(torch.tensor(2 * responses.to_numpy() - 1), rng)
         guide, _ = infer(program, encoder, cohort, Settings(), rng, journal)
         draws = guide.sample(2**14, rng)[:, : 2 * program.items].numpy()
         lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)

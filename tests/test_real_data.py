@@ -62,7 +62,10 @@ def test_svi_gives_the_papers_table_4(name, ecpe):
 def test_svi_gives_the_papers_table_5(ecpe):
     people = real_data("ecpe")[0].loc[list(MASTERY)]
     np.testing.assert_allclose(ecpe("ho-pinc", 0).score(people).mean, list(MASTERY.values()), atol=0.015)
-    np.testing.assert_array_equal(ecpe("ho-dina", 0).score(people).profile.to_numpy(int), list(PROFILES.values()))
+    profiles = ecpe("ho-dina", 0).score(people).profile.astype(int)
+    np.testing.assert_array_equal(profiles, ecpe_reference("ho-dina")[1].loc[people.index, profiles.columns].round())
+    # The paper gives person 14 an attribute whose probability is 0.16 in the reference.
+    assert [person for person, printed in PROFILES.items() if tuple(profiles.loc[person]) != tuple(printed)] == [14]
 
 
 def test_dina_reaches_the_log_likelihood_of_the_r_package_cdm(ecpe):

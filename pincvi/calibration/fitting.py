@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import numpy as np
@@ -12,20 +13,23 @@ from numpy.typing import NDArray
 import pincvi
 from pincvi.calibration import options
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
-from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.calibration.model import Model, as_model, program_for, require_form
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import make_encoder, read_settings, training
 from pincvi.calibration.storage import Contents
-from pincvi.data.fingerprint import fingerprint
+from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing
 from pincvi.data.qmatrix import QMatrix, read_q
 from pincvi.data.responses import Reader, Responses
+from pincvi.data.signs import Signs, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference.journal import Journal
-from pincvi.inference.pipeline import Settings, calibrate
+from pincvi.inference.cohort import Cohort
+from pincvi.inference.journal import Entry, Journal
+from pincvi.inference.pipeline import Calibration, Settings, calibrate, is_form
+from pincvi.inference.team import Team
 
 MOST_NUTS_PEOPLE = 100_000
 
@@ -47,11 +51,13 @@ def fit(
     particles: int | None = None,
     steps: int | None = None,
     encoder: torch.nn.Module | None = None,
+    distributed: bool = False,
 ) -> Fit:
     """Calibrates a test. It stops by itself, and warns with a `FitWarning` if it did not converge.
 
     Args:
-        responses: person × item, holding 1, 0 or missing: a DataFrame, an array, or a CSV or Parquet path.
+        responses: person × item, holding 1, 0 or missing: a DataFrame, an array, or the path of a CSV file, a
+            Parquet file or a folder of those. A long table, of person, item and response, serves too.
         q: item × attribute, holding 1 where the item needs the attribute; in the same forms. Items match by
             name when both sides have names, otherwise by position.
         model: "pinc", "ho-pinc", "dina", "ho-dina", or a `Model`.
@@ -65,68 +71,105 @@ def fit(
         objective, particles, steps: for research. Giving `steps`, or the objective "elbo" or "iwae", runs minibatch
             SVI alone, with `particles` for each person.
         encoder: a network to train, as a copy, in place of the built-in one.
+        distributed: whether to share the people among the processes of `torch.distributed`. Each must make the
+            same call, and each gets the same fit.
 
     Raises:
         InputError: naming what is wrong with the input, and the remedy.
     """
     model = as_model(model)
     settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
-    seed, device = options.whole_number(seed, 0, "The seed"), options.resolve_device(device)
+    seed, team = options.whole_number(seed, 0, "The seed"), options.team(options.resolve_device(device), distributed)
     matrix = read_q(q)
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
     cut_table = read_cuts(cuts, matrix.attributes)
-    data = Reader(matrix, "the Q-matrix", "Add the column, or remove the item from the Q-matrix.").read(responses)
-    _review_items(data)
-    contents = fit_signs(model, data.q, data.signs, cut_table, settings, encoder, seed, device, progress)
+    reader = Reader(matrix, "the Q-matrix", "Add the column, or remove the item from the Q-matrix.")
+    batches = reader.batches(responses)
+    contents = fit_batches(model, matrix, batches, cut_table, settings, encoder, seed, team, progress, review=True)
     for problem in contents.problems:
         warnings.warn(f"The fit did not converge. {problem}", FitWarning, stacklevel=2)
     return Fit(contents)
 
 
 @torch.inference_mode(False)
-def fit_signs(
+def fit_batches(
     model: Model,
     q: QMatrix,
-    signs: NDArray[np.int8],
+    batches: Iterable[Responses],
     cuts: NDArray[np.float64],
     settings: Settings,
     network: torch.nn.Module | None,
     seed: int,
-    device: torch.device,
+    team: Team,
     progress: bool,
+    *,
+    review: bool = False,
 ) -> Contents:
-    """`fit`, once its input has been read. It does not warn."""
-    check_size(settings, len(signs))
-    rng, program = options.generator(seed), program_for(model, q, device)
-    with progress_bar(progress) as listener, training(seed, device):
-        journal, encoder = Journal(listener), make_encoder(program, network, rng)
-        calibration = calibrate(program, encoder, torch.as_tensor(signs, device=device), settings, rng, journal)
+    """`fit`, once its options have been read. With `review` it warns of items that say nothing."""
+    if settings != Settings() or network is not None:
+        require_form(q, "NUTS, the research options and an encoder of your own take", "Fit by the default method.")
+    rng, program = options.generator(seed), program_for(model, q, team.device)
+    with progress_bar(progress and team.rank == 0) as listener, training(seed, team.device):
+        encoder = make_encoder(program, network, rng) if is_form(*q.needs.shape) else None
+        record = _Record(q, settings)
+        cohort = Cohort(map(record.note, batches), rng, team)
+        if not team.agree(f"{record.fingerprint} {cohort.people} {hashlib.sha256(q.needs.data).hexdigest()} {model}"):
+            raise InputError("The processes have read different data. Give them all the same files and options.")
+        if review:
+            _review_items(record.q, cohort.tally)
+
+        def work() -> tuple[Calibration, tuple[Entry, ...], tuple[str, ...]]:
+            journal = Journal(listener)
+            calibration = calibrate(program, encoder, cohort, settings, rng, journal)
+            return calibration, tuple(journal.entries), tuple(journal.problems)
+
+        calibration, history, problems = cohort.lead(work)
     chosen = asdict(settings.sampling or settings)
     chosen.pop("sampling", None)
     provenance = {
         "method": "svi" if settings.sampling is None else "nuts",
         "settings": chosen,
         "seed": seed,
-        "device": device.type,
-        "people": len(signs),
-        "data_sha256": hashlib.sha256(signs.data).hexdigest(),
-        "data_fingerprint": fingerprint(signs),
+        "device": team.device.type,
+        "processes": team.size,
+        **record.summary(),
         "versions": {package.__name__: str(package.__version__) for package in (pincvi, torch, pyro, np)},
     }
-    return Contents(model, q, cuts, calibration, tuple(journal.entries), tuple(journal.problems), provenance)
+    return Contents(model, record.q, cuts, calibration, history, problems, provenance)
+
+
+class _Record:
+    """What a saved model says of its data, noted as the batches go by."""
+
+    def __init__(self, q: QMatrix, settings: Settings) -> None:
+        self.q, self.fingerprint = q, Fingerprint(len(q.items))
+        self._settings, self._people = settings, 0
+        self._sha256 = hashlib.sha256() if is_form(*q.needs.shape) else None  # of the table written out in full
+
+    def note(self, batch: Responses) -> Signs:
+        self.q, self._people = batch.q, self._people + len(batch.people)
+        check_size(self._settings, self._people)
+        self.fingerprint.add(batch.signs)
+        if self._sha256:
+            self._sha256.update(as_dense(batch.signs).data)
+        return batch.signs
+
+    def summary(self) -> dict[str, object]:
+        whole = {"data_sha256": self._sha256.hexdigest()} if self._sha256 else {}
+        return {"people": self._people, **whole, "data_fingerprint": str(self.fingerprint)}
 
 
 def check_size(settings: Settings, people: int) -> None:
     if settings.sampling is not None and people > MOST_NUTS_PEOPLE:
         raise InputError(
-            f"NUTS takes at most {MOST_NUTS_PEOPLE:,} people, and there are {people:,}. Fit by SVI and check "
+            f"NUTS takes at most {MOST_NUTS_PEOPLE:,} people, and there are at least {people:,}. Fit by SVI and check "
             "the fit with `validate`, which runs NUTS on a subsample."
         )
 
 
-def _review_items(data: Responses) -> None:
-    some_right, some_wrong = data.signs.max(0) > 0, data.signs.min(0) < 0
+def _review_items(q: QMatrix, tally: NDArray[np.int64]) -> None:
+    some_right, some_wrong = tally > 0
     if not (some_right | some_wrong).any():
         raise InputError("Every response is missing. Give a table with 1 for right and 0 for wrong answers.")
     doubts = {
@@ -136,5 +179,5 @@ def _review_items(data: Responses) -> None:
     }
     for message, affected in doubts.items():
         if affected.any():
-            items = listing(data.q.items[index] for index in np.flatnonzero(affected))
-            warnings.warn(f"{message.format(items)} Check the data, or remove it.", FitWarning, stacklevel=3)
+            items = listing(q.items[index] for index in np.flatnonzero(affected))
+            warnings.warn(f"{message.format(items)} Check the data, or remove it.", FitWarning, stacklevel=5)

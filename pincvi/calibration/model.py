@@ -10,6 +10,7 @@ from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.inference.pipeline import MOST_FORM_ATTRIBUTES, MOST_FORM_ITEMS, is_form
 from pincvi.models.catalogue import POPULATIONS, RULES
 from pincvi.models.population import Population
 from pincvi.models.program import Program
@@ -37,6 +38,7 @@ class Model:
 
     def pyro_guide(self, q: TableLike, *, seed: int = 0, device: str | torch.device = "cpu") -> AmortizedGuide:
         """An untrained amortized guide for `pyro_model(q)`, which takes the same arguments."""
+        require_form(read_q(q), "A Pyro guide takes", "Write one with a sparser covariance for `pyro_model`.")
         program = self.pyro_model(q, device=device)
         return AmortizedGuide(program, Encoder(program, Perceptron(program, options.generator(seed))))
 
@@ -45,6 +47,15 @@ def as_model(model: str | Model) -> Model:
     if isinstance(model, Model):
         return model
     return Model(population=POPULATIONS[options.choice(model, POPULATIONS, "model")]())
+
+
+def require_form(q: QMatrix, subject: str, remedy: str) -> None:
+    """Refuses a test too large for work that needs the dense covariance of its parameters."""
+    if not is_form(*q.needs.shape):
+        raise InputError(
+            f"{subject} at most {MOST_FORM_ITEMS:,} items and {MOST_FORM_ATTRIBUTES} attributes, and this test has "
+            f"{len(q.items):,} and {len(q.attributes)}. {remedy}"
+        )
 
 
 def program_for(model: Model, q: QMatrix, device: torch.device) -> Program:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pincvi.errors import InputError
+from pincvi.inference.team import Team
 
 
 def choice(value: object, choices: Collection[str], what: str) -> str:
@@ -33,6 +34,16 @@ def tails(level: object) -> tuple[float, float]:
     return (1 - float(level)) / 2, (1 + float(level)) / 2
 
 
+def team(device: torch.device, distributed: bool) -> Team:
+    if not distributed:
+        return Team(device)
+    if not torch.distributed.is_initialized():
+        raise InputError(
+            "There is no process group. Call torch.distributed.init_process_group() in every process first."
+        )
+    return Team(device, torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
 def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -44,4 +55,6 @@ def resolve_device(name: str | torch.device) -> torch.device:
         raise InputError(f"There is no device {name!r}. Choose 'auto', 'cpu', 'cuda' or one GPU, as in 'cuda:0'.")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"torch finds no GPU {name!r} here. Use the device 'cpu', or install torch for CUDA.")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
     return device

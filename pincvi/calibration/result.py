@@ -8,23 +8,27 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 
-from pincvi.calibration import options, posterior, storage
+from pincvi.calibration import export, options, posterior, storage
 from pincvi.calibration.cuts import CutsLike, read_cuts
-from pincvi.calibration.model import Model
+from pincvi.calibration.model import Model, require_form
 from pincvi.calibration.scores import Scores
 from pincvi.data.files import PathLike
 from pincvi.data.responses import Reader, Responses
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
+from pincvi.guides.factored import Factored
 from pincvi.inference.scorer import METHODS
+from pincvi.inference.team import Team
 
 if TYPE_CHECKING:
     import xarray
 
 _INTERVAL_DRAWS = 2**14
 _EXPORTED_DRAWS = 4000
+_EXPORTED_VALUES = 2**24  # a large bank has fewer draws
 _SUBSET_REMEDY = (
     "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
     "the others count as missing."
@@ -47,6 +51,12 @@ class Fit:
             f"<Fit of {self.model.name}: {self._contents.provenance['people']:,} people, {items} items, "
             f"{attributes} attributes, {'converged' if self.converged else 'not converged'}>"
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what a saved model does. That of a fit on a GPU opens on one where there is one."""
+        encoder, device = self._scorer.encoder, "cpu" if self._scorer.program.device.type == "cpu" else "auto"
+        network = None if encoder.built_in else copy.deepcopy(encoder.network).cpu()
+        return _unpickle, (*storage.pack(self._contents), device, network)
 
     @property
     def model(self) -> Model:
@@ -125,20 +135,22 @@ class Fit:
         """Central posterior intervals by item: slip_lower, slip_upper, guess_lower, guess_upper."""
         tails = options.tails(level)
         source = self._contents.calibration.posterior
-        draws = self._scorer.program.layout.split(source.sample(_INTERVAL_DRAWS, np.random.default_rng(0)).cpu())
-        columns = {
-            f"{name}_{end}": bound
-            for name, values in (("slip", draws.slip), ("guess", draws.guess))
-            for end, bound in zip(("lower", "upper"), np.quantile(values.numpy(), tails, axis=0), strict=True)
-        }
-        return pd.DataFrame(columns, self._contents.q.item_index())
+        if isinstance(source, Factored):
+            parts = source.item_draws()
+        else:
+            draws = source.sample(_INTERVAL_DRAWS, np.random.default_rng(0))
+            parts = iter([draws[:, : 2 * self._scorer.program.items].unflatten(1, (2, -1))])
+        bounds = np.concatenate([np.quantile(part.cpu().numpy(), tails, axis=0).T for part in parts])
+        columns = ["slip_lower", "slip_upper", "guess_lower", "guess_upper"]
+        return pd.DataFrame(bounds.reshape(-1, 4), self._contents.q.item_index(), columns)
 
     def to_datatree(self) -> "xarray.DataTree":
-        """Posterior draws as ArviZ reads them: the chains of NUTS, or 4,000 independent draws of the guide."""
+        """Posterior draws as ArviZ reads them: the chains of NUTS, or up to 4,000 independent draws of the guide."""
         calibration, labelled = self._contents.calibration, (self._scorer.program, self._contents.q)
         if calibration.chains is not None:
             return posterior.datatree(*labelled, calibration.chains.draws, calibration.chains.diverging)
-        unpaired = calibration.guide.sample(2 * _EXPORTED_DRAWS, np.random.default_rng(0))[::2]
+        count = min(_EXPORTED_DRAWS, _EXPORTED_VALUES // len(calibration.mean) // 4 * 4)
+        unpaired = calibration.guide.sample(2 * count, np.random.default_rng(0))[::2]
         return posterior.datatree(*labelled, unpaired.unflatten(0, (4, -1)), None)
 
     def with_cuts(self, cuts: CutsLike) -> "Fit":
@@ -154,52 +166,71 @@ class Fit:
         With `allow_subset`, calibrated items that have no column count as missing.
         """
         method = options.choice(method, METHODS, "scoring method")
-        return self._score(self._reader(allow_subset).read(responses), method)
+        data = self._reader(allow_subset).read(responses)
+        return self._label(data, method, self._estimate(data, slice(None), method))
 
     def score_batches(
-        self, responses: TableLike, *, method: str = "auto", allow_subset: bool = False
+        self, responses: TableLike, *, method: str = "auto", allow_subset: bool = False, distributed: bool = False
     ) -> Iterator[Scores]:
-        """`score` for a file larger than memory: yields the scores of successive rows.
+        """`score` for a file or folder larger than memory: yields the scores of successive people.
 
-        A faulty row raises when it is reached, and ids repeated far apart raise after the last batch.
+        A faulty row raises when it is reached, and ids repeated far apart raise after the last batch. With
+        `distributed`, every process of `torch.distributed` iterates over the same call and scores a share of each
+        batch; the first yields them all, and the others nothing.
         """
         method = options.choice(method, METHODS, "scoring method")
-        return (self._score(batch, method) for batch in self._reader(allow_subset).batches(responses))
+        team = options.team(self._scorer.program.device, distributed)
+        return self._score_shares(self._reader(allow_subset).batches(responses), method, team)
 
     def pyro_guide(self) -> AmortizedGuide:
         """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
-        return AmortizedGuide(self._scorer.program, self._scorer.encoder, self._contents.calibration.guide)
+        require_form(self._contents.q, "A Pyro guide takes", "Use `to_datatree` for draws of the parameters.")
+        guide = self._contents.calibration.guide
+        dense = guide.dense() if isinstance(guide, Factored) else guide
+        return AmortizedGuide(self._scorer.program, self._scorer.encoder, dense)
 
     def save(self, path: PathLike) -> None:
         """Writes one file, which holds no pickle and nothing about any examinee."""
         storage.write(self._contents, path)
 
+    def export_onnx(self, path: PathLike, *, method: str = "auto") -> None:
+        """Writes the scorer as an ONNX model, for systems without Python. It needs the extra `onnx`."""
+        export.write_onnx(self._contents, options.choice(method, METHODS, "scoring method"), path)
+
     def _reader(self, allow_subset: bool) -> Reader:
         return Reader(self._contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY)
 
-    def _score(self, responses: Responses, method: str) -> Scores:
-        program, cuts = self._scorer.program, self._contents.cuts
-        signs = torch.as_tensor(responses.signs, device=program.device)
-        results = self._scorer(signs, method, torch.as_tensor(cuts, device=program.device))
-        mean, sd, answered = (result.cpu().numpy() for result in results)
+    def _score_shares(self, batches: Iterator[Responses], method: str, team: Team) -> Iterator[Scores]:
+        for batch in batches:
+            if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {method}"):
+                raise InputError("The processes have read different data. Give them all the same files and options.")
+            share = team.share(len(batch.people))
+            own = self._estimate(batch, share, method) if share.stop > share.start else []
+            if shares := list(filter(None, team.gather(own))):
+                joined = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
+                yield self._label(batch, method, joined)
+
+    def _estimate(self, responses: Responses, people: slice, method: str) -> list[NDArray[Any]]:
+        """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability."""
+        program, signs = self._scorer.program, self._scorer.take(responses.signs[people])
+        results = [*self._scorer(signs, method, torch.as_tensor(self._contents.cuts, device=program.device))]
+        if program.population.binary:
+            results += self._scorer.likeliest_profile(signs)
+        return [result.cpu().numpy() for result in results]
+
+    def _label(self, responses: Responses, method: str, estimates: list[NDArray[Any]]) -> Scores:
+        mean, sd, answered, *likeliest = estimates
         if not self._scorer.encoder.built_in and np.isnan(mean).any():
             person = responses.people[np.isnan(mean).any(1).argmax()]
             raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
-        profiles = None
-        if program.population.binary:
-            number, chance = (result.cpu().numpy() for result in self._scorer.likeliest_profile(signs))
-            profiles = number, chance
-        return Scores(
-            method,
-            responses.people,
-            responses.q.attributes,
-            program.population.traits,
-            mean,
-            sd,
-            answered,
-            cuts,
-            profiles,
-        )
+        names = responses.q.attributes, self.model.population.traits
+        profiles = (likeliest[0], likeliest[1]) if likeliest else None
+        return Scores(method, responses.people, *names, mean, sd, answered, self._contents.cuts, profiles)
+
+
+@torch.inference_mode(False)
+def _unpickle(metadata: dict[str, Any], arrays: storage.Arrays, device: str, network: torch.nn.Module | None) -> Fit:
+    return Fit(storage.unpack(metadata, arrays, options.resolve_device(device), network))
 
 
 @torch.inference_mode(False)

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
@@ -19,9 +19,13 @@ from pincvi.data.output import whole_file
 from pincvi.data.qmatrix import QMatrix
 from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.factored import Factored
 from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.messages import MessagePassing
 from pincvi.guides.skew import Skew
+from pincvi.inference.banks.scorer import BankScorer, GridNetwork
 from pincvi.inference.chains import Chains
+from pincvi.inference.grid import Shape
 from pincvi.inference.journal import Entry
 from pincvi.inference.pipeline import Calibration
 from pincvi.inference.scorer import Scorer
@@ -33,6 +37,8 @@ from pincvi.numerics.particles import BasePoints
 FORMAT_VERSION = 1
 _KEY = "pincvi"
 _REMEDY = "Restore it from a copy, or fit the model again."
+
+Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -49,18 +55,26 @@ class Contents:
 
 
 def write(contents: Contents, path: PathLike) -> None:
-    calibration, scorer = contents.calibration, contents.calibration.scorer
+    metadata, arrays = pack(contents)
+    metadata["checksum"] = _checksum(metadata, arrays)
+    with whole_file(path) as file:
+        file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata)}))
+
+
+def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
+    calibration, scorer, guide = contents.calibration, contents.calibration.scorer, contents.calibration.guide
     tensors = {
-        "guide.mean": calibration.guide.mean,
-        "guide.scale": calibration.guide.scale,
-        "guide.sharpness": calibration.guide.layout.sharpness,
+        **{f"guide.{name}": value for name, value in vars(guide).items() if isinstance(value, torch.Tensor)},
+        "guide.sharpness": guide.layout.sharpness,
         "summary.mean": calibration.mean,
         "summary.sd": calibration.sd,
         "scoring.draws": scorer.draws,
         **{f"encoder.{name}": value for name, value in scorer.encoder.network.state_dict().items()},
     }
-    if calibration.guide.skew is not None:
-        tensors |= {f"skew.{name}": value for name, value in vars(calibration.guide.skew).items()}
+    if isinstance(guide, Gaussian) and guide.skew is not None:
+        tensors |= {f"skew.{name}": value for name, value in vars(guide.skew).items()}
+    if isinstance(scorer, BankScorer):
+        tensors |= {"scoring.spread": scorer.spread, "scoring.trust": scorer.draws.new_tensor([scorer.trust])}
     if scorer.points is not None:
         tensors |= {"scoring.offsets": scorer.points.offsets, "scoring.log_volume": scorer.points.log_volume}
     if calibration.chains is not None:
@@ -85,9 +99,7 @@ def write(contents: Contents, path: PathLike) -> None:
     }
     if not scorer.encoder.built_in:
         metadata["encoder"] = type(scorer.encoder.network).__name__
-    metadata["checksum"] = _checksum(metadata, arrays)
-    with whole_file(path) as file:
-        file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata)}))
+    return metadata, arrays
 
 
 def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) -> Contents:
@@ -108,7 +120,7 @@ def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) 
             raise InputError(
                 f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
             )
-        return _assemble(metadata, arrays, device, network)
+        return unpack(metadata, arrays, device, network)
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
@@ -121,24 +133,29 @@ def _remedy(path: PathLike) -> str:
     return _REMEDY
 
 
-def _assemble(
-    metadata: dict[str, Any], arrays: dict[str, NDArray[Any]], device: torch.device, network: torch.nn.Module | None
-) -> Contents:
+def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, network: torch.nn.Module | None) -> Contents:
     described = metadata["model"]
     model = Model(population=POPULATIONS[described["name"]](**described["population"]), rule=described["rule"])
     q = QMatrix(arrays["q"], tuple(metadata["items"]), tuple(metadata["attributes"]), metadata["items_named"])
     program = program_for(model, q, device)
     tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
 
-    encoder = _encoder(program, _under("encoder.", tensors), metadata.get("encoder"), network)
-    points = None if model.population.binary else BasePoints(tensors["scoring.offsets"], tensors["scoring.log_volume"])
-    chains = Chains(**draws) if (draws := _under("nuts.", tensors)) else None
     scoring = metadata["scoring"]
     scoring |= {name: tuple(scoring[name]) for name in ("grid", "near_grid") if scoring[name]}
-    scorer = Scorer(program, encoder, tensors["scoring.draws"], points, **scoring)
+    encoder = _encoder(program, _under("encoder.", tensors), scoring["grid"], metadata.get("encoder"), network)
+    own = _under("scoring.", tensors)
+    points = BasePoints(own["offsets"], own["log_volume"]) if "offsets" in own else None
+    chains = Chains(**draws) if (draws := _under("nuts.", tensors)) else None
     layout = Layout(model.population, program.q, tensors.get("guide.sharpness"))
-    skew = Skew(**pieces) if (pieces := _under("skew.", tensors)) else None
-    guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"], skew)
+    guide: Gaussian | Factored
+    if "guide.scale" in tensors:
+        skew = Skew(**pieces) if (pieces := _under("skew.", tensors)) else None
+        guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"], skew)
+        scorer = Scorer(program, encoder, own["draws"], points, **scoring)
+    else:
+        guide = Factored(layout, tensors["guide.mean"], tensors["guide.roots"], tensors["guide.loadings"])
+        scoring |= {"trust": own["trust"].item(), "spread": own.get("spread")}
+        scorer = BankScorer(program, encoder, own["draws"], points, **scoring)
     return Contents(
         model,
         q,
@@ -155,7 +172,7 @@ def _under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Ten
 
 
 def _encoder(
-    program: Program, weights: dict[str, torch.Tensor], kind: str | None, network: torch.nn.Module | None
+    program: Program, weights: dict[str, torch.Tensor], grid: Shape, kind: str | None, network: torch.nn.Module | None
 ) -> Encoder:
     """`kind` is the class of the user's network, or None for the built-in one."""
     if kind is None and network is not None:
@@ -165,6 +182,9 @@ def _encoder(
             f"This model was fitted with its author's own encoder, a {kind}, and a file holds no code. Open it in "
             "Python with pincvi.load(path, encoder=module), giving a module of the same architecture."
         )
+    if network is None and (natural := weights.get("natural")) is not None:
+        estimated = program.estimates_population
+        return Encoder(program, GridNetwork(program, natural, grid) if estimated else MessagePassing(program, natural))
     rng = np.random.default_rng(0)
     if network is None:
         encoder = Encoder(program, Perceptron(program, rng, len(weights["biases.0"])))
@@ -177,7 +197,7 @@ def _encoder(
     return encoder.requires_grad_(False)
 
 
-def _checksum(metadata: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> str:
+def _checksum(metadata: dict[str, Any], arrays: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(metadata, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())

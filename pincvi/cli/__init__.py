@@ -9,6 +9,7 @@ import typer
 import pincvi
 from pincvi.cli.compare import compare
 from pincvi.cli.demo import demo
+from pincvi.cli.export import export
 from pincvi.cli.fit import fit
 from pincvi.cli.score import score
 from pincvi.cli.show import show
@@ -16,7 +17,7 @@ from pincvi.cli.simulate import simulate
 from pincvi.cli.validate import validate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (demo, fit, score, show, simulate, validate, compare):
+for _command in (demo, fit, score, show, simulate, validate, compare, export):
     app.command()(_command)
 
 

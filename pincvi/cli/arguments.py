@@ -12,7 +12,8 @@ Responses = Annotated[
     Path,
     typer.Argument(
         metavar="RESPONSES",
-        help="CSV or Parquet: a person's id, then 1, 0 or nothing for each item.",
+        help="CSV, Parquet or a folder of Parquet: a person's id, then 1, 0 or nothing for each item; or a long table "
+        "with the columns person, item and response.",
         show_default=False,
     ),
 ]
@@ -69,5 +70,10 @@ def check_output(path: Path | None, others: Sequence[Path | None], *, table: boo
     """Refuses, before any work is done, an output that cannot be written or would replace another file in use."""
     from pincvi.data.output import check_destination
 
-    if path is not None and check_destination(path, table=table) in [other.resolve() for other in others if other]:
+    if path is None:
+        return
+    target, used = check_destination(path, table=table), {other.resolve() for other in others if other}
+    if target in used:
         raise pincvi.InputError(f"Writing {path} would replace another file of this command. Choose another name.")
+    if used & set(target.parents):
+        raise pincvi.InputError(f"{path} is inside the folder of responses, which is read whole. Choose another place.")

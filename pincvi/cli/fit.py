@@ -7,6 +7,7 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.launch import launched
 from pincvi.cli.show import describe
 
 
@@ -30,25 +31,29 @@ def fit(
     """Calibrate a test, save the model, and print its parameters."""
     from pincvi.data.qmatrix import read_q
 
-    arguments.check_output(out, [responses, q], table=False)
     chosen_cuts = arguments.cuts_from(cuts, read_q(q).attributes)
     chosen_model = arguments.model_from(model, beta)
-    start = time.perf_counter()
-    result = pincvi.fit(
-        responses,
-        q,
-        model=chosen_model,
-        cuts=chosen_cuts,
-        seed=seed,
-        device=device,
-        method=method,
-        chains=chains,
-        warmup=warmup,
-        draws=draws,
-        objective=objective,
-        particles=particles,
-        steps=steps,
-    )
-    result.save(out)
-    print(f"Fitted in {time.perf_counter() - start:.1f} s and saved to {out}.", file=sys.stderr)
-    print(describe(result))
+    with launched(device) as process:
+        if process.first:
+            arguments.check_output(out, [responses, q], table=False)
+        start = time.perf_counter()
+        result = pincvi.fit(
+            responses,
+            q,
+            model=chosen_model,
+            cuts=chosen_cuts,
+            seed=seed,
+            device=device,
+            method=method,
+            chains=chains,
+            warmup=warmup,
+            draws=draws,
+            objective=objective,
+            particles=particles,
+            steps=steps,
+            distributed=process.distributed,
+        )
+    if process.first:
+        result.save(out)
+        print(f"Fitted in {time.perf_counter() - start:.1f} s and saved to {out}.", file=sys.stderr)
+        print(describe(result))

@@ -6,6 +6,7 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.launch import launched
 
 
 def score(
@@ -24,12 +25,15 @@ def score(
     """Score examinees with a saved model, in batches."""
     from pincvi.data.output import write_stream, write_table
 
-    arguments.check_output(out, [model, responses], table=True)
-    fit = pincvi.load(model, device=device)
-    fit = fit.with_cuts(arguments.cuts_from(cuts, list(fit.q.columns)))
-    batches = fit.score_batches(responses, method=method, allow_subset=allow_subset)
-    frames = (scores.to_frame(interval=interval, above=above) for scores in batches)
-    if out is None:
-        write_stream(frames, sys.stdout.buffer)
-    else:
-        write_table(frames, out)
+    with launched(device) as process:
+        fit = pincvi.load(model, device=device)
+        fit = fit.with_cuts(arguments.cuts_from(cuts, list(fit.q.columns)))
+        batches = fit.score_batches(
+            responses, method=method, allow_subset=allow_subset, distributed=process.distributed
+        )
+        frames = (scores.to_frame(interval=interval, above=above) for scores in batches)
+        if out is None or not process.first:  # the other processes get no frames, and write nothing
+            write_stream(frames, sys.stdout.buffer)
+        else:
+            arguments.check_output(out, [model, responses], table=True)
+            write_table(frames, out)

@@ -7,6 +7,9 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 
+_MOST_ITEMS = 200
+_SOME_ITEMS = f"The first {_MOST_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
+
 
 def show(
     model: arguments.ModelFile,
@@ -33,7 +36,7 @@ def describe(fit: "pincvi.Fit") -> str:
         *fit.problems,
     ]
     tables = {
-        "Items": fit.items.reset_index(),
+        "Items" if items <= _MOST_ITEMS else _SOME_ITEMS: fit.items[:_MOST_ITEMS].reset_index(),
         "Population": fit.population.dropna(axis=1, how="all"),
         "Cuts": fit.cuts.reset_index(),
     }

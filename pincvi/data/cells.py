@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-Signs = NDArray[np.int8]
+from pincvi.data.signs import Dense
 
 INVALID = 2
 _WORDS = {"true": 1, "false": -1, "": 0, "na": 0, "n/a": 0, "#n/a": 0, "<na>": 0, "nan": 0, "null": 0}
@@ -14,7 +14,7 @@ _NUMERIC_KINDS = "biuf"
 _CHUNK = 2**17  # cells compared at once, so that the comparisons run in cache
 
 
-def to_signs(table: pd.DataFrame | NDArray[Any]) -> Signs:
+def to_signs(table: pd.DataFrame | NDArray[Any]) -> Dense:
     """Shaped as the table. Any other value becomes INVALID."""
     if isinstance(table, np.ndarray) and table.dtype.kind in _NUMERIC_KINDS:
         return _from_numbers(table)
@@ -28,7 +28,7 @@ def to_signs(table: pd.DataFrame | NDArray[Any]) -> Signs:
     return signs.T
 
 
-def first_invalid(signs: Signs) -> tuple[int, int] | None:
+def first_invalid(signs: Dense) -> tuple[int, int] | None:
     """The row and column of the first INVALID cell."""
     if signs.max(initial=0) < INVALID:
         return None
@@ -46,7 +46,7 @@ def _is_numeric(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in _NUMERIC_KINDS
 
 
-def _from_numbers(numbers: NDArray[Any]) -> Signs:
+def _from_numbers(numbers: NDArray[Any]) -> Dense:
     signs = np.empty_like(numbers, np.int8, subok=False)
     step = max(_CHUNK // max(numbers.shape[1], 1), 1)
     for start in range(0, len(numbers), step):
@@ -59,7 +59,7 @@ def _from_numbers(numbers: NDArray[Any]) -> Signs:
     return signs
 
 
-def _from_any(column: pd.Series) -> Signs:
+def _from_any(column: pd.Series) -> Dense:
     try:
         codes, values = column.factorize()
     except (TypeError, NotImplementedError):  # cells that hold lists or the like

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,12 +20,14 @@ from pincvi.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+MOST_BYTES = 200 * 10**9  # of one table
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _FOREIGN_SUFFIXES = (".xlsx", ".xls", ".ods", ".sav", ".dta", ".rds", ".rda", ".rdata", ".zip", ".json")
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 20  # how far down the header may be
-_LONGEST_HEADER = 2**20  # characters
+_LONGEST_HEADER = 2**23  # characters
 _BATCH_ROWS = 2**16
+_BATCH_CELLS = 2**24
 _BATCH_BYTES = 2**22
 
 
@@ -35,12 +38,34 @@ class Header:
     separator: str = ","
 
 
+def table_files(path: Path) -> list[Path]:
+    """The files that hold a table: itself, or the Parquet files in a folder and below, with part 2 before part 10."""
+    found = [path]
+    if path.is_dir():
+        # Spark and Dask keep their bookkeeping under names that start with these.
+        shown = (each for each in path.rglob("*") if not any(p[0] in "._" for p in each.relative_to(path).parts))
+        found = sorted(
+            filter(Path.is_file, shown), key=lambda each: re.sub(r"\d+", lambda m: m[0].zfill(20), str(each))
+        )
+        if not found:
+            raise InputError(f"The folder {path} holds no Parquet file. Check the path.")
+        if strays := [each for each in found if each.suffix.lower() not in PARQUET_SUFFIXES]:
+            raise InputError(f"{strays[0]} is no Parquet file, and a folder is read whole. Move it, or give one file.")
+    if (size := sum(each.stat().st_size for each in found if each.exists())) > MOST_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e9:,.0f} GB, and the limit is {MOST_BYTES / 1e9:,.0f} GB. Calibrate on a random "
+            "sample of the people, and score the rest in parts."
+        )
+    return found
+
+
 def read_header(path: Path) -> Header:
     with _reading(path):
         if path.suffix.lower() in PARQUET_SUFFIXES:
             with pyarrow.parquet.ParquetFile(path) as file:
                 ranges, order = _parquet_layout(file)
-                return Header([*ranges, *(_parquet_label(file.schema_arrow.names[column]) for column in order)])
+                labels = file.schema_arrow.names
+                return Header([*ranges, *(_parquet_label(labels[column]) for column in order)])
         with io.TextIOWrapper(pa.input_stream(str(path)), encoding="utf-8-sig") as text:
             lines = list(itertools.islice(iter(lambda: text.readline(_LONGEST_HEADER), ""), _HEADER_LINES))
         candidates = []
@@ -61,10 +86,10 @@ def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
     """The rows under the header, with columns numbered from 0. Text stays text, exactly as typed."""
     with _reading(path):
         if path.suffix.lower() in PARQUET_SUFFIXES:
-            with pyarrow.parquet.ParquetFile(path) as file:
+            with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
                 ranges, order = _parquet_layout(file)
                 start = 0
-                for batch in file.iter_batches(_BATCH_ROWS):
+                for batch in file.iter_batches(min(_BATCH_ROWS, _BATCH_CELLS // max(len(order), 1))):
                     index = [pa.array(labels[start : start + len(batch)], pa.int64()) for labels in ranges.values()]
                     start += len(batch)
                     yield _frame([*index, *batch.select(order).columns])
@@ -123,11 +148,12 @@ def _parquet_layout(file: pyarrow.parquet.ParquetFile) -> tuple[dict[str, range]
             name, labels = str(level["name"] or ""), range(level["start"], level["stop"], level["step"])
             if len(labels) == rows and (name or labels != range(rows)):
                 ranges[name] = labels
-    return ranges, sorted(range(len(schema)), key=lambda column: schema.names[column] not in index)
+    labels = schema.names
+    return ranges, sorted(range(len(labels)), key=lambda column: labels[column] not in index)
 
 
 def _parquet_label(name: str) -> str:
-    return "" if name.startswith("__index_level_") else name.strip()
+    return "" if name.startswith(("__index_level_", "__null_dask_index__")) else name.strip()
 
 
 @contextmanager

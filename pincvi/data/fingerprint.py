@@ -5,20 +5,43 @@ import hashlib
 import numpy as np
 from numpy.typing import NDArray
 
+from pincvi.data.signs import Signs
+
 _CHUNK = 2**16
 
 
-def fingerprint(signs: NDArray[np.int8]) -> str:
-    """The sum, modulo 2⁶⁴, of a hash of each row that holds an answer. It guards against mistakes, not forgery."""
-    words = -(-signs.shape[1] // 8)
-    keys = np.frombuffer(hashlib.shake_128(b"pincvi").digest(8 * words), "<u8") | np.uint64(1)
-    total = 0
-    for start in range(0, len(signs), _CHUNK):
-        part = signs[start : start + _CHUNK]
-        padded = np.zeros((len(part), 8 * words), np.int8)
-        padded[:, : part.shape[1]] = part
-        total += int(_mix(_mix(padded.view("<u8") * keys).sum(1)).sum())
-    return f"{total % 2**64:016x}"
+class Fingerprint:
+    """The sum, modulo 2⁶⁴, of a hash of each row that holds an answer. It guards against mistakes, not forgery.
+
+    A row is hashed as words of eight signs, and words of zeros count for nothing, so sparse rows are as quick.
+    """
+
+    def __init__(self, items: int) -> None:
+        self._keys = np.frombuffer(hashlib.shake_128(b"pincvi").digest(8 * -(-items // 8)), "<u8") | np.uint64(1)
+        self._total = 0
+
+    def __str__(self) -> str:
+        return f"{self._total % 2**64:016x}"
+
+    def add(self, signs: Signs) -> "Fingerprint":
+        for start in range(0, signs.shape[0], _CHUNK):
+            self._total += int(_mix(self._row_sums(signs[start : start + _CHUNK])).sum())
+        return self
+
+    def _row_sums(self, signs: Signs) -> NDArray[np.uint64]:
+        if isinstance(signs, np.ndarray):
+            padded = np.zeros((len(signs), 8 * len(self._keys)), np.int8)
+            padded[:, : signs.shape[1]] = signs
+            return _mix(padded.view("<u8") * self._keys).sum(1)
+        rows = np.repeat(np.arange(signs.shape[0]), np.diff(signs.indptr))
+        word, place = np.divmod(signs.indices, 8)
+        firsts = _run_starts(rows * len(self._keys) + word)
+        words = np.add.reduceat(signs.data.view(np.uint8) << (8 * place).astype(np.uint64), firsts)
+        return np.add.reduceat(_mix(words * self._keys[word[firsts]]), _run_starts(rows[firsts]))
+
+
+def _run_starts(ordered: NDArray[np.int64]) -> NDArray[np.intp]:
+    return np.flatnonzero(np.diff(ordered, prepend=-1))
 
 
 def _mix(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

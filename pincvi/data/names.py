@@ -1,7 +1,7 @@
 """Labels of items and attributes, and matching one side's items to the other's."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 
 import pandas as pd
@@ -25,26 +25,39 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(shown[:_LISTED]) + more
 
 
-def require_distinct(names: Sequence[str], kind: str, where: str, hint: str = "") -> None:
+def require_distinct(names: Sequence[str], kind: str, where: str, advice: str = "") -> None:
     if "" in names:
-        raise InputError(f"{where}: {kind} number {names.index('') + 1} has no name. Give every {kind} a name.{hint}")
+        raise InputError(f"{where}: {kind} number {names.index('') + 1} has no name. Give every {kind} a name.{advice}")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
-            f"{where}: duplicate {kind} name {listing(repeated)}. Give every {kind} a name of its own.{hint}"
+            f"{where}: duplicate {kind} name {listing(repeated)}. Give every {kind} a name of its own.{advice}"
         )
 
 
-def respell(columns: Sequence[str], items: Sequence[str]) -> list[str]:
-    """The columns, with those that differ from just one item in letter case alone spelled as that item."""
+def speller(items: Sequence[str]) -> Callable[[str], str]:
+    """Spells a name as the item that it differs from in letter case alone, if there is just one."""
     counts = Counter(item.casefold() for item in items)
     spelling = {item.casefold(): item for item in items if counts[item.casefold()] == 1}
-    return [spelling.get(column.casefold(), column) for column in columns]
+    return lambda name: spelling.get(name.casefold(), name)
+
+
+def respell(columns: Sequence[str], items: Sequence[str]) -> list[str]:
+    return list(map(speller(items), columns))
 
 
 def closest(name: str, items: Iterable[str]) -> str | None:
     """The item that `name` may be a misspelling of."""
     folded = {item.casefold(): item for item in items}
     return next((folded[close] for close in get_close_matches(name.casefold(), folded, 1)), None)
+
+
+def hint(unknown: Sequence[str], candidates: Sequence[str]) -> str:
+    """Sentences, each after a space, on how names came to match none of the `candidates`."""
+    close = closest(unknown[0], candidates)
+    text = f" Is {show(unknown[0])} meant to be {show(close)}?" if close else ""
+    if {name.lstrip("0") for name in unknown} <= {item.lstrip("0") for item in candidates}:
+        text += " Names read as numbers lose their leading zeros: read them as text, or pass the file's path."
+    return text
 
 
 def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, remedy: str | None) -> list[int]:
@@ -56,14 +69,12 @@ def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, 
     present = set(columns)
     absent = [item for item in items if item not in present]
     if unknown := [column for column in columns if column not in position]:
-        close = closest(unknown[0], absent)
-        hint = f" Is {show(unknown[0])} meant to be {show(close)}?" if close else ""
-        if {column.lstrip("0") for column in unknown} <= {item.lstrip("0") for item in absent}:
-            hint += " Names read as numbers lose their leading zeros: read them as text, or pass the file's path."
+        advice = hint(unknown, absent)
         if len(unknown) == len(columns):
-            hint += f" The header should name the items: {listing(items)}."
+            advice += f" The header should name the items: {listing(items)}."
+            advice += " Or, in a long table, name the columns person, item and response." * (len(columns) in (2, 3))
         raise InputError(
-            f"{where}: column {listing(unknown)} is not an item of {other}.{hint} Rename or remove the column. "
+            f"{where}: column {listing(unknown)} is not an item of {other}.{advice} Rename or remove the column. "
             "Person ids belong in the first column of a file, or in the index of a DataFrame."
         )
     if absent and remedy is not None:

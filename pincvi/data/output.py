@@ -1,5 +1,6 @@
 """Writing files so that each appears whole or not at all."""
 
+import errno
 import os
 import re
 import uuid
@@ -39,16 +40,36 @@ def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends without an exception."""
     target = check_destination(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
     try:
-        with draft.open("wb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
+        with _drafting(draft, mode) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(mode)
         draft.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            f"There is no room for {path} ({error.strerror}). Any earlier file of that name is intact."
+        ) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _drafting(draft: Path, mode: int) -> Iterator[BinaryIO]:
+    """On Linux's local disks the file has no name until it is whole, so that even a killed process leaves nothing."""
+    try:
+        descriptor, named = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, mode), False
+    except (AttributeError, OSError):
+        descriptor, named = os.open(draft, os.O_CREAT | os.O_WRONLY | getattr(os, "O_BINARY", 0), mode), True
+    with os.fdopen(descriptor, "wb") as file:
+        yield file
+        if not named:  # given any directory descriptor, Python follows the link under /proc
+            os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: PathLike) -> None:
@@ -64,9 +85,16 @@ def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: boo
         for frame in frames:
             table = _arrow(frame, "iufM") if parquet else _for_text(_arrow(frame, "iu"))
             if writer is None:
-                kind = pyarrow.parquet.ParquetWriter if parquet else pyarrow.csv.CSVWriter
-                writer = stack.enter_context(kind(file, table.schema))
+                writer = stack.enter_context(
+                    (_parquet_writer if parquet else pyarrow.csv.CSVWriter)(file, table.schema)
+                )
             writer.write_table(table)
+
+
+def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
+    """Estimates hardly repeat, so dictionaries and statistics of them would only take time."""
+    others = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=others, write_statistics=others)
 
 
 def _arrow(frame: pd.DataFrame, kept_kinds: str) -> pa.Table:

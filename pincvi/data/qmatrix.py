@@ -12,8 +12,8 @@ from pincvi.data import cells, files, names
 from pincvi.data.tables import TableLike, as_table
 from pincvi.errors import InputError
 
-MOST_ITEMS = 1000
-MOST_ATTRIBUTES = 50
+MOST_ITEMS = 50_000
+MOST_ATTRIBUTES = 500
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,11 @@ def read_q(source: TableLike) -> QMatrix:
 
 def _read_file(path: Path, where: str) -> pd.DataFrame:
     header = files.read_header(path)
+    if (columns := sum(map(bool, header.names))) > MOST_ATTRIBUTES + 2:  # the others may be names and row numbers
+        raise InputError(
+            f"{where} has {columns:,} columns, and the limit is {MOST_ATTRIBUTES:,} attributes. Check that its rows "
+            "are items and its columns attributes."
+        )
     parts, rows = [], 0
     for batch in files.read_batches(path, header):
         text = batch.astype(object).fillna("").map(lambda cell: str(cell).strip())

@@ -1,5 +1,6 @@
 """Response tables, checked and lined up with a Q-matrix's items."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,16 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from pincvi.data import cells, files, names
+from pincvi.data.long import Gatherer, Rows, long_columns
 from pincvi.data.qmatrix import QMatrix
+from pincvi.data.signs import Signs, as_sparse, stack
 from pincvi.data.tables import TableLike, as_table
 from pincvi.errors import InputError
+
+_LONG_ROWS = 2**20  # of a long table in memory, taken at once
+_MOST_DENSE_ITEMS = 1000
 
 
 @dataclass(frozen=True)
 class Responses:
-    signs: cells.Signs  # (person, item), in the Q-matrix's order: +1 right, −1 wrong, 0 missing
+    signs: Signs  # (person, item), in the Q-matrix's order; sparse if the table was long, or is very wide
     people: pd.Index
     q: QMatrix  # if it had no item names, it has taken the table's
 
@@ -36,19 +43,22 @@ class Reader:
         if len(batches) == 1:
             return batches[0]
         people = batches[0].people.append([batch.people for batch in batches[1:]])
-        return Responses(np.concatenate([batch.signs for batch in batches]), people, batches[0].q)
+        return Responses(stack([batch.signs for batch in batches]), people, batches[0].q)
 
     def batches(self, source: TableLike) -> Iterator[Responses]:
-        """A file in pieces of bounded size, or a table in memory whole.
+        """A file, a folder or a long table in pieces of bounded size, or a wide table in memory whole.
 
         An id repeated far apart in a file is found only after the last piece.
         """
         if isinstance(source, str | os.PathLike):
-            yield from self._file(Path(source))
+            yield from self._stored(Path(source))
             return
         where = "Responses"
         table = as_table(source, where)
         if isinstance(table, pd.DataFrame):
+            if long := self._long_frame(table, where):
+                yield from self._gather(*long, where)
+                return
             people, columns = table.index, names.labels(table.columns)
         else:
             people, columns = pd.RangeIndex(len(table)), None
@@ -73,9 +83,48 @@ class Reader:
             )
         return q if columns is None else replace(q, items=tuple(columns), named=True), list(range(count))
 
-    def _file(self, path: Path) -> Iterator[Responses]:
+    def _long_frame(self, table: pd.DataFrame, where: str) -> tuple[Iterator[Rows], str] | None:
+        """The rows and the name of the ids, if the table is long. Its index may hold the person, or the item too."""
+        index = table.index
+        levels = range(index.nlevels) if table.shape[1] < 3 and names.labels(index[:1]) is not None else ()
+        header = [*(str(index.names[level] or "") for level in levels), *(names.labels(table.columns) or ())]
+        if not (columns := long_columns(header, self.q.items, where)):
+            return None
+        every = [*(index.get_level_values(level).to_series() for level in levels), *(each for _, each in table.items())]
+        person, item, response = (every[column] for column in columns)
+        parts = (slice(start, start + _LONG_ROWS) for start in range(0, len(table), _LONG_ROWS))
+        rows = (Rows(person.iloc[part], item.iloc[part], response.iloc[part], where, part.start + 1) for part in parts)
+        return rows, header[columns[0]]
+
+    def _long_rows(self, path: Path) -> Iterator[Rows]:
+        header = files.read_header(path)
+        if not (columns := long_columns(header.names, self.q.items, str(path))):
+            raise _mixed(path)
+        first = 1
+        for batch in files.read_batches(path, header):
+            _check_spare_columns(batch, header, str(path))
+            yield Rows(batch[columns[0]], batch[columns[1]], batch[columns[2]], str(path), first)
+            first += len(batch)
+
+    def _gather(self, rows: Iterator[Rows], name: str, where: str) -> Iterator[Responses]:
+        gatherer, found = Gatherer(self.q.items, self.owner), False
+        for some in rows:
+            gatherer.add(some)
+        for signs, people in gatherer.batches(name, where):
+            found = True
+            yield Responses(signs, people, self.q)
+        if not found:
+            raise _empty(where)
+
+    def _stored(self, path: Path) -> Iterator[Responses]:
+        parts = files.table_files(path)
+        header = files.read_header(parts[0]).names
+        if columns := long_columns(header, self.q.items, str(parts[0])):
+            rows = itertools.chain.from_iterable(map(self._long_rows, parts))
+            yield from self._gather(rows, header[columns[0]], str(path))
+            return
         hashes = []
-        for batch in self._pieces(path):
+        for batch in self._wide(parts):
             if batch.people.has_duplicates:
                 raise _repeated(batch.people, str(path))
             hashes.append(_hashes(batch.people))
@@ -83,17 +132,30 @@ class Reader:
         if not hashes:
             raise _empty(str(path))
         # Eight bytes a person find ids that repeat across pieces; only then is the file read again, to be sure.
-        ordered = np.sort(np.concatenate(hashes))
+        ordered = np.concatenate(hashes)
+        hashes.clear()
+        ordered.sort()
         if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
-            first, *rest = (batch.people[np.isin(_hashes(batch.people), twice)] for batch in self._pieces(path))
+            first, *rest = (batch.people[np.isin(_hashes(batch.people), twice)] for batch in self._wide(parts))
             if (suspects := first.append(rest)).has_duplicates:
                 raise _repeated(suspects, str(path))
 
-    def _pieces(self, path: Path) -> Iterator[Responses]:
+    def _wide(self, parts: list[Path]) -> Iterator[Responses]:
+        """Each file's columns are matched by name. If the Q-matrix has no names, it takes the first file's."""
+        reader, earlier, kind = self, 0, None
+        for path in parts:
+            for batch in reader._pieces(path, earlier):
+                ids = batch.people.name, batch.people.dtype.kind in "iu"
+                if ids != (kind := kind or ids):
+                    raise _mixed(path)
+                earlier += len(batch.people)
+                reader = replace(reader, q=batch.q)
+                yield batch
+
+    def _pieces(self, path: Path, earlier: int) -> Iterator[Responses]:
+        """People without ids are numbered on from the `earlier` ones."""
         where = str(path)
         header = files.read_header(path)
-        # Spreadsheets leave unnamed columns beside a table.
-        spare = [column for column, name in enumerate(header.names) if column and not name]
         ids, used = self._columns(path, header)
         if not used:
             raise InputError(
@@ -105,16 +167,16 @@ class Reader:
         for batch in files.read_batches(path, header):
             rows = np.arange(start, start + len(batch))
             start += len(batch)
-            for column in spare:
-                if cells.to_signs(batch[[column]]).any():
-                    raise InputError(f"{where}: column {column + 1} has values but no name. Name it or remove it.")
-            table, people = batch[used], pd.Index(rows, name="id")
+            _check_spare_columns(batch, header, where)
+            table, people = batch[used], pd.Index(earlier + rows, name="id")
             if ids is not None:
                 given = batch[ids]
                 people = pd.Index(
                     np.asarray(given) if given.dtype == "category" else given, name=header.names[ids] or "id"
                 )
-                nameless = np.asarray(people.isna() | (people.astype(str).str.strip() == ""))
+                nameless = people.isna()
+                if people.dtype.kind not in "iu":
+                    nameless |= np.asarray(people.astype(str).str.strip() == "")
                 if nameless.any():
                     if (answered := cells.to_signs(table[nameless]).any(1)).any():
                         row = rows[nameless][answered][0]
@@ -130,7 +192,8 @@ class Reader:
             raise InputError(f"{path} has no header. Add a first line that names the items.")
         named = [column for column, name in enumerate(spelled) if name]
         if self.q.named:
-            others = [column for column in named if spelled[column] not in self.q.items]
+            items = set(self.q.items)
+            others = [column for column in named if spelled[column] not in items]
         else:
             others = named[: len(named) != len(self.q.items)]
         # An unnamed first column holds the ids, unless a named one does: R and pandas write row numbers there.
@@ -143,6 +206,13 @@ class Reader:
             if not doubtful or not _holds_responses(path, header, first):
                 ids = first
         return ids, [column for column in named if column != ids]
+
+
+def _check_spare_columns(batch: pd.DataFrame, header: files.Header, where: str) -> None:
+    """Spreadsheets leave unnamed columns beside a table, which must be empty."""
+    for column, name in enumerate(header.names):
+        if column and not name and cells.to_signs(batch[[column]]).any():
+            raise InputError(f"{where}: column {column + 1} has values but no name. Name it or remove it.")
 
 
 def _holds_responses(path: Path, header: files.Header, column: int) -> bool:
@@ -166,6 +236,11 @@ def _checked(
             f"{where}: data row {rows[row]} (person {cells.show(people[row])}), item {q.items[positions[column]]!r} "
             f"holds {cells.show(value)}. Write 1 for right and 0 for wrong, and leave a missing response empty."
         )
+    if len(q.items) > _MOST_DENSE_ITEMS:  # a short form of a large bank must not grow to the bank's width
+        listed = as_sparse(signs)
+        columns = np.array(positions, np.int32)[listed.indices]
+        listed = sparse.csr_array((listed.data, columns, listed.indptr), (len(signs), len(q.items)))
+        return Responses(listed.sorted_indices(), people, q)
     if positions != list(range(len(q.items))):
         given, signs = signs, np.zeros((len(signs), len(q.items)), np.int8, order="F")
         signs[:, positions] = given
@@ -178,6 +253,13 @@ def _hashes(people: pd.Index) -> NDArray[np.uint64]:
 
 def _empty(where: str) -> InputError:
     return InputError(f"{where}: the table is empty. Give a row for each person and a column for each item.")
+
+
+def _mixed(path: Path) -> InputError:
+    return InputError(
+        f"{path} is laid out otherwise than the files before it. Make all the files of a folder long or all wide, "
+        "with ids of one name and type."
+    )
 
 
 def _repeated(people: pd.Index, where: str) -> InputError:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 from pincvi.data.files import PathLike
 from pincvi.errors import InputError
@@ -15,6 +16,11 @@ TableLike: TypeAlias = pd.DataFrame | ArrayLike | Mapping[str, Any] | PathLike
 
 def as_table(source: Any, where: str) -> pd.DataFrame | NDArray[Any]:
     """A DataFrame if the source names its columns, otherwise an array. A Series or a vector is one row."""
+    if sparse.issparse(source):
+        raise InputError(
+            f"{where}: a sparse matrix cannot tell a 0 from a gap. Give responses as a long table, with the columns "
+            "person, item and response, and a Q-matrix as an array."
+        )
     try:
         table = _convert(source)
     except (ValueError, TypeError, RuntimeError) as error:

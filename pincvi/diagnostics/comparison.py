@@ -82,7 +82,7 @@ def compare(
         name: Evidence.read(fit, responses).require_fitted_data(remedy).answering() for name, fit in named.items()
     }
     first = next(iter(fitted.values()))
-    people = len(first.responses.signs)
+    people = len(first.table)
     for name, evidence in fitted.items():
         if apart := sorted(set(evidence.contents.q.items) ^ set(first.contents.q.items)):
             raise InputError(
@@ -131,12 +131,12 @@ def _named(fits: object) -> dict[str, object]:
 
 def _unseen(fit: object, responses: TableLike, seen: Evidence) -> Evidence:
     evidence = Evidence.read(fit, responses).answering()
-    if len(evidence.responses.signs) < 2:
+    if len(evidence.table) < 2:
         raise InputError("One held-out person gives no standard error. Give more.")
     # Ids alone prove nothing, since two tables may both be numbered from 1.
     known, new = (each.responses.people.to_flat_index() for each in (seen, evidence))
     places = known.get_indexer(new)
-    same = (seen.responses.signs[places[places >= 0]] == evidence.responses.signs[places >= 0]).all(1)
+    same = (seen.table[places[places >= 0]] == evidence.table[places >= 0]).all(1)
     if evidence.is_fitted_data or (same.sum() >= _LEAST_OVERLAP and same.mean() > 0.9):
         raise InputError("The held-out responses include the ones that were fitted. Give other people, or use folds.")
     return evidence
@@ -154,7 +154,7 @@ def _conditional(evidence: Evidence, draws: int, rng: np.random.Generator) -> tu
 
 def _marginal(evidence: Evidence, rng: np.random.Generator) -> dict[str, float]:
     greatest = reference.greatest_log_likelihood(evidence.contents.calibration, evidence.signs, rng)
-    signs = evidence.responses.signs
+    signs = evidence.table
     program = evidence.program
     own = program.layout.size - 2 * program.items
     if program.population.binary:
@@ -176,7 +176,7 @@ def _predict(evidence: Evidence, seed: int) -> NDArray[np.float64]:
 
 
 def _cross_validate(name: str, evidence: Evidence, folds: int, seed: int, progress: bool) -> NDArray[np.float64]:
-    fold_of = np.random.default_rng(seed).permutation(len(evidence.responses.signs)) % folds
+    fold_of = np.random.default_rng(seed).permutation(len(evidence.table)) % folds
     predicted = np.empty(len(fold_of))
     for fold in range(folds):
         refit = evidence.rows(np.flatnonzero(fold_of != fold)).refit(

@@ -8,15 +8,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pincvi.calibration.fitting import fit_signs
+from pincvi.calibration.fitting import fit_batches
+from pincvi.calibration.model import require_form
 from pincvi.calibration.result import Fit
 from pincvi.calibration.storage import Contents
-from pincvi.data.fingerprint import fingerprint
+from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.responses import Reader, Responses
+from pincvi.data.signs import Dense, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.inference.nuts import Sampling
 from pincvi.inference.pipeline import Settings
+from pincvi.inference.team import Team
 from pincvi.models.program import Program
 
 
@@ -30,7 +33,9 @@ class Evidence:
         if not isinstance(fit, Fit):
             raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
         contents = fit._contents
+        require_form(contents.q, "The checks take", "Fit and check a part of the bank, with the people who took it.")
         data = Reader(contents.q, "the calibrated model", "Add the column, empty if nobody took it.").read(responses)
+        data = replace(data, signs=as_dense(data.signs))
         if not data.signs.any():
             raise InputError("Every response is missing. Give a table with 1 for right and 0 for wrong answers.")
         return cls(contents, data)
@@ -40,22 +45,26 @@ class Evidence:
         return self.contents.calibration.scorer.program
 
     @property
+    def table(self) -> Dense:
+        return as_dense(self.responses.signs)
+
+    @property
     def signs(self) -> Tensor:
-        return torch.as_tensor(self.responses.signs, device=self.program.device)
+        return torch.as_tensor(self.table, device=self.program.device)
 
     @property
     def is_fitted_data(self) -> bool:
         """Whether the responses are the fit's own, in any order of people."""
-        provenance, signs = self.contents.provenance, self.responses.signs
+        provenance, signs = self.contents.provenance, self.table
         if "data_fingerprint" in provenance:
-            return provenance["data_fingerprint"] == fingerprint(signs)
+            return provenance["data_fingerprint"] == str(Fingerprint(signs.shape[1]).add(signs))
         return provenance["data_sha256"] == hashlib.sha256(signs.data).hexdigest()
 
     def require_fitted_data(self, remedy: str) -> "Evidence":
         if not self.is_fitted_data:
             fitted = self.contents.provenance["people"]
             raise InputError(
-                f"These responses ({len(self.responses.signs):,} people) are not the ones that the "
+                f"These responses ({len(self.table):,} people) are not the ones that the "
                 f"{self.contents.model.name} model was fitted to ({fitted:,} people). {remedy}"
             )
         return self
@@ -66,17 +75,16 @@ class Evidence:
 
     def answering(self) -> "Evidence":
         """Without the people who answered nothing."""
-        answered = self.responses.signs.any(1)
+        answered = self.table.any(1)
         return self if answered.all() else self.rows(np.flatnonzero(answered))
 
     def refit(self, settings: Settings, seed: int, progress: bool, *, own_encoder: bool = False) -> "Evidence":
         """The same model, fitted afresh to these responses. With `own_encoder`, a user's network is kept."""
         old, encoder = self.contents, self.contents.calibration.scorer.encoder
         network = encoder.network if own_encoder and not encoder.built_in else None
-        signs, device = self.responses.signs, self.program.device
-        return replace(
-            self, contents=fit_signs(old.model, old.q, signs, old.cuts, settings, network, seed, device, progress)
-        )
+        team = Team(self.program.device)
+        new = fit_batches(old.model, old.q, [self.responses], old.cuts, settings, network, seed, team, progress)
+        return replace(self, contents=new)
 
     def settings(self) -> Settings:
         """Those that the fit was made with."""

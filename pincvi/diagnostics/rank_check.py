@@ -16,9 +16,9 @@ from pincvi.calibration.posterior import parameter_index
 from pincvi.calibration.settings import make_encoder, read_settings, training
 from pincvi.data.qmatrix import read_q
 from pincvi.data.tables import TableLike
+from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import infer
-from pincvi.inference.sample import Cohort
 from pincvi.models.parameters import Parameters, priors
 
 _DRAWS = 4096
@@ -88,7 +88,7 @@ def simulation_based_calibration(
         with training(int(stream.integers(2**63)), program.device):
             sites = {name: prior.sample() for name, prior in priors(model.population, program.q).items()}
             truth, journal = Parameters.from_sites(sites), Journal()
-            cohort = Cohort(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
+            cohort = Cohort.of(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
             guide, sampled = infer(program, make_encoder(program, encoder, stream), cohort, settings, stream, journal)
         posterior = guide.sample(_DRAWS, stream) if sampled is None else sampled.draws.flatten(0, 1)
         ranks.append((posterior < truth.flatten()).double().mean(0).cpu().numpy())

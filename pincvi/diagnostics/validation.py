@@ -15,9 +15,9 @@ from pincvi.diagnostics.evidence import Evidence
 from pincvi.diagnostics.verdicts import Validation, judge
 from pincvi.errors import InputError
 from pincvi.inference import reference
+from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import Settings, finish
-from pincvi.inference.sample import Cohort
 
 _SCORED_PEOPLE = 2000
 _REFERENCE_DRAWS = 128
@@ -49,7 +49,7 @@ def validate(
         raise InputError("This model was fitted by NUTS, which is the reference. Validate a variational fit.")
     nuts = read_settings(fit.model.population, "nuts", chains=chains, warmup=warmup, draws=draws)
     saved = saved.require_fitted_data("Give the table that it was fitted to.").answering()
-    people = len(saved.responses.signs)
+    people = len(saved.table)
 
     variational, itself = saved, {}
     if people > subsample:
@@ -67,7 +67,7 @@ def validate(
 
 
 def _some(evidence: Evidence, most: int, rng: np.random.Generator) -> Evidence:
-    return evidence.rows(np.sort(rng.permutation(len(evidence.responses.signs))[:most]))
+    return evidence.rows(np.sort(rng.permutation(len(evidence.table))[:most]))
 
 
 def _score_errors(scored: Evidence, standard: Evidence, rng: np.random.Generator) -> pd.DataFrame:
@@ -91,7 +91,7 @@ def _further_step(saved: Evidence, rng: np.random.Generator, progress: bool) -> 
     """What the full-data stages of a fit make of the saved one, when run again from where it stands."""
     calibration, program = saved.contents.calibration, saved.program
     with progress_bar(progress) as listener, training(0, program.device):
-        start, cohort = program.layout.position(calibration.mean), Cohort(saved.signs, rng)
+        start, cohort = program.layout.position(calibration.mean), Cohort.of(saved.signs, rng)
         guide = finish(program, calibration.scorer.encoder, cohort, start, rng, Journal(listener))
     sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
     columns = {"error": (calibration.mean - mean) / sd, "sd_ratio": calibration.sd / sd}

@@ -10,13 +10,18 @@ from torch.nn.functional import silu
 
 from pincvi.models.program import Program
 from pincvi.numerics import beta
+from pincvi.numerics.answers import Answers
 
 _OUTPUT_BOUND = 12.0  # keeps a and b finite and positive in float32
 _LEAST_WIDTH = 48
 
 
-class Perceptron(nn.Module):
-    """The built-in network: two hidden layers, over each answer's sign and whether it is there."""
+class BuiltIn(nn.Module):
+    """A network that a saved model can rebuild, unlike a user's own."""
+
+
+class Perceptron(BuiltIn):
+    """The trained network: two hidden layers, over each answer's sign and whether it is there."""
 
     def __init__(self, program: Program, rng: np.random.Generator, width: int | None = None) -> None:
         super().__init__()
@@ -52,14 +57,15 @@ class Encoder(nn.Module):
         self.attributes = program.attributes
         self.latent_size = program.latent_size
         self.network = network
-        self.built_in = type(network) is Perceptron
+        self.built_in = isinstance(network, BuiltIn)
         # Step sizes fall with the width of the widest layer, and chunks of people shorten.
         biases = (len(each) for each in network.parameters() if each.ndim == 1)
         self.width = max([_LEAST_WIDTH, *biases])
 
-    def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
-        a, b = self.network(signs.float()).clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
+        given = signs if isinstance(signs, Answers) else signs.float()
+        a, b = self.network(given).clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
         return a, b
 
     def guide(self, signs: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,7 +80,7 @@ class Encoder(nn.Module):
         mean, sd = (torch.cat(part) for part in zip(*parts, strict=True))
         return mean, sd
 
-    def moments(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+    def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """Mean and SD (person, quantity) of each mastery, then of each trait."""
         a, b = self(signs)
         split = self.attributes

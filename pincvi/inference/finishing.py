@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
 from pincvi.inference.distillation import distil, imitate, practice_rows
 from pincvi.inference.grid import ExactPosterior, settled_shape, thinned_shape
@@ -28,8 +29,8 @@ _NODES_PER_PARTICLE = 16  # shared nodes that cost as much as one person's own p
 _NEAR_NODES_PER_PARTICLE = 64  # near a cut, the precision of a grid is worth some time
 _REFINED_PARTICLES = (256, 512, 1024, 2048, 4096)
 _PARTICLES_PER_DRAW = 32  # at least, since each draw's weights are normalised on their own
-_REFINED_RMSE = 0.0025
-_POOR_RMSE = 0.02
+REFINED_RMSE = 0.0025
+POOR_RMSE = 0.02
 _FAST_NODES = 512  # a grid this small scores about as fast as the encoder with its refinements
 
 
@@ -84,16 +85,20 @@ def build_scorer(
     def amortized_errors() -> Tensor:
         return encoder.moments(probe)[0][:, mastery].detach() - reference
 
-    if train:
+    passes_messages = isinstance(encoder.network, MessagePassing)
+    if train and not passes_messages:
         distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, journal)
     encoder.requires_grad_(False)
     errors = amortized_errors()
     margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
+    if passes_messages:
+        journal.record("encoder", 0, "RMSE of mastery", _rms(errors))
+        margin *= _rms(errors) >= REFINED_RMSE  # refining could not improve on it
     if not train:
         # It has met only the real rows, so it is judged on those, and `auto` recomputes everyone.
         seen, margin = real[torch.as_tensor(rng.integers(len(real), size=_PROBE), device=real.device)], 1.0
         errors = encoder.moments(seen)[0][:, mastery] - posterior(draws, _REFERENCE_PARTICLES, seen)[:, mastery]
-    if not _rms(errors) < _POOR_RMSE:
+    if not _rms(errors) < POOR_RMSE:
         journal.problems.append(
             f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'exact' "
             "if the grid allows it, otherwise with 'refined'."
@@ -102,7 +107,7 @@ def build_scorer(
     for count in (count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * len(draws)):
         shared = points(count, 1)
         refined = SampledPosterior(program, encoder, draws, shared)(short)[0]
-        if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < _REFINED_RMSE:
+        if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < REFINED_RMSE:
             break
     thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
     return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)

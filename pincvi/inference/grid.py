@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from pincvi.errors import InputError
 from pincvi.inference.sample import indicators
 from pincvi.models.program import Program
+from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length, normalise
 
 MOST_NODES = 2**16
@@ -39,14 +41,25 @@ class Table:
         """`answers` (person, 2 × item) are the indicators of right and wrong. -> (node, person)"""
         return torch.addmm(self.log_prior[:, None], self.log_chance, answers.T)
 
+    def of_people(self, signs: Tensor | Answers) -> Tensor:
+        """The same, from people's responses."""
+        if isinstance(signs, Answers):
+            return signs.sums(self._by_code).add_(self.log_prior).T
+        return self.log_joint(indicators(signs, 1).double())
+
+    @cached_property
+    def _by_code(self) -> Tensor:
+        return self.log_chance.T.contiguous()
+
 
 class Grid:
     def __init__(self, program: Program, shape: Shape) -> None:
         self.program = program
         self.size = math.prod(shape)
         if self.size > MOST_NODES:
+            size = f"{self.size:,}" if self.size < 10**12 else f"over 10^{int(math.log10(self.size))}"
             raise InputError(
-                f"Exact integration needs a grid of {self.size:,} nodes for this Q-matrix, and the limit is "
+                f"Exact integration needs a grid of {size} nodes for this Q-matrix, and the limit is "
                 f"{MOST_NODES:,}. Use the method 'refined', which corrects the encoder by importance sampling."
             )
         self.latent, self.log_volume = program.population.grid(shape, program.device)
@@ -74,12 +87,12 @@ class ExactPosterior:
     """People's posteriors, averaged over `draws` (draw, parameter) of the natural parameters."""
 
     def __init__(self, program: Program, shape: Shape, draws: Tensor) -> None:
-        self._grid = Grid(program, shape)
+        self.grid = Grid(program, shape)
         self._draws = len(draws)
-        self._slabs = draws.split(max(_SLAB // (2 * program.items * self._grid.size), 1))
+        self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
         self._kept = self._tabulate(draws) if len(self._slabs) == 1 else None
 
-    def __call__(self, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
         moments, log_marginals = [], []
         for slab in self._slabs:
@@ -87,7 +100,7 @@ class ExactPosterior:
             share = len(slab) / self._draws
             parts = []
             for chunk in signs.split(chunk_length(4 * min(len(powers), 4096), signs.device)):
-                weights, log_marginal = normalise(table.log_joint(indicators(chunk, 1).double()), len(slab))
+                weights, log_marginal = normalise(table.of_people(chunk), len(slab))
                 parts.append((share * (weights.T @ powers), log_marginal + math.log(share)))
             moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
             moments.append(moment)
@@ -95,25 +108,24 @@ class ExactPosterior:
         mean, square = torch.stack(moments).sum(0).chunk(2, 1)
         return mean, (square - mean.square()).clamp(min=0).sqrt(), torch.stack(log_marginals).logsumexp(0)
 
-    def likeliest(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+    def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The number of each person's most probable node, and its probability; both (person,)."""
         results = []
-        for chunk in signs.split(chunk_length(4 * min(self._draws * self._grid.size, 4096), signs.device)):
-            answers = indicators(chunk, 1).double()
-            chance = answers.new_zeros(self._grid.size, len(chunk))
+        for chunk in signs.split(chunk_length(4 * min(self._draws * self.grid.size, 4096), signs.device)):
+            chance = self._slabs[0].new_zeros(self.grid.size, len(chunk))
             for slab in self._slabs:
-                table = self._kept[0] if self._kept else self._grid.table(slab)
-                weights = normalise(table.log_joint(answers), len(slab))[0]
+                table = self._kept[0] if self._kept else self.grid.table(slab)
+                weights = normalise(table.of_people(chunk), len(slab))[0]
                 chance += weights.view(len(slab), *chance.shape).sum(0) * (len(slab) / self._draws)
             results.append(chance.max(0))
         chance, node = (torch.cat(part) for part in zip(*results, strict=True))
         return node, chance
 
     def _tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
-        return self._grid.table(draws), self._grid.powers(draws)
+        return self.grid.table(draws), self.grid.powers(draws)
 
 
-def settled_shape(program: Program, draws: Tensor, signs: Tensor) -> Shape:
+def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> Shape:
     """The coarsest of the population's grids at which a finer one changes nothing for these people."""
     shapes = [program.population.grid_shape(program.q, level) for level in range(_MOST_LEVELS + 1)]
     for coarse, fine in pairwise(shapes):
@@ -138,7 +150,7 @@ def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, 
     return exact if math.prod(exact) <= most_nodes else None
 
 
-def _changes(program: Program, draws: Tensor, signs: Tensor, coarse: Shape, fine: Shape) -> list[float]:
+def _changes(program: Program, draws: Tensor, signs: Tensor | Answers, coarse: Shape, fine: Shape) -> list[float]:
     """The largest difference between two grids in a mean, in an SD and in a log-likelihood."""
     results = (ExactPosterior(program, shape, draws)(signs) for shape in (coarse, fine))
     return [float((one - other).abs().max()) for one, other in zip(*results, strict=True)]

@@ -113,9 +113,9 @@ class Gradient:
             self._by_population += torch.autograd.grad(linear, self._natural, retain_graph=True)[0]
         return particles
 
-    def total(self) -> tuple[float, Tensor]:
+    def total(self) -> tuple[Tensor, Tensor]:
         (by_items,) = torch.autograd.grad(item_lines(self._kernel.program, self._natural), self._natural, self._by_line)
-        return self._value.item(), by_items + self._by_population
+        return self._value, by_items + self._by_population
 
 
 def item_lines(program: Program, natural: Tensor) -> Tensor:

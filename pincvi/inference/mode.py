@@ -7,10 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.likelihood import Integrator, Likelihood
 from pincvi.inference.quadratic import Quadratic, laplace_scale, maximise
-from pincvi.inference.sample import Cohort, Sample
+from pincvi.inference.sample import Sample
 from pincvi.models.parameters import Layout
 
 _GROWTH = 8  # from one sample to the next
@@ -62,7 +63,7 @@ def _newton(
     layout = integrator.program.layout
     final = takers == cohort.takers
     share = takers / cohort.takers  # a subsample counts as itself, so that the prior keeps its due weight
-    likelihood = integrator.likelihood(cohort.sample(takers).scaled(share))
+    likelihood = cohort.summed(integrator.likelihood, takers)
     curvature_takers = _CURVATURE_TAKERS if final else _CURVATURE_TAKERS // 2
     program = integrator.program
     ridged = program.estimates_population and not program.population.binary and curvature_takers < takers

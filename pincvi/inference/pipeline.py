@@ -7,8 +7,12 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
+from pincvi.guides.factored import Factored
 from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.messages import MessagePassing
+from pincvi.inference.banks.pipeline import bank_mode, calibrate_bank, message_error, probe_of
 from pincvi.inference.chains import Chains
+from pincvi.inference.cohort import Cohort
 from pincvi.inference.densities import choose_density
 from pincvi.inference.finishing import build_scorer
 from pincvi.inference.grid import Grid, least_nodes, settled_shape
@@ -19,14 +23,21 @@ from pincvi.inference.mode import expand, first_mode, full_mode
 from pincvi.inference.nuts import Sampling, run_nuts
 from pincvi.inference.objectives import OBJECTIVES
 from pincvi.inference.plain import plain_svi
-from pincvi.inference.sample import Cohort
 from pincvi.inference.scorer import Scorer
 from pincvi.inference.skewing import skewed
 from pincvi.inference.svi import minibatch_svi, starting_position
 from pincvi.inference.uncertainty import Target, fit_gaussian
 from pincvi.models.program import Program
+from pincvi.numerics.answers import Answers
 from pincvi.numerics.particles import BasePoints
 
+# Of a *form*, which has a dense covariance over its parameters. Anything larger is a *bank*.
+MOST_FORM_ITEMS, MOST_FORM_ATTRIBUTES = 1000, 50
+_BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with a crowd
+_CROWD = 20_000  # people
+_MESSAGE_ATTRIBUTES = 8  # from here on, passing messages for a crowd beats training a network
+_MESSAGE_BIAS = 0.7  # × RMSE of mastery × √takers: in standard errors (rms), the bias that messages give the items
+_MOST_BIAS = 0.6
 _MINIBATCH_TAKERS = 2**16
 _WORKING_TAKERS = 4096  # the subsample that is passed over hundreds of times
 _WORKING_PARTICLES = 32
@@ -49,28 +60,54 @@ class Settings:
 
 @dataclass(frozen=True)
 class Calibration:
-    guide: Gaussian  # over the unconstrained globals
+    guide: Gaussian | Factored  # over the unconstrained globals
     chains: Chains | None
     mean: Tensor  # (parameter,), natural
     sd: Tensor
     scorer: Scorer
 
     @property
-    def posterior(self) -> Gaussian | Chains:
+    def posterior(self) -> Gaussian | Factored | Chains:
         return self.chains or self.guide
 
 
+def is_form(items: int, attributes: int) -> bool:
+    return items <= MOST_FORM_ITEMS and attributes <= MOST_FORM_ATTRIBUTES
+
+
 def calibrate(
-    program: Program, encoder: Encoder, signs: Tensor, settings: Settings, rng: np.random.Generator, journal: Journal
+    program: Program,
+    encoder: Encoder | None,
+    cohort: Cohort,
+    settings: Settings,
+    rng: np.random.Generator,
+    journal: Journal,
 ) -> Calibration:
-    """`signs` (person, item) is int8: +1 right, −1 wrong, 0 missing."""
-    cohort = Cohort(signs, rng)
+    """`encoder` is None where the test is too large to be a form."""
+    default, crowded = settings == Settings() and (encoder is None or encoder.built_in), cohort.people >= _CROWD
+    if encoder is None or (default and program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)):
+        factored, mean, sd, bank = calibrate_bank(program, cohort, rng, journal)
+        return Calibration(factored, None, mean, sd, bank)
+    independent = not program.estimates_population
+    if default and crowded and independent and program.attributes >= _MESSAGE_ATTRIBUTES:
+        return _calibrate_by_messages(program, cohort, rng, journal)
+
     guide, chains = infer(program, encoder, cohort, settings, rng, journal)
     draws = guide.sample(_SUMMARY_DRAWS, rng) if chains is None else chains.draws.flatten(0, 1)
     sd, mean = torch.std_mean(draws, 0)
     real = cohort.sample(_MINIBATCH_TAKERS).signs
     scorer = build_scorer(program, encoder, chains or guide, real, rng, journal, train=settings.steps is None)
     return Calibration(guide, chains, mean, sd, scorer)
+
+
+def _calibrate_by_messages(program: Program, cohort: Cohort, rng: np.random.Generator, journal: Journal) -> Calibration:
+    """A form whose encoder is a bank's, and so needs neither minibatches nor practice."""
+    position = bank_mode(program, cohort, _WORKING_TAKERS // 2, probe_of(cohort, rng), Journal()).position
+    encoder = Encoder(program, MessagePassing(program, program.layout.natural(position)))
+    guide = finish(program, encoder, cohort, position, rng, journal)
+    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
+    encoder, real = Encoder(program, MessagePassing(program, mean)), cohort.sample(_WORKING_TAKERS).signs
+    return Calibration(guide, None, mean, sd, build_scorer(program, encoder, guide, real, rng, journal))
 
 
 def infer(
@@ -83,7 +120,7 @@ def infer(
         return plain_svi(program, encoder, everyone, *options, rng, journal), None
     sample = cohort.sample(_MINIBATCH_TAKERS)
     if program.population.binary:  # profiles are summed over, so no proposal needs training
-        position = starting_position(program, sample)
+        position = starting_position(program, sample.tally())
     else:
         position = minibatch_svi(program, encoder, sample, settings.particles, rng, journal)
     guide = finish(program, encoder, cohort, position, rng, journal)
@@ -101,9 +138,11 @@ def finish(
     working_takers = _WORKING_TAKERS * (4 if least_nodes(program) <= _TINY_GRID_NODES else 1)
     working = cohort.sample(working_takers)
     probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
+    messages = _unbiased_messages(encoder, probe, cohort.takers, rng)
     quick = _integrator(program, encoder, position, probe, (_WORKING_PARTICLES,), cohort.takers, rng)
+    quick = replace(quick, messages=messages)
     position = first_mode(quick, working.scaled(min(working_takers / cohort.takers, 1)), position)
-    precise = _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
+    precise = quick if messages else _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
     position, quadratic = full_mode(precise, cohort, position, working_takers, journal)
 
     if precise.grid is not None:
@@ -113,6 +152,14 @@ def finish(
     patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > _MOST_GRID_NODES else _GRID_PASSES
     target = Target(quadratic, quick.likelihood(working), expansion, patience)
     return skewed(program, target, fit_gaussian(program, target, position, rng, journal), rng, journal)
+
+
+def _unbiased_messages(encoder: Encoder, probe: Tensor, takers: int, rng: np.random.Generator) -> MessagePassing | None:
+    """The encoder's network, if it passes messages that are precise enough to stand in for the likelihood."""
+    if not isinstance(network := encoder.network, MessagePassing):
+        return None
+    error, _ = message_error(network, Answers.of(probe[: _PROBE // 4]), rng)
+    return network if _MESSAGE_BIAS * error * takers**0.5 < _MOST_BIAS else None
 
 
 def _integrator(

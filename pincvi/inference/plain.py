@@ -36,7 +36,7 @@ def plain_svi(
     guide = AmortizedGuide(program, encoder)
     guide.encoder = encoder
     with torch.no_grad():
-        guide.mean.copy_(starting_position(program, sample))
+        guide.mean.copy_(starting_position(program, sample.tally()))
     rates = ([guide.mean], 0.05), ([guide.log_diagonal], 0.03), ([guide.lower], 0.004)
     groups = [{"params": group, "lr": rate} for group, rate in (*rates, (encoder.parameters(), 0.5 / encoder.width))]
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)

@@ -5,13 +5,13 @@ import math
 import numpy as np
 from torch import Tensor
 
+from pincvi.inference.cohort import Cohort
 from pincvi.inference.grid import ExactPosterior, Grid, Shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.likelihood import Integrator
 from pincvi.inference.mode import expand
 from pincvi.inference.pipeline import Calibration
 from pincvi.inference.quadratic import laplace_scale, maximise
-from pincvi.inference.sample import Cohort
 from pincvi.numerics.particles import BasePoints
 
 _MOST_NODES = 4096  # beyond it particles are quicker, and about as precise
@@ -48,7 +48,7 @@ def posteriors(
 
 def greatest_log_likelihood(calibration: Calibration, signs: Tensor, rng: np.random.Generator) -> float:
     """The marginal log-likelihood at its maximum, which is sought from the posterior mean."""
-    rough, cohort = integrator(calibration, 128, rng), Cohort(signs, rng)
+    rough, cohort = integrator(calibration, 128, rng), Cohort.of(signs, rng)
     layout, everyone = rough.program.layout, cohort.sample(cohort.takers)
     start = layout.position(calibration.mean)
     scale = laplace_scale(layout, expand(rough, cohort.sample(_CURVATURE_TAKERS), calibration.mean).concave(), start)

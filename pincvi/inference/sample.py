@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
 
 _GROUP = 16  # people; a block is a whole number of groups, which suits vector instructions
@@ -45,6 +46,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self.signs)
 
+    def tally(self) -> Tensor:
+        """Counts (2, item) of right and of wrong answers."""
+        return torch.stack([(self.signs == sign).sum(0) for sign in (1, -1)])
+
     def scaled(self, factor: float) -> "Sample":
         return Sample(self.signs, self.weights * factor)
 
@@ -75,31 +80,9 @@ class Sample:
         return blocks
 
 
-class Cohort:
-    """Everyone who answered something, and nested random subsamples of them."""
+@dataclass(frozen=True)
+class Listed:
+    """A `Sample` from an item bank."""
 
-    def __init__(self, signs: Tensor, rng: np.random.Generator) -> None:
-        answered = torch.stack([part.ne(0).sum(0) for part in signs.split(_SCAN)]).sum(0)
-        self.takers = int(answered.max())  # of the most widely taken item
-        self._signs = signs
-        self._lots = torch.as_tensor(rng.random(len(signs), np.float32), device=signs.device)
-        if int(answered.min()) == len(signs):
-            self._rarest = torch.full_like(self._lots, len(signs))
-            self._order: Tensor | None = None
-            return
-        counts = answered.float()
-        self._rarest = torch.cat([counts.where(part != 0, torch.inf).amin(1) for part in signs.split(_SCAN)])
-        self._order = booklet_order(signs)
-
-    def sample(self, takers: int) -> Sample:
-        """About `takers` people for every item, weighted to stand for all; everyone if there are no more.
-
-        A person's chance of being drawn follows the rarest item they answered, so that an item given to few
-        people is never left out.
-        """
-        chance = (takers / self._rarest).clamp(max=1)
-        drawn = self._lots < chance
-        if self._order is None and takers >= self.takers:
-            return Sample(self._signs, chance)
-        rows = drawn.nonzero()[:, 0] if self._order is None else self._order[drawn[self._order]]
-        return Sample(self._signs[rows], 1 / chance[rows])
+    answers: Answers
+    weights: Tensor  # (person,)

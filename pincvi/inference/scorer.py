@@ -1,21 +1,27 @@
 """Scoring people from a finished calibration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
+from pincvi.data.signs import Signs, as_dense
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.grid import ExactPosterior, Shape
 from pincvi.inference.importance import SampledPosterior
 from pincvi.models.program import Program
 from pincvi.numerics import beta
+from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
 from pincvi.numerics.particles import BasePoints
 
 METHODS = ("auto", "amortized", "refined", "exact")
 _FADE = 0.25  # of the margin: the width over which refined scores give way to amortized ones
+
+Integration: TypeAlias = Callable[[Any], tuple[Tensor, ...]]  # from responses to means and SDs, and perhaps more
 
 
 @dataclass(frozen=True)
@@ -28,11 +34,15 @@ class Scorer:
     points: BasePoints | None  # one set, which `refined` uses for everyone; None where every method is exact
     grid: Shape  # of `exact`
     auto_is_exact: bool
-    margin: float  # `auto` refines anyone whose amortized mean is this near a cut
+    margin: float  # `auto` refines anyone whose amortized mean is this near a cut; 0 for nobody
     near_grid: Shape | None  # on this grid, where one is not much slower than the particles
 
+    def take(self, signs: Signs) -> Tensor | Answers:
+        """Responses as this scorer works on them."""
+        return torch.as_tensor(as_dense(signs), device=self.program.device)
+
     @torch.no_grad()
-    def __call__(self, signs: Tensor, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(self, signs: Tensor | Answers, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and the count of answers (person,).
 
         `cuts` is (2, attribute). The masteries' moments always belong to a proper Beta.
@@ -40,14 +50,16 @@ class Scorer:
         if method == "exact" or self.points is None or (method == "auto" and self.auto_is_exact):
             mean, sd, _ = self._exact(signs)
         elif method == "refined":
-            mean, sd, _ = self._refined(signs)
+            mean, sd = self._refined(signs)[:2]
         else:
             mean, sd = self._amortized(signs)
-            if method == "auto":
+            if method == "auto" and self.margin:
                 self._refine_near_cuts(signs, mean, sd, cuts)
-        answered = signs.new_empty(len(signs), dtype=torch.int32)
+        answered = mean.new_empty(len(signs), dtype=torch.int32)
         for people in self._chunks(signs):
-            answered[people] = signs[people].float().abs_().sum(1)
+            answered[people] = (
+                signs.counts[people] if isinstance(signs, Answers) else signs[people].float().abs_().sum(1)
+            )
             mastery = people, slice(self.program.attributes)
             mean[mastery], sd[mastery] = beta.feasible(mean[mastery], sd[mastery])
         empty = (answered == 0).nonzero()[:, 0]
@@ -55,21 +67,21 @@ class Scorer:
             mean[empty], sd[empty] = (moment.to(mean) for moment in self._population)
         return mean, sd, answered
 
-    def likeliest_profile(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+    def likeliest_profile(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """For a binary population: the profile's number and its posterior probability, both (person,)."""
         return self._exact.likeliest(signs)
 
-    def _chunks(self, signs: Tensor) -> list[slice]:
+    def _chunks(self, signs: Tensor | Answers) -> list[slice]:
         length = chunk_length(4 * self.encoder.width, signs.device)
         return [slice(start, start + length) for start in range(0, len(signs), length)]
 
-    def _amortized(self, signs: Tensor) -> tuple[Tensor, Tensor]:
-        mean, sd = signs.new_empty((2, self.program.scored_size, len(signs)), dtype=torch.float32).mT
+    def _amortized(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        mean, sd = self.draws.new_empty((2, self.program.scored_size, len(signs)), dtype=torch.float32).mT
         for people in self._chunks(signs):
             mean[people], sd[people] = self.encoder.moments(signs[people])
         return mean, sd
 
-    def _refine_near_cuts(self, signs: Tensor, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
+    def _refine_near_cuts(self, signs: Tensor | Answers, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
         # A hard edge would let rounding, which differs between batches and machines, pick the method.
         mastery = mean[:, : self.program.attributes]
         distance = torch.minimum((mastery - cuts[0].float()).abs(), (mastery - cuts[1].float()).abs()).amin(1)
@@ -84,11 +96,11 @@ class Scorer:
         return ExactPosterior(self.program, self.grid, self.draws)
 
     @cached_property
-    def _near(self) -> ExactPosterior | SampledPosterior:
+    def _near(self) -> Integration:
         return self._refined if self.near_grid is None else ExactPosterior(self.program, self.near_grid, self.draws)
 
     @cached_property
-    def _refined(self) -> SampledPosterior:
+    def _refined(self) -> Integration:
         assert self.points is not None
         return SampledPosterior(self.program, self.encoder, self.draws, self.points)
 

@@ -25,7 +25,7 @@ def minibatch_svi(
 ) -> Tensor:
     """Trains `encoder` until the bound levels off, and returns unconstrained globals near the mode."""
     device = program.device
-    position = starting_position(program, sample).requires_grad_()
+    position = starting_position(program, sample.tally()).requires_grad_()
     optimiser = torch.optim.Adam(
         [{"params": [position], "lr": 0.08}, {"params": encoder.parameters(), "lr": 0.5 / encoder.width}],
         betas=(0.9, 0.99),
@@ -67,9 +67,12 @@ def surrogate_loss(program: Program, encoder: Encoder, position: Tensor, batch: 
     return wake - log_prior - natural @ gradient.total()[1]
 
 
-def starting_position(program: Program, sample: Sample) -> Tensor:
-    """Slip and guess that leave each item's share of right answers a little inside their range."""
-    right, wrong = ((sample.signs == sign).sum(0).double() + 1 for sign in (1, -1))
+def starting_position(program: Program, tally: Tensor) -> Tensor:
+    """Slip and guess that leave each item's share of right answers a little inside their range.
+
+    `tally` (2, item) counts right and wrong answers.
+    """
+    right, wrong = tally.double() + 1
     share = right / (right + wrong)
     slip = (1 - share) / 3
     position = share.new_zeros(program.layout.size)

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.inference.journal import Journal
-from pincvi.inference.likelihood import GridLikelihood, ParticleLikelihood
+from pincvi.inference.likelihood import Integrated
 from pincvi.inference.quadratic import Quadratic, laplace_scale
 from pincvi.models.parameters import Layout
 from pincvi.models.program import Program
@@ -35,7 +35,7 @@ class Target:
     """The full-data log-likelihood, as its expansion plus what a subsample's own expansion misses."""
 
     full: Quadratic
-    subsample: GridLikelihood | ParticleLikelihood
+    subsample: Integrated
     subsample_expansion: Quadratic
     patience: int  # how many passes over the subsample may be spent
 

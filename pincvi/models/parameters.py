@@ -77,6 +77,15 @@ class Layout:
         parts = self._named(unconstrained, self._sizes)
         return Parameters.from_sites({name: self._transforms[name](part) for name, part in parts.items()}).flatten()
 
+    def population(self, own: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """From the population's unconstrained values alone: its parameters, and their log prior on that scale."""
+        values, log_prior = {}, own.new_zeros(())
+        for name, part in zip(list(self._priors)[2:], own.split(self._sizes[2:], -1), strict=True):
+            values[name] = value = self._transforms[name](part)
+            log_jacobian = self._transforms[name].log_abs_det_jacobian(part, value)
+            log_prior = log_prior + self._priors[name].log_prob(value) + log_jacobian
+        return values, log_prior
+
     def position(self, natural: Tensor) -> Tensor:
         """The inverse of `natural`."""
         parameters = self.split(natural)

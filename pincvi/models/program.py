@@ -19,12 +19,15 @@ class Program:
         self.population = population
         self.rule = rule
         self.q = q.double()
-        self.device = q.device
         self.items, self.attributes = q.shape
         self.latent_size = population.latent_size(self.attributes)
         self.scored_size = self.attributes + len(population.traits)
         self.layout = Layout(population, self.q)
         self.estimates_population = self.layout.size > 2 * self.items
+
+    @property
+    def device(self) -> torch.device:
+        return self.q.device
 
     def __call__(self, responses: Tensor, subsample: Tensor | None = None) -> None:
         """`responses` is a float tensor (person, item) of 1, 0 and NaN; `subsample` indexes a minibatch.

@@ -39,6 +39,11 @@ def logit_moments(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return mean, variance.sqrt()
 
 
+def from_logit_moments(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
+    """The a and b whose logit has about this mean and SD, by ψ(x) ≈ log(x − ½) and ψ′(x) ≈ 1/(x − ½)."""
+    return 0.5 + (1 + mean.exp()) / sd.square(), 0.5 + (1 + (-mean).exp()) / sd.square()
+
+
 def sample_logit(a: Tensor, b: Tensor, count: int) -> Tensor:
     """Reparameterized draws (count, ...) of the logit of Beta(a, b), from torch's global generator."""
     first, second = (Gamma(shape, 1.0, validate_args=False).rsample((count,)).log() for shape in (a, b))

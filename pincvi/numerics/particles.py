@@ -37,6 +37,10 @@ class BasePoints:
     def sets(self) -> int:
         return self.offsets.shape[2]
 
+    def uniform(self) -> Tensor:
+        """The points in the unit cube that the offsets stand for, in float64."""
+        return (self.offsets.double() / _SCALE).sigmoid()
+
     def window(self, start: int, people: int) -> "BasePoints":
         """One set for each of `people` people, from set `start` on and wrapping round."""
         start %= self.sets

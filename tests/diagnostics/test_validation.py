@@ -79,8 +79,9 @@ def test_other_data_and_a_nuts_fit_are_refused(sound, small):
 
 def test_an_under_trained_fit_fails_against_chains_that_mixed(sound, small, monkeypatch):
     responses, _ = small("pinc")
-    with pytest.warns(pincvi.FitWarning, match="Allow more steps"):
+    with pytest.warns(pincvi.FitWarning, match="did not converge"):
         hasty = pincvi.fit(responses, examples.Q, model="pinc", steps=20)
-    monkeypatch.setattr("pincvi.diagnostics.evidence.fit_signs", lambda *_: sound.nuts._contents)  # the same data
+    assert "Allow more steps" in hasty.problems[0]
+    monkeypatch.setattr("pincvi.diagnostics.evidence.fit_batches", lambda *_: sound.nuts._contents)  # the same data
     verdicts = pincvi.validate(hasty, responses).verdicts
     assert verdicts == {"sampler": True, "means": False, "uncertainty": False, "scores": False}

@@ -1,0 +1,71 @@
+"""Responses as signs (person, item): +1 right, −1 wrong, and 0, or no entry of a sparse array, missing."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Dense: TypeAlias = NDArray[np.int8]
+Signs: TypeAlias = Dense | sparse.csr_array
+
+
+def as_dense(signs: Signs) -> Dense:
+    return signs if isinstance(signs, np.ndarray) else signs.toarray()
+
+
+def as_sparse(signs: Signs) -> sparse.csr_array:
+    return sparse.csr_array(signs) if isinstance(signs, np.ndarray) else signs
+
+
+def stack(parts: Sequence[Signs]) -> Signs:
+    """One under another; all are of one kind."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
+
+
+def size_of(signs: Signs) -> int:
+    """In bytes."""
+    return signs.nbytes if isinstance(signs, np.ndarray) else sum(each.nbytes for each in _arrays(signs))
+
+
+def tally(signs: Signs) -> NDArray[np.int64]:
+    """How many people answered each item right, and how many wrong: (2, item)."""
+    if isinstance(signs, np.ndarray):
+        net, given = (np.add.reduce(each, 0, np.int32).astype(np.int64) for each in (signs, np.abs(signs)))
+        return np.stack([given + net, given - net]) // 2
+    items = signs.shape[1]
+    return np.bincount(signs.indices + items * (signs.data < 0), minlength=2 * items).reshape(2, items)
+
+
+def rarest(signs: Signs, takers: NDArray[np.int64]) -> NDArray[np.float32]:
+    """For each person, the least count of `takers` (item,) among the items that they answered; ∞ for none."""
+    listed = as_sparse(signs)
+    least = np.full(signs.shape[0], np.inf, np.float32)
+    answering = np.flatnonzero(np.diff(listed.indptr))
+    least[answering] = np.minimum.reduceat(takers.astype(np.float32)[listed.indices], listed.indptr[answering])
+    return least
+
+
+def recut(batches: Iterable[Signs], cells: int) -> Iterator[Signs]:
+    """The same rows in parts of about `cells` stored cells, wherever the batches happened to end."""
+    waiting: list[Signs] = []
+    done, current = 0, 0
+    for batch in batches:
+        rows = np.arange(batch.shape[0] + 1)
+        ends = done + (rows * batch.shape[1] if isinstance(batch, np.ndarray) else rows + batch.indptr)
+        done = ends[-1]
+        numbers, firsts = np.unique(ends[:-1] // cells, return_index=True)
+        for number, first, last in zip(numbers, firsts, [*firsts[1:], batch.shape[0]], strict=True):
+            if number != current:
+                yield stack(waiting)
+                waiting, current = [], number
+            waiting.append(batch[first:last])
+    if waiting:
+        yield stack(waiting)
+
+
+def _arrays(signs: sparse.csr_array) -> tuple[NDArray[np.integer], ...]:
+    return signs.data, signs.indices, signs.indptr

@@ -1,0 +1,60 @@
+"""From a bank's mode to its guide."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.factored import Factored, even_normal, item_runs, item_values
+from pincvi.inference.banks.ascent import Point
+from pincvi.inference.kernel import item_lines
+from pincvi.models.parameters import Layout
+from pincvi.models.program import Program
+
+_POINTS = 256
+_WIDER = 1.3  # than the guide, for the points that it is matched on
+_ROUNDS = 2
+_POPULATION_DRAWS = 4096
+
+
+def fit_factored(program: Program, mode: Point) -> Factored:
+    """Each item's Gaussian takes the mean and covariance of its prior × the quadratic of its likelihood.
+
+    The scale is that of `uncertainty`, which bends only near 0 and 1.
+    """
+    items, natural = 2 * program.items, program.layout.natural(mode.position)
+    chance = mode.position[:items].sigmoid()
+    rate = chance * (1 - chance)
+    layout = Layout(program.population, program.q, 1 / (rate * mode.covariance.sd()[:items]))
+    mean = layout.position(natural)
+    stretch = torch.ones_like(mean)  # from the logit scale to this one
+    log_rate = item_values(layout, slice(None), mean[:items].view(2, -1))[1]
+    stretch[:items] = rate / log_rate.flatten().exp()
+    roots = stretch[:items].view(2, -1).T[..., None] * torch.linalg.cholesky(mode.covariance.blocks)
+
+    noise = _WIDER * torch.as_tensor(even_normal(_POINTS, 2), device=program.device)
+    log_volume = noise.square().sum(1, keepdim=True) / (2 * _WIDER**2)
+    centres, anchor, slope = (each[:items].view(2, -1) for each in (mean, natural, mode.sums.gradient))
+    lines = item_lines(program, natural)
+    for some in _ROUNDS * item_runs(program.items, _POINTS):
+        points = centres[:, some] + torch.einsum("iab,db->dai", roots[some], noise)
+        values, log_slopes = item_values(layout, some, points)
+        change = torch.stack(program.rule.line(*values.unbind(1)), 1) - lines[:, some]
+        bend = (torch.einsum("iab,dbi->dai", mode.sums.information[some], change) * change).sum(1)
+        rise = ((values - anchor[:, some]) * slope[:, some] + log_slopes).sum(1)
+        weights = (rise - bend / 2 + log_volume).softmax(0)
+        centres[:, some] = (weights[:, None] * points).sum(0)
+        offsets = points - centres[:, some]
+        spread = torch.einsum("dai,dbi->iab", weights[:, None] * offsets, offsets)
+        # One point may take all the weight if a fit stopped far from its mode.
+        roots[some] = torch.linalg.cholesky(spread + 1e-4 * roots[some] @ roots[some].mT)
+    return Factored(layout, mean, roots, stretch[:, None] * mode.covariance.loadings)
+
+
+def summarise(guide: Factored, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The mean and SD (parameter,) of the natural parameters."""
+    parts = [torch.stack(torch.std_mean(draws, 0)) for draws in guide.item_draws()]
+    sd, mean = torch.cat(parts, -1).flatten(1)
+    if not guide.loadings.shape[1]:
+        return mean, sd
+    own_sd, own_mean = torch.std_mean(guide.population_draws(_POPULATION_DRAWS, rng), 0)
+    return torch.cat([mean, own_mean]), torch.cat([sd, own_sd])
