@@ -62,8 +62,11 @@ def gradient_and_covariance(
         cross, complete = _population_information(grid, position, weights, basis)
         cross = jacobian.mT @ cross
         ridges = -given @ cross
-        precision = torch.block_diag(precision, people * own.new_tensor(_WARP_INFORMATION).diag())
-        precision += complete + cross.flatten(0, 1).T @ ridges.flatten(0, 1)
+        left = complete + cross.flatten(0, 1).T @ ridges.flatten(0, 1)
+        left[len(own) :, len(own) :] += people * own.new_tensor(_WARP_INFORMATION).diag()
+        # What is left rests on how curves bend, which an unknown θ blurs by the square of its reliability.
+        reliability = 1 / (1 + people / complete[len(own), len(own)])
+        precision = torch.block_diag(precision, own.new_zeros(2 * [len(_WARP_INFORMATION)])) + reliability**2 * left
         ridges = ridges.transpose(0, 1).flatten(0, 1)
     else:
         to_natural = torch.cat(list(jacrev(lambda own: program.layout.population(own)[0])(own).values()))
