@@ -54,9 +54,7 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds what a saved model does. That of a fit on a GPU opens on one where there is one."""
-        encoder, device = self._scorer.encoder, "cpu" if self._scorer.program.device.type == "cpu" else "auto"
-        network = None if encoder.built_in else copy.deepcopy(encoder.network).cpu()
-        return _unpickle, (*storage.pack(self._contents), device, network)
+        return _unpickle, (*self._packed(), "cpu" if self._scorer.program.device.type == "cpu" else "auto")
 
     @property
     def model(self) -> Model:
@@ -195,7 +193,12 @@ class Fit:
 
     def export_onnx(self, path: PathLike, *, method: str = "auto") -> None:
         """Writes the scorer as an ONNX model, for systems without Python. It needs the extra `onnx`."""
-        export.write_onnx(self._contents, options.choice(method, METHODS, "scoring method"), path)
+        on_cpu = _unpickle(*self._packed(), "cpu")
+        export.write_onnx(on_cpu._contents, options.choice(method, METHODS, "scoring method"), path)
+
+    def _packed(self) -> tuple[dict[str, Any], storage.Arrays, torch.nn.Module | None]:
+        encoder = self._scorer.encoder
+        return *storage.pack(self._contents), None if encoder.built_in else copy.deepcopy(encoder.network).cpu()
 
     def _reader(self, allow_subset: bool) -> Reader:
         return Reader(self._contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY)
@@ -229,7 +232,7 @@ class Fit:
 
 
 @torch.inference_mode(False)
-def _unpickle(metadata: dict[str, Any], arrays: storage.Arrays, device: str, network: torch.nn.Module | None) -> Fit:
+def _unpickle(metadata: dict[str, Any], arrays: storage.Arrays, network: torch.nn.Module | None, device: str) -> Fit:
     return Fit(storage.unpack(metadata, arrays, options.resolve_device(device), network))
 
 

@@ -21,6 +21,7 @@ from pincvi.numerics.nodes import chunk_length
 ROUNDS = 3
 # Gauss nodes, and the most answers about one attribute that they resolve to about 0.001.
 _NODES = {6: 14, 12: 56, 24: 224, 48: 2**31}
+_SMALL_PRODUCT = 2**14  # entries; adding up by so small a matrix beats indexing
 _LEAST_CHANCE = 1e-6
 _LEAST_LOG_BELIEF = -50.0  # keeps clear of slow subnormal floats
 
@@ -53,9 +54,10 @@ class Graph:
 
 
 def _add_up(values: Tensor, index: Tensor, size: int) -> Tensor:
-    if values.ndim > 2:  # a small matrix product beats indexing
+    if values.ndim > 2 and size * len(index) <= _SMALL_PRODUCT:
         return (index == torch.arange(size, device=index.device)[:, None]).to(values.dtype) @ values
-    return values.new_zeros(len(values), size).scatter_add_(1, index.expand_as(values), values)
+    index = index.view(-1, *(values.ndim - 2) * [1]).expand_as(values)
+    return values.new_zeros(len(values), size, *values.shape[2:]).scatter_add_(1, index, values)
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,6 @@ class Beliefs:
     mastery: Tensor  # (node,)
     log_prior: Tensor  # (node,)
     weights: Tensor  # (node, slot, ...), summing to one over nodes
-    log_totals: Tensor  # (slot, ...): what they summed to before
-    pull: Tensor  # (edge, ...)
-    cavity: Tensor  # (edge, ...): the factor's mean without that edge's message
     product: Tensor  # (answer, ...), of its cavity means
     chance: Tensor  # (answer, ...): its probability, given the other answers
 
@@ -74,10 +73,6 @@ class Beliefs:
         """Mean and SD (slot, ...) of mastery."""
         mean, square = torch.tensordot(torch.stack([self.mastery, self.mastery.square()]), self.weights, 1)
         return mean, (square - mean.square()).clamp(min=0).sqrt()
-
-    def log_marginal(self) -> Tensor:
-        """Where people share the edges: Bethe's approximation to log p(responses), (person,)."""
-        return self.log_totals.sum(0) + self.chance.log().sum(0) - (self.pull * self.cavity).log1p().sum(0)
 
 
 class MessagePassing(BuiltIn):
@@ -104,7 +99,8 @@ class MessagePassing(BuiltIn):
                 moments = self.propagate(graph, lines).moments()
                 mean[people], sd[people] = (each.view(len(people), -1) for each in moments)
         else:
-            parts = [self.propagate(self.shared(part), lines).moments() for part in signs.split(self.block(signs))]
+            blocks = [signs] if torch.compiler.is_exporting() else signs.split(self.block(signs))
+            parts = [self.propagate(self.shared(block), lines).moments() for block in blocks]
             mean, sd = (torch.cat(part, 1).T for part in zip(*parts, strict=True))
         return torch.cat(beta.from_moments(*beta.feasible(mean, sd)), 1).log()
 
@@ -157,13 +153,12 @@ class MessagePassing(BuiltIn):
             pull = ratio * product.index_select(0, graph.answer) / cavity
             messages = (factor.view(by_node) * pull).add_(1)
             weights = graph.by_slot(messages.log()).add_(log_prior.view(by_node))
-            peak = weights.amax(0)
-            totals = weights.sub_(peak).clamp_(min=_LEAST_LOG_BELIEF).exp_().sum(0)
+            weights.sub_(weights.amax(0)).clamp_(min=_LEAST_LOG_BELIEF).exp_()
             mass, first_moment = torch.tensordot(powers, graph.at_edges(weights).div_(messages), 1)
             cavity = first_moment / mass
             product = graph.by_answer(cavity.log()).exp_()
         chance = torch.addcmul(constant, slope, product)
-        return Beliefs(graph, mastery, log_prior, weights / totals, totals.log() + peak, pull, cavity, product, chance)
+        return Beliefs(graph, mastery, log_prior, weights / weights.sum(0), product, chance)
 
     def _graph(self, answers: Answers, nodes: int) -> Graph:
         codes, attributes = answers.codes.long(), self.program.attributes

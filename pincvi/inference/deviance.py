@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.kernel import Kernel
-from pincvi.inference.likelihood import GridLikelihood, Integrator, ParticleLikelihood
+from pincvi.inference.likelihood import GridLikelihood, Integrator
 from pincvi.inference.sample import Block, Sample, indicators
 from pincvi.numerics.nodes import normalise
 
@@ -39,7 +39,6 @@ def conditional_deviance(integrator: Integrator, signs: Tensor, draws: Tensor) -
             if isinstance(likelihood, GridLikelihood):
                 terms = _on_grid(likelihood, natural)
             else:
-                assert isinstance(likelihood, ParticleLikelihood)
                 terms = _on_particles(Kernel(integrator.program, natural[None]), likelihood.placed())
             for block, mean, variance, inverses in terms:
                 totals[index] += mean.double().sum()

@@ -88,16 +88,16 @@ class ExactPosterior:
 
     def __init__(self, program: Program, shape: Shape, draws: Tensor) -> None:
         self.grid = Grid(program, shape)
-        self._draws = len(draws)
+        self.draws = draws
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
-        self._kept = self._tabulate(draws) if len(self._slabs) == 1 else None
+        self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
 
     def __call__(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
         moments, log_marginals = [], []
         for slab in self._slabs:
-            table, powers = self._kept or self._tabulate(slab)
-            share = len(slab) / self._draws
+            table, powers = self._kept or self.tabulate(slab)
+            share = len(slab) / len(self.draws)
             parts = []
             for chunk in signs.split(chunk_length(4 * min(len(powers), 4096), signs.device)):
                 weights, log_marginal = normalise(table.of_people(chunk), len(slab))
@@ -111,17 +111,17 @@ class ExactPosterior:
     def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The number of each person's most probable node, and its probability; both (person,)."""
         results = []
-        for chunk in signs.split(chunk_length(4 * min(self._draws * self.grid.size, 4096), signs.device)):
+        for chunk in signs.split(chunk_length(4 * min(len(self.draws) * self.grid.size, 4096), signs.device)):
             chance = self._slabs[0].new_zeros(self.grid.size, len(chunk))
             for slab in self._slabs:
                 table = self._kept[0] if self._kept else self.grid.table(slab)
                 weights = normalise(table.of_people(chunk), len(slab))[0]
-                chance += weights.view(len(slab), *chance.shape).sum(0) * (len(slab) / self._draws)
+                chance += weights.view(len(slab), *chance.shape).sum(0) * (len(slab) / len(self.draws))
             results.append(chance.max(0))
         chance, node = (torch.cat(part) for part in zip(*results, strict=True))
         return node, chance
 
-    def _tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
+    def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
         return self.grid.table(draws), self.grid.powers(draws)
 
 

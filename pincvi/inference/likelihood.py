@@ -1,18 +1,16 @@
-"""The log-likelihood of the global parameters with people integrated out, by grid, particles or messages."""
+"""The log-likelihood of the global parameters with people integrated out, by grid or by particles."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.func import jacrev, vjp
 
 from pincvi.guides.encoder import Encoder
-from pincvi.guides.messages import Beliefs, MessagePassing
 from pincvi.inference.grid import Grid, Table
 from pincvi.inference.information import Information
-from pincvi.inference.kernel import Gradient, item_lines
+from pincvi.inference.kernel import Gradient
 from pincvi.inference.sample import Block, Sample, indicators
 from pincvi.models.program import Program
 from pincvi.numerics.nodes import normalise_runs
@@ -69,14 +67,7 @@ class GridLikelihood:
             yield block, grid.latent.float()[:, None], grid.log_volume.float()[:, None]
 
 
-class _OneAtATime(Likelihood):
-    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """As in `GridLikelihood`."""
-        values, gradients = zip(*map(self, draws), strict=True)
-        return draws.new_tensor(values), torch.stack(gradients)
-
-
-class ParticleLikelihood(_OneAtATime):
+class ParticleLikelihood:
     """Importance sampling from the encoder's guide, with each person's particles fixed."""
 
     def __init__(self, program: Program, encoder: Encoder, sample: Sample, points: BasePoints) -> None:
@@ -92,61 +83,27 @@ class ParticleLikelihood(_OneAtATime):
         value, slope = gradient.total()
         return value.item(), slope
 
+    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """As in `GridLikelihood`."""
+        values, gradients = zip(*map(self, draws), strict=True)
+        return draws.new_tensor(values), torch.stack(gradients)
+
     def placed(self) -> Placed:
         for block in self._blocks:
             mean, sd = self._mean[block.people], self._sd[block.people]
             yield block, *self._points.window(block.people.start, len(mean)).place(mean, sd)
 
 
-class MessageLikelihood(_OneAtATime):
-    """Bethe's approximation, from belief propagation."""
-
-    def __init__(self, network: MessagePassing, sample: Sample) -> None:
-        self._network = network
-        length = network.block(sample.signs)
-        self._blocks = list(zip(sample.signs.split(length), sample.weights.split(length), strict=True))
-
-    def __call__(self, natural: Tensor) -> tuple[float, Tensor]:
-        value, by_line = natural.new_zeros(()), natural.new_zeros(2, self._network.program.items)
-        for beliefs, scores, weights in self._scores(natural):
-            value += beliefs.log_marginal().double() @ weights.double()
-            by_line += scores @ weights
-        return value.item(), vjp(lambda at: item_lines(self._network.program, at), natural)[1](by_line)[0]
-
-    def information(self, natural: Tensor) -> Tensor:
-        """The outer product of people's scores. Within an item that is the observed information; across items it
-        is the expected, which differs little where there are many people and few loops."""
-        outer = natural.new_zeros(len(natural), len(natural))
-        for _, scores, weights in self._scores(natural):
-            outer += (scores.flatten(0, 1) * weights) @ scores.flatten(0, 1).T
-        jacobian = jacrev(lambda at: item_lines(self._network.program, at).flatten())(natural)
-        return jacobian.T @ outer @ jacobian
-
-    def _scores(self, natural: Tensor) -> Iterator[tuple[Beliefs, Tensor, Tensor]]:
-        """By block, with the scores (base or span, item, person)."""
-        lines = self._network.lines(natural)
-        for signs, weights in self._blocks:
-            beliefs = self._network.propagate(self._network.shared(signs), lines)
-            by_base = signs.T / beliefs.chance
-            yield beliefs, torch.stack([by_base, by_base * beliefs.product]), weights
-
-
-Integrated: TypeAlias = GridLikelihood | ParticleLikelihood | MessageLikelihood
-
-
 @dataclass(frozen=True)
 class Integrator:
-    """A way to integrate people out: on the grid or by messages where one is given, otherwise by particles."""
+    """A way to integrate people out: on the grid where one is given, otherwise by particles."""
 
     program: Program
     encoder: Encoder
     points: BasePoints
     grid: Grid | None = None
-    messages: MessagePassing | None = None
 
-    def likelihood(self, sample: Sample) -> Integrated:
-        if self.messages is not None:
-            return MessageLikelihood(self.messages, sample)
+    def likelihood(self, sample: Sample) -> GridLikelihood | ParticleLikelihood:
         if self.grid is not None:
             return GridLikelihood(self.grid, sample)
         return ParticleLikelihood(self.program, self.encoder, sample, self.points)
@@ -156,10 +113,7 @@ class Integrator:
 
         A continuous population's few columns are central differences of the gradient.
         """
-        likelihood = self.likelihood(sample)
-        if isinstance(likelihood, MessageLikelihood):
-            return likelihood.information(natural)
-        source = likelihood
+        likelihood = source = self.likelihood(sample)
         if self.grid is not None and self.grid.size > _MOST_LOUIS_NODES and len(natural) == 2 * self.program.items:
             source = ParticleLikelihood(self.program, self.encoder, sample, self.points)
         louis = Information(self.program, natural, self.grid if self.program.population.binary else None)

@@ -10,7 +10,7 @@ from pincvi.guides.encoder import Encoder
 from pincvi.guides.factored import Factored
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.pipeline import bank_mode, calibrate_bank, message_error, probe_of
+from pincvi.inference.banks.pipeline import bank_mode, calibrate_bank, probe_of
 from pincvi.inference.chains import Chains
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.densities import choose_density
@@ -26,9 +26,8 @@ from pincvi.inference.plain import plain_svi
 from pincvi.inference.scorer import Scorer
 from pincvi.inference.skewing import skewed
 from pincvi.inference.svi import minibatch_svi, starting_position
-from pincvi.inference.uncertainty import Target, fit_gaussian
+from pincvi.inference.uncertainty import Target, fit_gaussian, laplace, shortfall
 from pincvi.models.program import Program
-from pincvi.numerics.answers import Answers
 from pincvi.numerics.particles import BasePoints
 
 # Of a *form*, which has a dense covariance over its parameters. Anything larger is a *bank*.
@@ -36,8 +35,7 @@ MOST_FORM_ITEMS, MOST_FORM_ATTRIBUTES = 1000, 50
 _BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with a crowd
 _CROWD = 20_000  # people
 _MESSAGE_ATTRIBUTES = 8  # from here on, passing messages for a crowd beats training a network
-_MESSAGE_BIAS = 0.7  # × RMSE of mastery × √takers: in standard errors (rms), the bias that messages give the items
-_MOST_BIAS = 0.6
+_GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
 _MINIBATCH_TAKERS = 2**16
 _WORKING_TAKERS = 4096  # the subsample that is passed over hundreds of times
 _WORKING_PARTICLES = 32
@@ -102,7 +100,7 @@ def calibrate(
 
 def _calibrate_by_messages(program: Program, cohort: Cohort, rng: np.random.Generator, journal: Journal) -> Calibration:
     """A form whose encoder is a bank's, and so needs neither minibatches nor practice."""
-    position = bank_mode(program, cohort, _WORKING_TAKERS // 2, probe_of(cohort, rng), Journal()).position
+    position = bank_mode(program, cohort, _WORKING_TAKERS // 2, probe_of(cohort, rng), rng, Journal()).position
     encoder = Encoder(program, MessagePassing(program, program.layout.natural(position)))
     guide = finish(program, encoder, cohort, position, rng, journal)
     sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
@@ -138,11 +136,9 @@ def finish(
     working_takers = _WORKING_TAKERS * (4 if least_nodes(program) <= _TINY_GRID_NODES else 1)
     working = cohort.sample(working_takers)
     probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
-    messages = _unbiased_messages(encoder, probe, cohort.takers, rng)
     quick = _integrator(program, encoder, position, probe, (_WORKING_PARTICLES,), cohort.takers, rng)
-    quick = replace(quick, messages=messages)
     position = first_mode(quick, working.scaled(min(working_takers / cohort.takers, 1)), position)
-    precise = quick if messages else _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
+    precise = _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
     position, quadratic = full_mode(precise, cohort, position, working_takers, journal)
 
     if precise.grid is not None:
@@ -151,15 +147,10 @@ def finish(
     expansion = quadratic if whole else expand(quick, working, quadratic.anchor)
     patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > _MOST_GRID_NODES else _GRID_PASSES
     target = Target(quadratic, quick.likelihood(working), expansion, patience)
-    return skewed(program, target, fit_gaussian(program, target, position, rng, journal), rng, journal)
-
-
-def _unbiased_messages(encoder: Encoder, probe: Tensor, takers: int, rng: np.random.Generator) -> MessagePassing | None:
-    """The encoder's network, if it passes messages that are precise enough to stand in for the likelihood."""
-    if not isinstance(network := encoder.network, MessagePassing):
-        return None
-    error, _ = message_error(network, Answers.of(probe[: _PROBE // 4]), rng)
-    return network if _MESSAGE_BIAS * error * takers**0.5 < _MOST_BIAS else None
+    guide = laplace(program, quadratic.concave(), position)
+    if cohort.takers >= _CROWD and shortfall(target, guide, rng, journal, 0) ** 2 < _GAUSSIAN * len(position):
+        return replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
+    return skewed(program, target, fit_gaussian(program, target, guide, rng, journal), rng, journal)
 
 
 def _integrator(

@@ -47,8 +47,8 @@ class Scorer:
 
         `cuts` is (2, attribute). The masteries' moments always belong to a proper Beta.
         """
-        if method == "exact" or self.points is None or (method == "auto" and self.auto_is_exact):
-            mean, sd, _ = self._exact(signs)
+        if self.is_exact(method):
+            mean, sd, _ = self.exact(signs)
         elif method == "refined":
             mean, sd = self._refined(signs)[:2]
         else:
@@ -64,12 +64,24 @@ class Scorer:
             mean[mastery], sd[mastery] = beta.feasible(mean[mastery], sd[mastery])
         empty = (answered == 0).nonzero()[:, 0]
         if len(empty):
-            mean[empty], sd[empty] = (moment.to(mean) for moment in self._population)
+            mean[empty], sd[empty] = (moment.to(mean) for moment in self.population)
         return mean, sd, answered
+
+    def is_exact(self, method: str) -> bool:
+        return method == "exact" or self.points is None or (method == "auto" and self.auto_is_exact)
+
+    def refined_share(self, mean: Tensor, cuts: Tensor) -> Tensor:
+        """How far (person,) `auto` moves from amortized means to refined ones: up to 1, and not at all below 0.
+
+        A hard edge would let rounding, which differs between batches and machines, pick the method.
+        """
+        mastery = mean[:, : self.program.attributes]
+        distance = torch.minimum((mastery - cuts[0].float()).abs(), (mastery - cuts[1].float()).abs()).amin(1)
+        return (1 + (1 - distance / self.margin) / _FADE).clamp(max=1)
 
     def likeliest_profile(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """For a binary population: the profile's number and its posterior probability, both (person,)."""
-        return self._exact.likeliest(signs)
+        return self.exact.likeliest(signs)
 
     def _chunks(self, signs: Tensor | Answers) -> list[slice]:
         length = chunk_length(4 * self.encoder.width, signs.device)
@@ -82,21 +94,18 @@ class Scorer:
         return mean, sd
 
     def _refine_near_cuts(self, signs: Tensor | Answers, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
-        # A hard edge would let rounding, which differs between batches and machines, pick the method.
-        mastery = mean[:, : self.program.attributes]
-        distance = torch.minimum((mastery - cuts[0].float()).abs(), (mastery - cuts[1].float()).abs()).amin(1)
-        share = (1 + (1 - distance / self.margin) / _FADE).clamp(max=1)
+        share = self.refined_share(mean, cuts)
         near = (share > 0).nonzero()[:, 0]
         if len(near):
-            for rough, refined in zip((mean, sd), self._near(signs[near]), strict=False):
+            for rough, refined in zip((mean, sd), self.near(signs[near]), strict=False):
                 rough[near] = rough[near].lerp(refined.float(), share[near, None])
 
     @cached_property
-    def _exact(self) -> ExactPosterior:
+    def exact(self) -> ExactPosterior:
         return ExactPosterior(self.program, self.grid, self.draws)
 
     @cached_property
-    def _near(self) -> Integration:
+    def near(self) -> Integration:
         return self._refined if self.near_grid is None else ExactPosterior(self.program, self.near_grid, self.draws)
 
     @cached_property
@@ -105,6 +114,6 @@ class Scorer:
         return SampledPosterior(self.program, self.encoder, self.draws, self.points)
 
     @cached_property
-    def _population(self) -> tuple[Tensor, Tensor]:
+    def population(self) -> tuple[Tensor, Tensor]:
         values = self.program.layout.split(self.draws).population
         return self.program.population.moments(values, self.draws.new_ones(self.program.attributes))

@@ -7,10 +7,9 @@ from torch import Tensor
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.guides.skew import PIECES, Skew
 from pincvi.inference.journal import Journal
-from pincvi.inference.uncertainty import Target
+from pincvi.inference.uncertainty import Target, shortfall
 from pincvi.models.program import Program
 
-_CHECK_DRAWS = 32
 _GOOD_ENOUGH = 0.015  # for each parameter: the variance of log(posterior / guide), which is 0 for a perfect guide
 _STEPS = 150
 _RATE = 0.04
@@ -24,7 +23,7 @@ def skewed(program: Program, target: Target, guide: Gaussian, rng: np.random.Gen
     stand-in is the quadratic expansion, or, where `fit_gaussian` distrusts that, the Gaussian as it was.
     """
     size, device = len(guide.mean), program.device
-    if _shortfall(target, guide, rng, journal, 0) ** 2 < _GOOD_ENOUGH * size:
+    if shortfall(target, guide, rng, journal, 0) ** 2 < _GOOD_ENOUGH * size:
         return guide
     learned = [guide.mean.new_zeros(shape).requires_grad_() for shape in (size, size, (size, size), (PIECES, size))]
     shift, log_stretch, shear, log_slopes = learned
@@ -61,13 +60,5 @@ def skewed(program: Program, target: Target, guide: Gaussian, rng: np.random.Gen
         optimiser.step()
     for tensor in learned:
         tensor.requires_grad_(False)
-    _shortfall(target, current(), rng, journal, _STEPS)
+    shortfall(target, current(), rng, journal, _STEPS)
     return current()
-
-
-def _shortfall(target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal, step: int) -> float:
-    noise = antithetic_normal(_CHECK_DRAWS, len(guide.mean), rng, guide.mean.device)
-    natural, log_prior = guide.natural_and_log_prior(noise)
-    spread = float((target(natural)[0] + log_prior + noise.square().sum(1) / 2).std())
-    journal.record("skew", step, "SD of log(posterior / guide)", spread)
-    return spread

@@ -18,13 +18,14 @@ from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.inference.journal import Journal
-from pincvi.inference.likelihood import Integrated
+from pincvi.inference.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.quadratic import Quadratic, laplace_scale
 from pincvi.models.parameters import Layout
 from pincvi.models.program import Program
 
 _CHEAP_DRAWS = 512
 _COSTLY_DRAWS = 8
+_CHECK_DRAWS = 32
 _WINDOW = 4  # steps averaged into one stored state
 _TOLERANCE = 0.05  # posterior SDs, for means and for SDs
 _UNSETTLED = 0.5  # the same; beyond it the fit has not converged
@@ -35,7 +36,7 @@ class Target:
     """The full-data log-likelihood, as its expansion plus what a subsample's own expansion misses."""
 
     full: Quadratic
-    subsample: Integrated
+    subsample: GridLikelihood | ParticleLikelihood
     subsample_expansion: Quadratic
     patience: int  # how many passes over the subsample may be spent
 
@@ -49,11 +50,10 @@ class Target:
 
 
 def fit_gaussian(
-    program: Program, target: Target, mode: Tensor, rng: np.random.Generator, journal: Journal
+    program: Program, target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal
 ) -> Gaussian:
-    """Maximises the ELBO from the Laplace approximation. `scale` of the result is lower triangular."""
+    """Maximises the ELBO from `guide`. `scale` of the result is lower triangular."""
     quadratic = target.full.concave()
-    guide = _laplace(program, quadratic, mode)
     layout = guide.layout
 
     def cheap(position: Tensor) -> Tensor:
@@ -103,7 +103,16 @@ def fit_gaussian(
     return Gaussian(layout, mean, torch.linalg.cholesky(covariance).contiguous())
 
 
-def _laplace(program: Program, quadratic: Quadratic, mode: Tensor) -> Gaussian:
+def shortfall(target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal, step: int) -> float:
+    """The SD of log(posterior / guide), which is 0 for a perfect guide."""
+    noise = antithetic_normal(_CHECK_DRAWS, len(guide.mean), rng, guide.mean.device)
+    natural, log_prior = guide.natural_and_log_prior(noise)
+    spread = float((target(natural)[0] + log_prior + noise.square().sum(1) / 2).std())
+    journal.record("skew", step, "SD of log(posterior / guide)", spread)
+    return spread
+
+
+def laplace(program: Program, quadratic: Quadratic, mode: Tensor) -> Gaussian:
     """The Laplace approximation, on a scale that bends each item parameter over about its posterior SD."""
     items = slice(2 * program.items)
     chance = mode[items].sigmoid()

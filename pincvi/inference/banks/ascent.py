@@ -35,9 +35,18 @@ class Point:
 
 
 def ascend(
-    program: Program, grid: Grid | None, cohort: Cohort, takers: int, start: Tensor, journal: Journal
+    program: Program,
+    grid: Grid | None,
+    cohort: Cohort,
+    takers: int,
+    start: Tensor,
+    tilt: Tensor | float,
+    journal: Journal,
 ) -> tuple[Point, bool]:
-    """The mode for about `takers` people an item, and whether it was reached. With no `grid`, messages are passed."""
+    """The mode for about `takers` people an item, and whether it was reached.
+
+    With no `grid`, messages are passed. `tilt` is added to the log-likelihood's gradient.
+    """
     layout = program.layout
     make = partial(GridPass, grid) if grid else partial(MessagePass, MessagePassing(program, layout.natural(start)))
     total, people = cohort.summed(make, takers, listed=True), cohort.people * min(takers / cohort.takers, 1)
@@ -45,7 +54,8 @@ def ascend(
     def evaluate(position: Tensor) -> Point:
         free = position.detach().requires_grad_()
         natural, log_prior = layout.natural_and_log_prior(free)
-        sums = Sums(*total(natural.detach()))
+        slope, *others = total(natural.detach())
+        sums = Sums(slope + tilt, *others)
         (gradient,) = torch.autograd.grad(log_prior + natural @ sums.gradient, free)
         return Point(position, sums, *gradient_and_covariance(program, grid, position, gradient, sums, people))
 

@@ -1,5 +1,7 @@
 """A bank's calibration from start to finish. docs/inference.md describes it."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from pincvi.guides.encoder import Encoder
 from pincvi.guides.factored import Factored
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.banks.ascent import Point, ascend
-from pincvi.inference.banks.correction import Corrected
+from pincvi.inference.banks.correction import Corrected, TiltPass
 from pincvi.inference.banks.marginals import fit_factored, summarise
 from pincvi.inference.banks.scorer import BankScorer, GridNetwork
 from pincvi.inference.cohort import Cohort
@@ -24,6 +26,8 @@ from pincvi.numerics.particles import BasePoints
 
 _GROWTH = 8  # from one sample to the next
 _LEAST_TAKERS = 300  # of the first
+_TILTED_TAKERS = 4000  # with fewer, messages bias the items by under 0.4 standard errors (rms)
+_TILT_PARTICLES = 64
 _PROBE = 256
 _PARTICLES = 1024
 _MOST_TABLE = 2**25  # profiles × items
@@ -39,7 +43,7 @@ def calibrate_bank(
             f"entries; here there are {least_nodes(program) * program.items:,}. Merge attributes, or choose ho-pinc."
         )
     probe = probe_of(cohort, rng)
-    guide = fit_factored(program, bank_mode(program, cohort, cohort.takers, probe, journal))
+    guide = fit_factored(program, bank_mode(program, cohort, cohort.takers, probe, rng, journal))
     mean, sd = summarise(guide, rng)
     return guide, mean, sd, _scorer(program, guide, mean, probe, rng, journal)
 
@@ -50,19 +54,25 @@ def probe_of(cohort: Cohort, rng: np.random.Generator) -> Answers:
     return some[torch.as_tensor(rng.permutation(len(some))[:_PROBE], device=cohort.device)]
 
 
-def bank_mode(program: Program, cohort: Cohort, takers: int, probe: Answers, journal: Journal) -> Point:
+def bank_mode(
+    program: Program, cohort: Cohort, takers: int, probe: Answers, rng: np.random.Generator, journal: Journal
+) -> Point:
     """The mode for `takers` people an item, reached through ever larger samples."""
     sizes = [takers]
     while sizes[0] // _GROWTH >= _LEAST_TAKERS:
         sizes.insert(0, sizes[0] // _GROWTH)
+    if len(sizes) == 1:
+        sizes.insert(0, takers - 1)  # a rough mode first, to choose the grid or measure the tilt at
     position = starting_position(program, torch.as_tensor(cohort.tally, device=program.device))
-    if program.estimates_population and len(sizes) == 1:
-        sizes.insert(0, takers - 1)  # a rough mode first, to choose the grid at
     for size in sizes:
-        grid = None
+        natural, grid, tilt = program.layout.natural(position), None, torch.zeros(())
         if program.estimates_population:
-            grid = Grid(program, settled_shape(program, program.layout.natural(position)[None], probe))
-        point, settled = ascend(program, grid, cohort, size, position, journal)
+            grid = Grid(program, settled_shape(program, natural[None], probe))
+        elif size >= max(cohort.takers, _TILTED_TAKERS):
+            points = BasePoints.draw(program.attributes, _TILT_PARTICLES, 1, rng, program.device)
+            make = partial(TiltPass, MessagePassing(program, natural), points, int(rng.integers(2**63)))
+            (tilt,) = cohort.summed(make, size, listed=True)(natural)
+        point, settled = ascend(program, grid, cohort, size, position, tilt, journal)
         position = point.position
     if not settled:
         journal.problems.append(

@@ -35,7 +35,7 @@ class BankScorer(Scorer):
         return super().__call__(Answers.of(signs), method, cuts)
 
     @cached_property
-    def _exact(self) -> ExactPosterior:
+    def exact(self) -> ExactPosterior:
         return _AlongRidges(self.program, self.grid, self.draws, self.spread)
 
     @cached_property
@@ -52,9 +52,9 @@ class _AlongRidges(ExactPosterior):
         self._spread = spread
         super().__init__(program, shape, centre)
 
-    def _tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
+    def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
         if self._spread is None:
-            return super()._tabulate(draws)
+            return super().tabulate(draws)
         items = draws[:, : 2 * self.grid.program.items]
         powers = sum(self.grid.powers(torch.cat([items, own[None]], 1)) for own in self._spread)
         return self.grid.table(draws), torch.as_tensor(powers / len(self._spread))

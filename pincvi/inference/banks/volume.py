@@ -18,7 +18,7 @@ _FADE = 0.6
 
 
 def edge_distances(position: Tensor, information: Tensor) -> Tensor:
-    """0.6 m²/σ² of each item site, from 0 and from 1: (2, 2 × item). `information` (item, 2, 2) is on the logit scale."""
+    """0.6 m²/σ² of each item site, from 0 and from 1: (2, 2 × item). `information` (item, 2, 2) is of logits."""
     slight = 1e-9 * torch.eye(2, dtype=information.dtype, device=information.device)
     variance = torch.linalg.inv(information + slight).diagonal(dim1=1, dim2=2).T.flatten()
     chance = position[: len(variance)].sigmoid()
