@@ -14,6 +14,7 @@ import torch
 
 import pincvi
 from pincvi.data.output import whole_file
+from pincvi.inference.grid import ExactPosterior
 from pincvi.inference.importance import SampledPosterior
 from pincvi.numerics.particles import BasePoints
 
@@ -44,13 +45,18 @@ def ecpe_reference(model: str) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def many_particle_means(fit: pincvi.Fit, responses: pd.DataFrame) -> np.ndarray:
-    """Mastery by importance sampling: 256 fresh draws of the item parameters, with 256 particles each."""
+    """Mastery under 256 fresh draws of the item parameters, with 256 particles each, or every profile."""
     calibration, rng = fit._contents.calibration, np.random.default_rng(0)
     program = calibration.scorer.program
     points = BasePoints.draw(program.latent_size, 2**16, 1, rng, program.device)
-    posterior = SampledPosterior(program, calibration.scorer.encoder, calibration.posterior.sample(256, rng), points)
+    draws = calibration.posterior.sample(256, rng)
+    if program.population.binary:
+        posterior = ExactPosterior(program, calibration.scorer.grid, draws)
+    else:
+        posterior = SampledPosterior(program, calibration.scorer.encoder, draws, points)
     signs = torch.tensor((2 * responses - 1).fillna(0).to_numpy(np.int8), device=program.device)
-    return posterior(signs)[0][:, : program.attributes].cpu().numpy()
+    parts = signs.split(1 if program.items > 100 else len(signs))  # together, people would meet each other's items
+    return torch.cat([posterior(part)[0] for part in parts])[:, : program.attributes].cpu().numpy()
 
 
 def kept(name: str, work: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -45,7 +45,7 @@ class Table:
         """The same, from people's responses."""
         if isinstance(signs, Answers):
             return signs.sums(self._by_code).add_(self.log_prior).T
-        return self.log_joint(indicators(signs, 1).double())
+        return self.log_joint(indicators(signs, 1).to(self.log_prior.dtype))
 
     @cached_property
     def _by_code(self) -> Tensor:
@@ -86,9 +86,9 @@ class Grid:
 class ExactPosterior:
     """People's posteriors, averaged over `draws` (draw, parameter) of the natural parameters."""
 
-    def __init__(self, program: Program, shape: Shape, draws: Tensor) -> None:
+    def __init__(self, program: Program, shape: Shape, draws: Tensor, dtype: torch.dtype = torch.float64) -> None:
         self.grid = Grid(program, shape)
-        self.draws = draws
+        self.draws, self._dtype = draws, dtype
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
         self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
 
@@ -122,7 +122,10 @@ class ExactPosterior:
         return node, chance
 
     def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
-        return self.grid.table(draws), self.grid.powers(draws)
+        table = self.grid.table(draws)
+        return Table(table.log_chance.to(self._dtype), table.log_prior.to(self._dtype)), self.grid.powers(draws).to(
+            self._dtype
+        )
 
 
 def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> Shape:

@@ -106,7 +106,9 @@ class Scorer:
 
     @cached_property
     def near(self) -> Integration:
-        return self._refined if self.near_grid is None else ExactPosterior(self.program, self.near_grid, self.draws)
+        if self.near_grid is None:
+            return self._refined
+        return ExactPosterior(self.program, self.near_grid, self.draws, torch.float32)
 
     @cached_property
     def _refined(self) -> Integration:
