@@ -24,7 +24,7 @@ Row = dict[str, object]
 
 
 def measure(*command: object, limited: bool = False) -> Row:
-    """What the command prints as JSON, and its peak memory. This process stays small, since children inherit its peak."""
+    """What the command prints as JSON, and its peak memory. Children inherit our peak, so this process stays small."""
 
     def limit() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (int(_PEER_MEMORY),) * 2)

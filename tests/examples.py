@@ -43,6 +43,11 @@ def rms(errors):
     return np.sqrt(np.mean(np.square(np.asarray(errors, float))))
 
 
+def apart(one, other):
+    """How far each parameter's mean is from the other fit's, in that one's SDs."""
+    return ((one.parameters["mean"] - other.parameters["mean"]) / other.parameters["sd"]).abs()
+
+
 @dataclass(frozen=True)
 class Case:
     """A population on Q at the true parameters, with responses that have gaps."""

@@ -1,6 +1,5 @@
 """Response tables, checked and lined up with a Q-matrix's items."""
 
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -96,15 +95,20 @@ class Reader:
         rows = (Rows(person.iloc[part], item.iloc[part], response.iloc[part], where, part.start + 1) for part in parts)
         return rows, header[columns[0]]
 
-    def _long_rows(self, path: Path) -> Iterator[Rows]:
-        header = files.read_header(path)
-        if not (columns := long_columns(header.names, self.q.items, str(path))):
-            raise _mixed(path)
-        first = 1
-        for batch in files.read_batches(path, header):
-            _check_spare_columns(batch, header, str(path))
-            yield Rows(batch[columns[0]], batch[columns[1]], batch[columns[2]], str(path), first)
-            first += len(batch)
+    def _long_rows(self, parts: list[Path]) -> Iterator[Rows]:
+        kinds = set()  # of ids: person 7 in one file and "7" in another would become two people
+        for path in parts:
+            header, first = files.read_header(path), 1
+            if not (columns := long_columns(header.names, self.q.items, str(path))):
+                raise _mixed(path)
+            for batch in files.read_batches(path, header):
+                _check_spare_columns(batch, header, str(path))
+                person, item, response = (batch[column] for column in columns)
+                kinds.update(isinstance(each, str) for each in person.dropna().iloc[:1])
+                if len(kinds) > 1:
+                    raise _mixed(path)
+                yield Rows(person, item, response, str(path), first)
+                first += len(batch)
 
     def _gather(self, rows: Iterator[Rows], name: str, where: str) -> Iterator[Responses]:
         gatherer, found = Gatherer(self.q.items, self.owner), False
@@ -120,8 +124,7 @@ class Reader:
         parts = files.table_files(path)
         header = files.read_header(parts[0]).names
         if columns := long_columns(header, self.q.items, str(parts[0])):
-            rows = itertools.chain.from_iterable(map(self._long_rows, parts))
-            yield from self._gather(rows, header[columns[0]], str(path))
+            yield from self._gather(self._long_rows(parts), header[columns[0]], str(path))
             return
         hashes = []
         for batch in self._wide(parts):
@@ -156,6 +159,8 @@ class Reader:
         """People without ids are numbered on from the `earlier` ones."""
         where = str(path)
         header = files.read_header(path)
+        if long_columns(header.names, self.q.items, where):
+            raise _mixed(path)
         ids, used = self._columns(path, header)
         if not used:
             raise InputError(

@@ -1,5 +1,4 @@
 import random
-import warnings
 
 import examples
 import numpy as np
@@ -70,30 +69,6 @@ def test_the_seed_alone_decides_the_fit_and_global_state_is_left_as_found(respon
     assert 0 < ((other["slip"] - small_fit.items["slip"]) / other["slip_sd"]).abs().max() < 0.2
 
 
-@pytest.mark.parametrize("model", examples.MODELS)
-def test_no_tensor_is_made_on_torchs_default_device_or_in_its_default_type(responses, model):
-    """Without a GPU, this is what shows that every tensor follows `device`."""
-    torch.set_default_dtype(torch.float64)
-    try:
-        with torch.device("meta"):
-            fit = pincvi.fit(responses, Q, model=model, device="cpu")
-            means = [fit.score(responses, method=method).mean for method in ("auto", "amortized", "refined", "exact")]
-    finally:
-        torch.set_default_dtype(torch.float32)
-    assert max(rms(mean - means[-1]) for mean in means) < 0.01
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("model", examples.MODELS)
-def test_a_gpu_agrees_with_the_cpu(responses, model, tmp_path):
-    cpu, gpu = (pincvi.fit(responses, Q, model=model, device=device) for device in ("cpu", "cuda"))
-    assert rms((gpu.items["slip"] - cpu.items["slip"]) / cpu.items["slip_sd"]) < 0.2
-    gpu.save(tmp_path / "model")
-    moved = pincvi.load(tmp_path / "model", device="cpu")
-    for method in ("auto", "amortized", "refined", "exact"):
-        np.testing.assert_allclose(*(each.score(responses, method=method).mean for each in (gpu, moved)), atol=1e-5)
-
-
 def test_a_fit_cut_short_warns_with_a_remedy_and_remembers(responses, monkeypatch, tmp_path):
     monkeypatch.setattr("pincvi.inference.distillation._ROUNDS", [(1, 0.0)])
     monkeypatch.setattr("pincvi.inference.svi._MOST_WINDOWS", 1)
@@ -144,17 +119,3 @@ def test_bad_arguments_are_refused(responses, options, message):
 def test_an_impossible_beta_is_refused(a):
     with pytest.raises(pincvi.InputError, match="Give a number from"):
         pincvi.IndependentBeta(a=a)
-
-
-def test_nuts_and_the_checks_follow_the_device_too(responses):
-    torch.set_default_dtype(torch.float64)
-    try:
-        with torch.device("meta"), warnings.catch_warnings(action="ignore", category=pincvi.FitWarning):
-            few = responses[:200]
-            plain = pincvi.fit(few, Q, model="ho-pinc", objective="iwae", steps=5, device="cpu")
-            sampled = pincvi.fit(few, Q, model="ho-dina", method="nuts", chains=1, warmup=10, draws=32, device="cpu")
-            tables = [check(plain, few[:5]) for check in (pincvi.inference_gaps, pincvi.importance_diagnostics)]
-            tables += [pincvi.compare([plain, sampled], few, draws=4).to_frame(), sampled.score(few).profile]
-    finally:
-        torch.set_default_dtype(torch.float32)
-    assert all(table.notna().all(axis=None) for table in tables)

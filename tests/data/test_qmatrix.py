@@ -66,6 +66,6 @@ def test_a_faulty_file_is_refused_with_the_place_and_the_remedy(read, text, mess
 
 
 def test_the_limits_are_inclusive():
-    assert read_q(np.ones((MOST_ITEMS, MOST_ATTRIBUTES))).needs.all()
-    with pytest.raises(InputError, match="51 attributes, and the limit is 50"):
+    assert read_q(np.ones((MOST_ITEMS, MOST_ATTRIBUTES), np.int8)).needs.all()
+    with pytest.raises(InputError, match="501 attributes, and the limit is 500"):
         read_q(np.ones((3, MOST_ATTRIBUTES + 1)))

@@ -53,7 +53,7 @@ def test_value_and_gradient_equal_the_pyro_programs(case, block, particles):
     gradient = Gradient(case.program, natural)
     gradient.add(block, *particles)
     value, slope = gradient.total()
-    assert value == pytest.approx(expected.item(), rel=1e-6)
+    assert value.item() == pytest.approx(expected.item(), rel=1e-6)
     torch.testing.assert_close(slope, torch.autograd.grad(expected, natural)[0], rtol=1e-4, atol=1e-4)
 
 

@@ -1,0 +1,65 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+from designs import Bank
+
+import pincvi
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+def exported(fit, path, method="auto"):
+    fit.export_onnx(path / "scorer.onnx", method=method)
+    session = onnxruntime.InferenceSession(path / "scorer.onnx")
+    names = [output.name for output in session.get_outputs()]
+    return session, lambda rows: dict(zip(names, session.run(None, {"responses": np.float32(rows)}), strict=True))
+
+
+def assert_agree(outputs, scores):
+    np.testing.assert_allclose(outputs["mean"], scores.mean, atol=1e-4)
+    np.testing.assert_allclose(outputs["sd"], scores.sd, atol=1e-3)
+    np.testing.assert_array_equal(outputs["class"], scores.classify().apply(lambda column: column.cat.codes))
+    np.testing.assert_array_equal(outputs["answered"], scores.answered)
+    for name in scores.to_frame().filter(like="theta"):
+        np.testing.assert_allclose(outputs[name], getattr(scores, name), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [("pinc", "auto"), ("pinc-skewed", "refined"), ("ho-pinc", "amortized"), ("ho-pinc", "exact"), ("ho-dina", "auto")],
+)
+def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method, tmp_path):
+    fit = pincvi.load(FIXTURES / f"{model}.pincvi").with_cuts({"add": (0.3, 0.8)})
+    rows = np.random.default_rng(0).choice([1, 0, np.nan], (200, len(fit.q)))
+    rows[:3] = [[np.nan], [1], [0]]
+    run = exported(fit, tmp_path, method)[1]
+    for some in (rows, rows[5:6]):
+        assert_agree(run(some), fit.score(some, method=method))
+
+
+@pytest.mark.parametrize("model", ["pinc", "ho-pinc"])
+def test_a_bank_is_exported(model, tmp_path):
+    bank = Bank.simulate(model, 3000, 600, 30, 30)
+    fit = pincvi.fit(bank.responses, bank.q, model=model)
+    rows = bank.responses[:3000].pivot(index="person", columns="item", values="response").reindex(columns=fit.q.index)
+    outputs, scores = exported(fit, tmp_path, "amortized")[1](rows), fit.score(rows, method="amortized")
+    assert_agree(outputs, scores)
+
+
+def test_the_file_describes_itself_and_gives_no_scores_for_a_stray_code(tmp_path):
+    fit = pincvi.load(FIXTURES / "pinc.pincvi")
+    session, run = exported(fit, tmp_path, "amortized")
+    described = json.loads(session.get_modelmeta().custom_metadata_map["pincvi"])
+    assert (described["items"], described["attributes"]) == (list(fit.q.index), list(fit.q.columns))
+    assert described["classes"] == ["non-master", "undecided", "master"]
+    assert str(Path(pincvi.__file__).parent).encode() not in (tmp_path / "scorer.onnx").read_bytes()
+
+    rows = np.ones((2, len(fit.q)))
+    rows[0, 4] = 9
+    outputs = run(rows)
+    assert pd.isna(outputs["mean"]).tolist() == [3 * [True], 3 * [False]]
+    assert (outputs["class"].tolist(), outputs["answered"].tolist()) == ([3 * [-1], 3 * [2]], [-1, len(fit.q)])

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from pincvi import InputError
+from pincvi.data.qmatrix import read_q
+from pincvi.data.responses import Reader
+
+READER = Reader(read_q(pd.DataFrame({"skill": 1}, ["A", "B", "7"])), "the Q-matrix", "Add the column.")
+CLEAN = "person,item,response\n007,A,1\nNA,B,1\n007,7,0\nZoë,A,\nNA,7,0\n"
+PEOPLE, SIGNS = ["007", "NA", "Zoë"], [[1, 0, -1], [0, 1, -1], [0, 0, 0]]
+FRAME = pd.DataFrame(
+    {"person": ["007", "NA", "007", "Zoë", "NA"], "item": ["A", "B", 7, "A", 7], "response": [1, 1, 0, None, 0]}
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "long.csv").write_bytes(text.encode())
+        return READER.read(tmp_path / "long.csv")
+
+    return read
+
+
+FORMS = {
+    "clean": CLEAN,
+    "from Excel": "\ufeffSpring;;\r\n" + CLEAN.replace(",", ";").replace("\n", "\r\n") + ";;\r\n",
+    "other names": CLEAN.replace("person,item,response", "Student ID, Item_ID ,SCORE"),
+    "another order": "resp,item,id\n1,A,007\n1,B,NA\n0,7,007\n,A,Zoë\n0,7,NA\n",
+    "R": '"","id","item","resp"\n"1","007","A",TRUE\n"2","NA","B",TRUE\n"3","007","7",FALSE\n"4","Zoë","A",NA\n'
+    '"5","NA","7",FALSE\n',
+    "spaces and letter case": CLEAN.replace(",A,", ", a , "),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_file_as_users_save_it_reads_as_a_clean_one(read, form):
+    responses = read(FORMS[form])
+    assert (responses.people.tolist(), responses.signs.toarray().tolist()) == (PEOPLE, SIGNS)
+
+
+@pytest.mark.parametrize(
+    "table", [FRAME, FRAME.astype("category"), FRAME.set_index("person"), FRAME.set_index(["person", "item"])]
+)
+def test_a_frame_may_keep_people_and_items_in_its_index(table):
+    responses = READER.read(table)
+    assert (responses.people.tolist(), responses.signs.toarray().tolist()) == (PEOPLE, SIGNS)
+
+
+@given(signs=arrays(np.int8, (9, 3), elements=st.integers(-1, 1)), order=st.permutations(range(27)))
+def test_rows_in_any_order_give_the_wide_table_however_they_are_batched(signs, order):
+    person, item = np.divmod(order, 3)
+    response = np.array([np.nan, 1, 0])[signs[person, item]]
+    table = pd.DataFrame({"person": person, "item": np.array(READER.q.items)[item], "response": response})
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"responses._LONG_ROWS": 5, "long._PEOPLE": 4, "spool.IN_MEMORY": 40}.items():
+            patch.setattr(f"pincvi.data.{name}", value)
+        responses = READER.read(table)
+    assert responses.people.tolist() == list(dict.fromkeys(person))
+    assert np.array_equal(responses.signs.toarray(), signs[responses.people])
+    assert responses.signs.nnz == np.count_nonzero(signs)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "Al,A,9\n", r"data row 6 \(person 'Al'\), item 'A' holds '9'"),
+        (CLEAN + "Al,C,1\n", r"data row 6 \(person 'Al'\), item 'C' is not an item of the Q-matrix"),
+        (CLEAN + "007,A,0\n", "person '007' has more than one row for item 'A'"),
+        (CLEAN + "007,A,1\n", "person '007' has more than one row for item 'A'"),
+        (CLEAN + ",A,1\n", "data row 6 has no person id"),
+        (CLEAN + "Al,,1\n", "data row 6 has no item"),
+        ("person,item,response\n", "the table is empty"),
+        ("person,school,item,response\n1,x,A,1\n", "a long table has three columns"),
+        ("who,what,how\n1,A,1\n", "name the columns person, item and response"),
+    ],
+)
+def test_a_fault_is_named(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_wide_table_may_have_items_named_like_a_long_ones_columns():
+    reader = Reader(read_q(pd.DataFrame({"skill": 1}, ["person", "item", "response"])), "the Q-matrix", None)
+    assert reader.read({"person": [1], "item": [0], "response": [1]}).signs.tolist() == [[1, -1, 1]]
