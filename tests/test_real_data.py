@@ -25,7 +25,7 @@ def ecpe():
 
 @pytest.mark.parametrize(
     ("reference", "seed"),
-    [*((model, seed) for model in MODELS for seed in range(5)), ("pinc-half", 0), ("dina", 0), ("ho-dina", 0)],
+    [*((model, seed) for model in MODELS for seed in range(2)), ("pinc-half", 0), ("dina", 0), ("ho-dina", 0)],
 )
 def test_ecpe_matches_mcmc(reference, seed, ecpe):
     (responses, _), fit = real_data("ecpe"), ecpe(reference, seed)

@@ -96,7 +96,7 @@ class Reader:
         return rows, header[columns[0]]
 
     def _long_rows(self, parts: list[Path]) -> Iterator[Rows]:
-        kinds = set()  # of ids: person 7 in one file and "7" in another would become two people
+        kinds: set[bool] = set()  # of ids: person 7 in one file and "7" in another would become two people
         for path in parts:
             header, first = files.read_header(path), 1
             if not (columns := long_columns(header.names, self.q.items, str(path))):

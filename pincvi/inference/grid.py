@@ -89,6 +89,8 @@ class ExactPosterior:
     def __init__(self, program: Program, shape: Shape, draws: Tensor, dtype: torch.dtype = torch.float64) -> None:
         self.grid = Grid(program, shape)
         self.draws, self._dtype = draws, dtype
+        # One running sum over all nodes loses four digits in float32, and so would differ between machines.
+        self._summed_at_once = self.grid.size // (1 if dtype == torch.float64 else shape[0])
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
         self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
 
@@ -101,7 +103,8 @@ class ExactPosterior:
             parts = []
             for chunk in signs.split(chunk_length(4 * min(len(powers), 4096), signs.device)):
                 weights, log_marginal = normalise(table.of_people(chunk), len(slab))
-                parts.append((share * (weights.T @ powers), log_marginal + math.log(share)))
+                runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (weights, powers))
+                parts.append((share * (values.mT @ runs).sum(0).T, log_marginal + math.log(share)))
             moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
             moments.append(moment)
             log_marginals.append(log_marginal)
@@ -122,10 +125,8 @@ class ExactPosterior:
         return node, chance
 
     def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
-        table = self.grid.table(draws)
-        return Table(table.log_chance.to(self._dtype), table.log_prior.to(self._dtype)), self.grid.powers(draws).to(
-            self._dtype
-        )
+        table, dtype = self.grid.table(draws), self._dtype
+        return Table(table.log_chance.to(dtype), table.log_prior.to(dtype)), self.grid.powers(draws).to(dtype)
 
 
 def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> Shape:

@@ -33,7 +33,7 @@ def assert_agree(outputs, scores):
     [("pinc", "auto"), ("pinc-skewed", "refined"), ("ho-pinc", "amortized"), ("ho-pinc", "exact"), ("ho-dina", "auto")],
 )
 def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method, tmp_path):
-    fit = pincvi.load(FIXTURES / f"{model}.pincvi").with_cuts({"add": (0.3, 0.8)})
+    fit = pincvi.load(FIXTURES / f"{model}.pincvi").with_cuts({"A1": (0.3, 0.8)})
     rows = np.random.default_rng(0).choice([1, 0, np.nan], (200, len(fit.q)))
     rows[:3] = [[np.nan], [1], [0]]
     run = exported(fit, tmp_path, method)[1]
@@ -61,5 +61,5 @@ def test_the_file_describes_itself_and_gives_no_scores_for_a_stray_code(tmp_path
     rows = np.ones((2, len(fit.q)))
     rows[0, 4] = 9
     outputs = run(rows)
-    assert pd.isna(outputs["mean"]).tolist() == [3 * [True], 3 * [False]]
-    assert (outputs["class"].tolist(), outputs["answered"].tolist()) == ([3 * [-1], 3 * [2]], [-1, len(fit.q)])
+    assert pd.isna(outputs["mean"]).tolist() == [5 * [True], 5 * [False]]
+    assert (outputs["class"].tolist(), outputs["answered"].tolist()) == ([5 * [-1], 5 * [2]], [-1, len(fit.q)])

@@ -12,6 +12,7 @@ import pincvi
 from pincvi.calibration.storage import FORMAT_VERSION
 
 METHODS = ("auto", "amortized", "refined", "exact")
+KINDS = ("pinc", "ho-pinc", "dina-nuts", "ho-dina", "pinc-skewed", "pinc-messages", "pinc-bank", "ho-pinc-bank")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = FIXTURES / "format-1" / "pinc.pincvi"
 
@@ -29,7 +30,7 @@ def test_a_saved_model_opens_whole(fit, new, tmp_path):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("model", ["pinc", "ho-pinc", "dina-nuts", "ho-dina", "pinc-skewed"])
+@pytest.mark.parametrize("model", KINDS)
 def test_models_of_every_format_give_the_results_they_first_gave(version, model):
     folder = FIXTURES / f"format-{version}"
     fit, responses = pincvi.load(folder / f"{model}.pincvi"), folder / "responses.csv"

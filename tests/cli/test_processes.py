@@ -27,6 +27,10 @@ def folder(tmp_path, monkeypatch):
     examples.Q.to_csv("q.csv")
 
 
+def answers_to_the_form(people):
+    return pincvi.simulate(pincvi.load("form.pincvi").q, model="pinc", n=people).responses
+
+
 def torchrun(command):
     launcher = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2 -m pincvi"
     words = [sys.executable, *launcher.split(), *command.split(), "--device", "cpu"]
@@ -56,7 +60,7 @@ def test_two_processes_calibrate_a_bank_as_one_does():
 
 
 def test_bad_input_stops_every_process_and_writes_nothing():
-    (examples.simulate("pinc", 10).responses * 2).to_csv("r.csv")
+    (answers_to_the_form(10) * 2).to_csv("r.csv")
     done = torchrun("score form.pincvi r.csv --out scores.csv")
     assert done.returncode != 0
     assert "Error: r.csv: data row 1" in done.stderr
@@ -66,7 +70,7 @@ def test_bad_input_stops_every_process_and_writes_nothing():
 @pytest.fixture
 def earlier(tmp_path):
     """Gives a check that the folder is still as it is now, with an earlier run's scores in it."""
-    examples.simulate("pinc", 400_000).responses.to_parquet("r.parquet")
+    answers_to_the_form(400_000).to_parquet("r.parquet")
     Path("scores.csv").write_text("earlier")
 
     def contents():

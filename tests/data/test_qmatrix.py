@@ -56,7 +56,7 @@ def test_parquet_keeps_the_index_as_item_names(tmp_path):
         ("1,0\n0,1\n1,1\n1,0\n", "has no header"),
         ("a,b\n1,0\n2,1\n1,1\n", "item 'item_2', attribute 'a' holds '2'"),
         ("item,a,b\n", "is empty"),
-        ("item,a\n" + "".join(f"i{row},1\n" for row in range(MOST_ITEMS + 1)), "over 1,000 items"),
+        ("item,a\n" + "".join(f"i{row},1\n" for row in range(MOST_ITEMS + 1)), "over 50,000 items"),
     ],
     ids=lambda value: value[:30],
 )

@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import numpy as np
 import pandas as pd
@@ -185,7 +186,7 @@ def test_a_faulty_file_is_refused_with_the_place_and_the_remedy(read, content):
         (np.ones((2, 3, 1)), "is no table"),
         ([[1, 0, 1], [1]], "rows of equal length"),
         (None, "is no table"),
-        (".", "is a folder or a pipe"),
+        (os.devnull, "is a folder or a pipe"),
         ("absent.csv", "There is no file absent.csv"),
     ],
 )

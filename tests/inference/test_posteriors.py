@@ -68,7 +68,7 @@ def test_thinned_grid_is_smaller_and_nearly_as_good():
 
 def test_a_grid_too_large_is_refused_naming_the_alternative():
     program = pincvi.Model(population=pincvi.IndependentBeta()).pyro_model(np.tile(np.eye(40), (5, 1)))
-    with pytest.raises(pincvi.InputError, match=r"grid of [\d,]+ nodes.*'refined'"):
+    with pytest.raises(pincvi.InputError, match=r"grid of over 10\^24 nodes.*'refined'"):
         grid.Grid(program, program.population.grid_shape(program.q, 0))
 
 

@@ -40,7 +40,7 @@ def ascend(
     cohort: Cohort,
     takers: int,
     start: Tensor,
-    tilt: Tensor | float,
+    tilt: Tensor,
     journal: Journal,
 ) -> tuple[Point, bool]:
     """The mode for about `takers` people an item, and whether it was reached.

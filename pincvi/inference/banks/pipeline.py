@@ -65,7 +65,7 @@ def bank_mode(
         sizes.insert(0, takers - 1)  # a rough mode first, to choose the grid or measure the tilt at
     position = starting_position(program, torch.as_tensor(cohort.tally, device=program.device))
     for size in sizes:
-        natural, grid, tilt = program.layout.natural(position), None, torch.zeros(())
+        natural, grid, tilt = program.layout.natural(position), None, position.new_zeros(())
         if program.estimates_population:
             grid = Grid(program, settled_shape(program, natural[None], probe))
         elif size >= max(cohort.takers, _TILTED_TAKERS):
