@@ -1,6 +1,6 @@
 """The paper's simulation study by SVI (Tables 1 to 3, Figures 2 and 3), and NUTS on one condition of each model.
 
-    python experiments/paper_simulation.py [--replications 30] [--nuts 20 30]
+    python experiments/paper_simulation.py [--replications 30] [--nuts 7 30]
 
 Each fit is kept under experiments/results/, so an interrupted run resumes. Delete that folder after changing the
 library. The figures go to docs/figures/.
@@ -110,7 +110,7 @@ def against_nuts(model: str, replications: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--replications", type=int, default=30)
-    parser.add_argument("--nuts", type=int, nargs=2, default=[20, 30], help="replications of pinc and of ho-pinc")
+    parser.add_argument("--nuts", type=int, nargs=2, default=[7, 30], help="replications of pinc and of ho-pinc")
     options = parser.parse_args()
     results = {condition: stacked(condition, options.replications) for condition in CONDITIONS}
     converged = np.concatenate([result["converged"] for result in results.values()])
