@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,12 @@ def check_column_names(attributes: Sequence[str], population: Population) -> Non
     if population.binary:
         columns += [*(f"{name}_profile" for name in attributes), "profile_probability"]
     require_distinct([*columns, "answered"], "column", "Scores table", " Rename the attribute in the Q-matrix.")
+
+
+@lru_cache(8)
+def _columns(attributes: tuple[str, ...]) -> pd.Index:
+    """Building it anew would take a sixth of the time to score one person."""
+    return pd.Index(attributes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -186,7 +192,7 @@ class Scores:
         return values[:, : len(self._attributes)].astype(np.float64)
 
     def _table(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(self._mastery(values), self._people.copy(), self._attributes, copy=False)
+        return pd.DataFrame(self._mastery(values), self._people.copy(), _columns(self._attributes).copy(), copy=False)
 
     def _trait(self, values: Floats, name: str, ending: str) -> pd.Series:
         if name not in self._traits:

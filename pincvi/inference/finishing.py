@@ -61,9 +61,14 @@ def build_scorer(
         imitate(encoder, rows, lambda signs: torch.cat(ExactPosterior(program, profiles, centre)(signs)[:2], 1), rng)
         return Scorer(program, encoder.requires_grad_(False), draws, None, profiles, True, 0.0, None)
 
-    few = points(128, 1)
-    draws = scoring_draws(lambda at: SampledPosterior(program, encoder, at, few)(short), centre, pool, rng)
-    shape = settled_shape(program, draws, short)
+    few, rough = points(128, 1), settled_shape(program, centre, short)
+
+    def quickly(at: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        on_grid = math.prod(rough) <= _FAST_NODES
+        return (ExactPosterior(program, rough, at) if on_grid else SampledPosterior(program, encoder, at, few))(short)
+
+    draws = scoring_draws(quickly, centre, pool, rng)
+    shape = rough if len(draws) == 1 else settled_shape(program, draws, short)
     nodes = math.prod(shape)
 
     def posterior(chosen: Tensor, particles: int, signs: Tensor) -> Tensor:

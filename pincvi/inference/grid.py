@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import torch
@@ -37,15 +37,11 @@ class Table:
     log_chance: Tensor  # (node, 2 × item): log P(right), then log P(wrong)
     log_prior: Tensor  # (node,): log of density × volume
 
-    def log_joint(self, answers: Tensor) -> Tensor:
-        """`answers` (person, 2 × item) are the indicators of right and wrong. -> (node, person)"""
-        return torch.addmm(self.log_prior[:, None], self.log_chance, answers.T)
-
     def of_people(self, signs: Tensor | Answers) -> Tensor:
-        """The same, from people's responses."""
+        """The log joint density (node, person) of each node and people's responses."""
         if isinstance(signs, Answers):
             return signs.sums(self._by_code).add_(self.log_prior).T
-        return self.log_joint(indicators(signs, 1).to(self.log_prior.dtype))
+        return torch.addmm(self.log_prior[:, None], self.log_chance, indicators(signs, 1).to(self.log_prior.dtype).T)
 
     @cached_property
     def _by_code(self) -> Tensor:
@@ -104,12 +100,12 @@ class ExactPosterior:
             for chunk in signs.split(chunk_length(4 * min(len(powers), 4096), signs.device)):
                 weights, log_marginal = normalise(table.of_people(chunk), len(slab))
                 runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (weights, powers))
-                parts.append((share * (values.mT @ runs).sum(0).T, log_marginal + math.log(share)))
+                parts.append(((values.mT @ runs).sum(0).T, log_marginal))
             moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
-            moments.append(moment)
-            log_marginals.append(log_marginal)
-        mean, square = torch.stack(moments).sum(0).chunk(2, 1)
-        return mean, (square - mean.square()).clamp(min=0).sqrt(), torch.stack(log_marginals).logsumexp(0)
+            moments.append(moment.mul_(share))
+            log_marginals.append(log_marginal.add_(math.log(share)))
+        mean, square = reduce(torch.add, moments).chunk(2, 1)
+        return mean, square.addcmul(mean, mean, value=-1).clamp_(min=0).sqrt_(), reduce(torch.logaddexp, log_marginals)
 
     def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The number of each person's most probable node, and its probability; both (person,)."""

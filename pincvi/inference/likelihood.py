@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.grid import Grid, Table
+from pincvi.inference.grid import Grid
 from pincvi.inference.information import Information
 from pincvi.inference.kernel import Gradient
-from pincvi.inference.sample import Block, Sample, indicators
+from pincvi.inference.sample import Block, Sample
 from pincvi.models.program import Program
-from pincvi.numerics.nodes import normalise_runs
+from pincvi.numerics.nodes import exponentiate
 from pincvi.numerics.particles import BasePoints
 
 _DIFFERENCE = 0.01  # half the step of a central difference in a population parameter
@@ -33,6 +33,7 @@ class GridLikelihood:
         self.grid = grid
         self._sample = sample
         self.blocks = sample.blocks(2 * grid.size, 4)
+        self._complete = [bool(block.signs.all()) for block in self.blocks]
 
     def __call__(self, natural: Tensor) -> tuple[float, Tensor]:
         value, gradient = self.at(natural[None])
@@ -42,29 +43,45 @@ class GridLikelihood:
         """Values (draw,) and gradients (draw, parameter), at natural parameters (draw, parameter)."""
         draws = draws.detach().requires_grad_()
         table = self.grid.table(draws)
-        log_chance = table.log_chance.detach().float().view(len(draws), self.grid.size, 2, -1)
-        log_prior = table.log_prior.detach().float().view(len(draws), -1)
+        # An answer's log chance is sign × one coefficient + presence × another. The last is the log prior.
+        right, wrong = table.log_chance.view(len(draws), self.grid.size, 2, -1).unbind(2)
+        coefficients = (right - wrong) / 2, (right + wrong) / 2, table.log_prior.view(len(draws), -1, 1)
+        counts = [torch.zeros_like(each) for each in coefficients]  # expected, by node
         values = draws.new_zeros(len(draws))
-        answer_counts = draws.new_zeros(log_chance.shape)  # expected, by node
-        people_counts = draws.new_zeros(log_prior.shape)
-        for block in self.blocks:
-            answers = indicators(block.signs, 0).float().T
-            together = max(_TOGETHER // (self.grid.size * len(answers)), 1)
-            for some in (slice(first, first + together) for first in range(0, len(draws), together)):
-                part = log_chance[some][..., block.items]
-                log_joint = Table(part.flatten(2).flatten(0, 1), log_prior[some].flatten()).log_joint(answers)
-                weights, log_marginals = normalise_runs(log_joint.view(len(part), -1, len(answers)))
-                values[some] += log_marginals.double() @ block.weights.double()
-                answer_counts[some, ..., block.items] += (weights.mul_(block.weights) @ answers).view_as(part)
-                people_counts[some] += weights.sum(2)
-        counts = answer_counts.view_as(table.log_chance)
-        linear = (counts * table.log_chance).sum() + people_counts.flatten() @ table.log_prior
+        with torch.no_grad():
+            for block, complete in zip(self.blocks, self._complete, strict=True):
+                values += _add_block(block, complete, coefficients, counts)
+        linear = torch.stack([(count * each).sum() for count, each in zip(counts, coefficients, strict=True)]).sum()
         return values, torch.autograd.grad(linear, draws)[0]
 
     def placed(self) -> Placed:
         grid = self.grid
         for block in self._sample.blocks(grid.size, 2 * grid.size):
             yield block, grid.latent.float()[:, None], grid.log_volume.float()[:, None]
+
+
+def _add_block(block: Block, complete: bool, coefficients: tuple[Tensor, ...], counts: list[Tensor]) -> Tensor:
+    """Adds to the `counts` of each coefficient (draw, node, ·), and returns the log-likelihoods (draw,).
+
+    In a `complete` block presence is constant, which halves the matrix products.
+    """
+    by_sign, by_presence = (each[..., block.items] for each in coefficients[:2])
+    signs, constant = block.signs.float(), coefficients[2]
+    if complete:
+        constant = constant + by_presence.sum(2, keepdim=True)
+    level = constant.mean(1, keepdim=True)  # stays in float64, since its rounding would be the same for everyone
+    lines = torch.cat([by_sign, *[by_presence] * (not complete), constant - level], 2).float()
+    features = torch.cat([signs, *([] if complete else [signs.abs()]), torch.ones_like(signs[:1])])
+    values, sums = [], []
+    for some in lines.split(max(_TOGETHER // (lines.shape[1] * len(block.weights)), 1)):
+        weights, totals, log_totals = exponentiate(some @ features)
+        values.append(log_totals.double() @ block.weights.double())
+        sums.append(weights.mul_(block.weights / totals) @ features.T)
+    net, present, people = torch.cat(sums).tensor_split([len(signs), -1], 2)
+    counts[0][..., block.items] += net
+    counts[1][..., block.items] += people if complete else present
+    counts[2] += people
+    return torch.cat(values) + level.flatten() * block.weights.double().sum()
 
 
 class ParticleLikelihood:

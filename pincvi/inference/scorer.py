@@ -75,9 +75,8 @@ class Scorer:
 
         A hard edge would let rounding, which differs between batches and machines, pick the method.
         """
-        mastery = mean[:, : self.program.attributes]
-        distance = torch.minimum((mastery - cuts[0].float()).abs(), (mastery - cuts[1].float()).abs()).amin(1)
-        return (1 + (1 - distance / self.margin) / _FADE).clamp(max=1)
+        distance = (mean.T[: self.program.attributes] - cuts.float()[..., None]).abs().amin((0, 1))
+        return (distance * (-1 / (self.margin * _FADE)) + (1 + 1 / _FADE)).clamp(max=1)
 
     def likeliest_profile(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """For a binary population: the profile's number and its posterior probability, both (person,)."""
@@ -97,8 +96,9 @@ class Scorer:
         share = self.refined_share(mean, cuts)
         near = (share > 0).nonzero()[:, 0]
         if len(near):
+            share = share[near, None]
             for rough, refined in zip((mean, sd), self.near(signs[near]), strict=False):
-                rough[near] = rough[near].lerp(refined.float(), share[near, None])
+                rough[near] = rough[near].lerp_(refined.float(), share)
 
     @cached_property
     def exact(self) -> ExactPosterior:
