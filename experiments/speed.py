@@ -72,8 +72,6 @@ def main() -> None:
     parser.add_argument("--people", type=int, default=1_000_000)
     parser.add_argument("--stock-steps", type=int, default=10_000)
     options = parser.parse_args()
-    # torch imports much of itself on an optimiser's first use.
-    pincvi.fit([[1], [0]], [[1]], model="pinc")
     report("ECPE, against MCMC", ecpe(options.stock_steps))
     fitting, scoring = simulated(options.people, options.stock_steps)
     report(f"{options.people:,} simulated people on the paper's 30 items, against the truth", fitting)

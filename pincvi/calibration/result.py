@@ -213,6 +213,7 @@ class Fit:
                 joined = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
                 yield self._label(batch, method, joined)
 
+    @torch.inference_mode()
     def _estimate(self, responses: Responses, people: slice, method: str) -> list[NDArray[Any]]:
         """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability."""
         program, signs = self._scorer.program, self._scorer.take(responses.signs[people])

@@ -9,6 +9,7 @@ from torch import Tensor
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.journal import Journal
 from pincvi.models.program import Program
+from pincvi.numerics.optimisers import Adam
 
 _BATCH = 512
 # Each round's steps, and the RMSE of mastery means that is good enough after it. A round anneals fully, on fresh rows.
@@ -79,11 +80,9 @@ def imitate(
     weights[:, encoder.attributes :] = _TRAIT_WEIGHT
     weights = weights.flatten().square()
     signs = signs.float()
-    optimiser = torch.optim.Adam(encoder.parameters(), betas=(0.9, 0.99), fused=True)
+    optimiser = Adam(encoder.parameters())
     batches = torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)
     for step, batch in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = 1.2 / encoder.width * min((step + 1) / 40, 1 - step / steps)
-        optimiser.zero_grad()
         errors = torch.cat(encoder.moments(signs[batch]), 1) - targets[batch]
         (errors.square() @ weights).mean().backward()
-        optimiser.step()
+        optimiser.step(1.2 / encoder.width * min((step + 1) / 40, 1 - step / steps))

@@ -1,8 +1,10 @@
 """The observed information, by Louis's identity."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
-from torch.func import jacrev, vjp
+from torch.autograd.functional import hessian, jacobian, vjp
 
 from pincvi.inference.grid import Grid
 from pincvi.inference.kernel import Kernel, item_lines
@@ -46,12 +48,12 @@ class Information:
     def total(self) -> Tensor:
         """Square, over the natural parameters that it covers: slips first."""
         program = self._kernel.program
-        jacobian = jacrev(lambda natural: item_lines(program, natural).flatten())(self._natural)
-        jacobian = jacobian[:, : 2 * program.items]
-        items = jacobian.T @ self._by_line @ jacobian
+        lines = jacobian(partial(item_lines, program), self._natural, vectorize=True)
+        lines = lines.flatten(0, 1)[:, : 2 * program.items]
+        items = lines.T @ self._by_line @ lines
         if self._shares is None:
             return items
-        cross = jacobian.T @ self._shares.by_line
+        cross = lines.T @ self._shares.by_line
         return torch.cat([torch.cat([items, cross], 1), torch.cat([cross.T, self._shares.total()], 1)])
 
 
@@ -63,8 +65,8 @@ class _Shares:
         self._items, self._own = natural.split([2 * grid.program.items, len(natural) - 2 * grid.program.items])
         self._counts = natural.new_zeros(grid.size)
         # (profile, parameter). Differentiating the pull-back takes a pass for each parameter, not for each profile.
-        pull_back = vjp(self._log_shares, self._own)[1]
-        self._scores = jacrev(lambda counts: pull_back(counts)[0])(self._counts).T
+        pull_back = partial(vjp, self._log_shares, self._own, create_graph=True)
+        self._scores = jacobian(lambda counts: pull_back(counts)[1], self._counts, vectorize=True).T
         self._outer = natural.new_zeros(len(self._own), len(self._own))
         self.by_line = natural.new_zeros(len(self._items), len(self._own))
 
@@ -78,8 +80,8 @@ class _Shares:
     def total(self) -> Tensor:
         # E[s sᵀ] + E[∇s] = E[∇²π / π]
         here = self._log_shares(self._own)
-        curvature = jacrev(jacrev(lambda own: self._counts @ (self._log_shares(own) - here).exp()))
-        return self._outer - curvature(self._own)
+        curvature = hessian(lambda own: self._counts @ (self._log_shares(own) - here).exp(), self._own, vectorize=True)
+        return self._outer - curvature
 
     def _log_shares(self, own: Tensor) -> Tensor:
         program = self._grid.program

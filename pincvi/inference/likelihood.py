@@ -18,6 +18,7 @@ from pincvi.numerics.particles import BasePoints
 
 _DIFFERENCE = 0.01  # half the step of a central difference in a population parameter
 _MOST_LOUIS_NODES = 256  # Louis's identity costs as much on a shared node as on a particle
+_QUANTUM = 2.0**-18
 _TOGETHER = 2**19  # nodes × people of the draws that are worked on at once
 
 Placed = Iterator[tuple[Block, Tensor, Tensor]]  # blocks with their nodes and log volumes
@@ -69,19 +70,23 @@ def _add_block(block: Block, complete: bool, coefficients: tuple[Tensor, ...], c
     signs, constant = block.signs.float(), coefficients[2]
     if complete:
         constant = constant + by_presence.sum(2, keepdim=True)
-    level = constant.mean(1, keepdim=True)  # stays in float64, since its rounding would be the same for everyone
-    lines = torch.cat([by_sign, *[by_presence] * (not complete), constant - level], 2).float()
+    level = constant.mean(1, keepdim=True)
+    exact = torch.cat([by_sign, *([] if complete else [by_presence]), constant - level], 2)
+    # Rounding in a float32 sum is alike for everyone, and over a million people comes to a whole nat. Multiples
+    # of the quantum add up without any, and what they leave out is added back to first order.
+    lines = (exact / _QUANTUM).round_().mul_(_QUANTUM).float()
     features = torch.cat([signs, *([] if complete else [signs.abs()]), torch.ones_like(signs[:1])])
     values, sums = [], []
     for some in lines.split(max(_TOGETHER // (lines.shape[1] * len(block.weights)), 1)):
         weights, totals, log_totals = exponentiate(some @ features)
         values.append(log_totals.double() @ block.weights.double())
         sums.append(weights.mul_(block.weights / totals) @ features.T)
-    net, present, people = torch.cat(sums).tensor_split([len(signs), -1], 2)
+    expected = torch.cat(sums).double()
+    net, present, people = expected.tensor_split([len(signs), -1], 2)
     counts[0][..., block.items] += net
     counts[1][..., block.items] += people if complete else present
     counts[2] += people
-    return torch.cat(values) + level.flatten() * block.weights.double().sum()
+    return torch.cat(values) + level.flatten() * block.weights.double().sum() + (expected * (exact - lines)).sum((1, 2))
 
 
 class ParticleLikelihood:

@@ -11,6 +11,7 @@ from pincvi.inference.objectives import person_objective
 from pincvi.inference.sample import Sample
 from pincvi.inference.svi import starting_position
 from pincvi.models.program import Program
+from pincvi.numerics.optimisers import Adam
 from pincvi.numerics.seeding import seeded
 
 DEFAULT_STEPS = 4000
@@ -38,9 +39,7 @@ def plain_svi(
     with torch.no_grad():
         guide.mean.copy_(starting_position(program, sample.tally()))
     rates = ([guide.mean], 0.05), ([guide.log_diagonal], 0.03), ([guide.lower], 0.004)
-    groups = [{"params": group, "lr": rate} for group, rate in (*rates, (encoder.parameters(), 0.5 / encoder.width))]
-    optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
-    schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.02 ** (1 / steps))
+    optimisers = [(Adam(group), rate) for group, rate in (*rates, (encoder.parameters(), 0.5 / encoder.width))]
     probe = sample.signs[torch.as_tensor(rng.integers(len(sample), size=_PROBE), device=device)]
 
     @torch.no_grad()
@@ -57,10 +56,9 @@ def plain_svi(
             people, _ = person_objective(
                 objective, program, encoder, layout.split(natural), sample.signs[rows], particles
             )
-            optimiser.zero_grad()
             (-(log_prior + guide.log_diagonal.sum()) / len(sample) - people.mean()).backward()
-            optimiser.step()
-            schedule.step()
+            for optimiser, rate in optimisers:
+                optimiser.step(rate * 0.02 ** ((step - 1) / steps))
             if step == steps or step % max(steps // _LOOKS, 1) == 0:
                 bounds[step] = bound()
                 journal.record("minibatch", step, "bound per person", bounds[step])

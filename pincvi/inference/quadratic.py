@@ -11,9 +11,9 @@ from torch import Tensor
 
 from pincvi.inference.likelihood import Likelihood
 from pincvi.models.parameters import Layout
+from pincvi.numerics.optimisers import climb
 
 _LEAST_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
-_WALL = 25.0  # the farthest that one search moves an unconstrained value
 
 
 @dataclass(frozen=True)
@@ -72,25 +72,12 @@ def maximise(
     prior_weight: float = 1.0,
 ) -> Tensor:
     """The unconstrained mode of prior^weight × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
-    white = torch.zeros_like(start, requires_grad=True)
-    optimiser = torch.optim.LBFGS(
-        [white],
-        max_iter=steps,
-        tolerance_grad=tolerance,
-        tolerance_change=1e-4,
-        history_size=20,
-        line_search_fn="strong_wolfe",
-    )
 
-    def loss() -> float:
-        position = start + scale @ white
-        # A line search may try values so extreme that the transforms overflow; a wall turns it back.
-        inside = position.clamp(start - _WALL, start + _WALL)
-        natural, log_prior = layout.natural_and_log_prior(inside)
-        log_prior = prior_weight * log_prior - (position - inside).square().sum()
+    def posterior(position: Tensor) -> tuple[float, Tensor]:
+        position = position.detach().requires_grad_()
+        natural, log_prior = layout.natural_and_log_prior(position)
         value, gradient = likelihood(natural.detach())
-        (white.grad,) = torch.autograd.grad(-log_prior - natural @ gradient, white)
-        return -log_prior.item() - value
+        (slope,) = torch.autograd.grad(prior_weight * log_prior + natural @ gradient, position)
+        return prior_weight * log_prior.item() + value, slope
 
-    optimiser.step(loss)
-    return (start + scale @ white.detach()).clamp(start - _WALL, start + _WALL)
+    return climb(posterior, start.detach(), scale.detach(), steps, tolerance)

@@ -62,8 +62,8 @@ class Scorer:
             )
             mastery = people, slice(self.program.attributes)
             mean[mastery], sd[mastery] = beta.feasible(mean[mastery], sd[mastery])
-        empty = (answered == 0).nonzero()[:, 0]
-        if len(empty):
+        if not answered.all():
+            empty = (answered == 0).nonzero()[:, 0]
             mean[empty], sd[empty] = (moment.to(mean) for moment in self.population)
         return mean, sd, answered
 
@@ -87,8 +87,10 @@ class Scorer:
         return [slice(start, start + length) for start in range(0, len(signs), length)]
 
     def _amortized(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        if len(chunks := self._chunks(signs)) == 1:
+            return self.encoder.moments(signs)
         mean, sd = self.draws.new_empty((2, self.program.scored_size, len(signs)), dtype=torch.float32).mT
-        for people in self._chunks(signs):
+        for people in chunks:
             mean[people], sd[people] = self.encoder.moments(signs[people])
         return mean, sd
 

@@ -9,6 +9,7 @@ from pincvi.guides.skew import PIECES, Skew
 from pincvi.inference.journal import Journal
 from pincvi.inference.uncertainty import Target, shortfall
 from pincvi.models.program import Program
+from pincvi.numerics.optimisers import Adam
 
 _GOOD_ENOUGH = 0.015  # for each parameter: the variance of log(posterior / guide), which is 0 for a perfect guide
 _STEPS = 150
@@ -49,15 +50,13 @@ def skewed(program: Program, target: Target, guide: Gaussian, rng: np.random.Gen
         return log_prior + (natural * target(natural.detach())[1]).sum(1) - stand_in(position)
 
     costly = 8 if program.estimates_population else 2
-    optimiser = torch.optim.Adam(learned, betas=(0.8, 0.98), fused=True)
+    optimiser = Adam(learned, (0.8, 0.98))
     for step in range(_STEPS):
         trial = current()
         position, log_jacobian = trial.unconstrained(trial.at(antithetic_normal(_CHEAP_DRAWS, size, rng, device)))
         elbo = log_stretch.sum() + (stand_in(position) + log_jacobian).mean() + correction(position[:costly]).mean()
-        optimiser.zero_grad()
         (-elbo).backward()
-        optimiser.param_groups[0]["lr"] = _RATE * min((step + 1) / 10, 1 - step / _STEPS)
-        optimiser.step()
+        optimiser.step(_RATE * min((step + 1) / 10, 1 - step / _STEPS))
     for tensor in learned:
         tensor.requires_grad_(False)
     shortfall(target, current(), rng, journal, _STEPS)

@@ -11,6 +11,7 @@ from pincvi.inference.kernel import Gradient, Kernel
 from pincvi.inference.sample import Block, Sample
 from pincvi.models.program import Program
 from pincvi.numerics import beta
+from pincvi.numerics.optimisers import Adam
 from pincvi.numerics.particles import BasePoints
 
 _BATCH = 256
@@ -26,11 +27,7 @@ def minibatch_svi(
     """Trains `encoder` until the bound levels off, and returns unconstrained globals near the mode."""
     device = program.device
     position = starting_position(program, sample.tally()).requires_grad_()
-    optimiser = torch.optim.Adam(
-        [{"params": [position], "lr": 0.08}, {"params": encoder.parameters(), "lr": 0.5 / encoder.width}],
-        betas=(0.9, 0.99),
-        fused=True,
-    )
+    for_globals, for_encoder = Adam([position]), Adam(encoder.parameters())
     points = BasePoints.draw(program.latent_size, particles, 4 * _PROBE, rng, device)
     probe = sample.signs[torch.as_tensor(rng.integers(len(sample), size=_PROBE), device=device)]
     best = -np.inf
@@ -38,11 +35,11 @@ def minibatch_svi(
         average = torch.zeros_like(position)
         for rows in torch.as_tensor(rng.integers(len(sample), size=(_WINDOW, _BATCH)), device=device):
             batch = Sample(sample.signs[rows], sample.weights[rows] * (len(sample) / _BATCH))
-            optimiser.zero_grad()
             surrogate_loss(
                 program, encoder, position, batch, points.window(int(rng.integers(points.sets)), _BATCH)
             ).backward()
-            optimiser.step()
+            for_globals.step(0.08)
+            for_encoder.step(0.5 / encoder.width)
             average += position.detach() / _WINDOW
         bound = _elbo(program, encoder, average, probe, points.window(0, _PROBE))
         journal.record("minibatch", (window + 1) * _WINDOW, "ELBO per person", bound)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 """Integration over people, on a grid and by particles, against brute force."""
 
 import numpy as np
@@ -10,7 +12,7 @@ import pincvi
 from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.inference import grid
 from pincvi.inference.importance import SampledPosterior
-from pincvi.inference.likelihood import Integrator
+from pincvi.inference.likelihood import GridLikelihood, Integrator
 from pincvi.numerics.particles import BasePoints
 
 
@@ -91,3 +93,15 @@ def test_the_oracle_gives_the_closed_form_for_one_item():
     span = 1 - SLIP[0] - GUESS[0]
     assert np.exp(log_marginal[0]) == pytest.approx(GUESS[0] + span / 2)
     assert mean[0] == pytest.approx([(GUESS[0] / 2 + span / 3) / (GUESS[0] + span / 2), 0.5, 0.5])
+
+
+@pytest.mark.parametrize("gaps", [True, False])
+def test_the_log_likelihood_of_ten_million_people_is_smooth_to_a_fraction_of_a_nat(binary_case, gaps):
+    case = binary_case if gaps else replace(binary_case, responses=np.nan_to_num(binary_case.responses))
+    program, weight = case.program, 10**7 / len(case.responses)
+    profiles = grid.Grid(program, program.population.grid_shape(program.q, 0))
+    likelihood = GridLikelihood(profiles, case.sample.scaled(weight))
+    draws = case.natural.repeat(16, 1)
+    draws[:, : 2 * program.items] += torch.tensor(np.random.default_rng(0).normal(0, 1e-3, (16, 2 * program.items)))
+    errors = likelihood.at(draws)[0].numpy() - [weight * case.truth(draw)[2].sum() for draw in draws]
+    assert errors.std() < 0.3

@@ -4,7 +4,6 @@ The steps use gradients alone. A few rounds of messages give a gradient that is 
 which would stall a line search.
 """
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,7 @@ from pincvi.inference.cohort import Cohort
 from pincvi.inference.grid import Grid
 from pincvi.inference.journal import Journal
 from pincvi.models.program import Program
+from pincvi.numerics.optimisers import Secants
 
 _MOST_STEPS = 80
 _MEMORY = 12
@@ -60,33 +60,18 @@ def ascend(
         return Point(position, sums, *gradient_and_covariance(program, grid, position, gradient, sums, people))
 
     tolerance = _TOLERANCE if takers >= cohort.takers else 5 * _TOLERANCE
-    pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=_MEMORY)
-    here = evaluate(start)
+    secants, here = Secants(_MEMORY), evaluate(start)
     for _ in range(_MOST_STEPS):
-        step = _direction(here, pairs)
+        step = secants.direction(here.gradient, here.covariance.times)
         parts = (step / here.covariance.sd()).tensor_split([2 * program.items])
         left = max(float(part.square().mean().sqrt()) for part in parts if len(part))
         journal.record("mode", takers, "step still to take, in standard errors", left)
         if left < tolerance:
             return here, True
         there = _advance(evaluate, here, step.clamp(-_LONGEST, _LONGEST))
-        moved, turned = there.position - here.position, here.gradient - there.gradient
-        if moved @ turned > 0.02 * (moved @ here.gradient).abs():
-            pairs.append((moved, turned))
+        secants.add(there.position - here.position, here.gradient, there.gradient)
         here = there
     return here, False
-
-
-def _direction(here: Point, pairs: deque[tuple[Tensor, Tensor]]) -> Tensor:
-    """L-BFGS's two loops."""
-    rest, shares = here.gradient, []
-    for moved, turned in reversed(pairs):
-        shares.append(moved @ rest / (moved @ turned))
-        rest = rest - shares[-1] * turned
-    step = here.covariance.times(rest)
-    for (moved, turned), share in zip(pairs, reversed(shares), strict=True):
-        step = step + moved * (share - turned @ step / (moved @ turned))
-    return step
 
 
 def _advance(evaluate: Callable[[Tensor], Point], here: Point, step: Tensor) -> Point:
