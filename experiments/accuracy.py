@@ -45,8 +45,8 @@ def on_unseen_patterns(fit: pincvi.Fit, responses: pd.DataFrame) -> dict[str, fl
     return {"unseen RMSE": max(map(rms, errors)), "unseen max": max(error.abs().max(axis=None) for error in errors)}
 
 
-def against_particles(fit: pincvi.Fit, responses: pd.DataFrame) -> dict[str, float]:
-    people = responses.sample(min(REFERENCE_PEOPLE, len(responses)), random_state=0)
+def against_particles(fit: pincvi.Fit, responses: pd.DataFrame, count: int = REFERENCE_PEOPLE) -> dict[str, float]:
+    people = responses.sample(min(count, len(responses)), random_state=0)
     reference = many_particle_means(fit, people)
     return {method: rms(fit.score(people, method=method).mean - reference) for method in ("amortized", "refined")}
 

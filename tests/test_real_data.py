@@ -48,7 +48,7 @@ def test_other_data_converge_and_the_encoder_matches_many_particles(name, model)
     responses, q = real_data(name)
     fit = pincvi.fit(responses, q, model=model)
     assert fit.converged
-    assert accuracy.against_particles(fit, responses)["amortized"] <= 0.02
+    assert accuracy.against_particles(fit, responses, 200)["amortized"] <= 0.02
 
 
 @pytest.mark.parametrize("name", INDICES.index)

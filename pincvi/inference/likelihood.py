@@ -78,8 +78,8 @@ def _add_block(block: Block, complete: bool, coefficients: tuple[Tensor, ...], c
     features = torch.cat([signs, *([] if complete else [signs.abs()]), torch.ones_like(signs[:1])])
     values, sums = [], []
     for some in lines.split(max(_TOGETHER // (lines.shape[1] * len(block.weights)), 1)):
-        weights, totals, log_totals = exponentiate(some @ features)
-        values.append(log_totals.double() @ block.weights.double())
+        weights, totals, peaks = exponentiate(some @ features)
+        values.append((peaks.double() + totals.log())[:, 0] @ block.weights.double())
         sums.append(weights.mul_(block.weights / totals) @ features.T)
     expected = torch.cat(sums).double()
     net, present, people = expected.tensor_split([len(signs), -1], 2)

@@ -16,19 +16,20 @@ def normalise(log_weights: Tensor, draws: int = 1) -> tuple[Tensor, Tensor]:
     (node, person) -> (node, person), (person,). The nodes are `draws` equal runs, one for each draw of the
     global parameters. Every run gets the same total weight: being scored does not recalibrate the items.
     """
-    weights, totals, log_totals = exponentiate(log_weights.view(draws, -1, log_weights.shape[1]))
+    weights, totals, peaks = exponentiate(log_weights.view(draws, -1, log_weights.shape[1]))
     weights.div_(totals * draws)
+    log_totals = totals.log_().add_(peaks)[:, 0]
     return weights.flatten(0, 1), log_totals[0] if draws == 1 else log_totals.logsumexp(0) - math.log(draws)
 
 
 def exponentiate(runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Turns log weights (draw, node, person) into weights that peak at 1, in place.
 
-    Also gives their totals (draw, 1, person), and the logs (draw, person) of what the totals were before scaling.
+    Also gives their totals, and the peaks that were taken off; both (draw, 1, person).
     """
     peak = runs.amax(1, keepdim=True)
     total = runs.sub_(peak).clamp_(min=_LEAST_LOG_WEIGHT).exp_().sum(1, keepdim=True)
-    return runs, total, total.log().add_(peak)[:, 0]
+    return runs, total, peak
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-from dataclasses import replace
-
 """Integration over people, on a grid and by particles, against brute force."""
+
+from dataclasses import replace
 
 import numpy as np
 import oracle
