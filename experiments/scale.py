@@ -9,6 +9,7 @@ installed is reported as such. Simulated tables are kept under experiments/resul
 import argparse
 import importlib.util
 import json
+import math
 import os
 import resource
 import shutil
@@ -48,11 +49,16 @@ def din(design: str, model: str, people: int) -> Row:
     )
 
 
+def median_seed(model: str) -> Row:
+    """Small fits stop at different times, so this is the median of five seeds."""
+    return sorted((job("ecpe", model, seed) for seed in range(5)), key=lambda row: row.get("seconds", math.inf))[2]
+
+
 def ecpe() -> Iterator[tuple[str, Row, Row]]:
     peer = job("numpyro") if importlib.util.find_spec("numpyro") else {"accuracy": "not installed"}
-    yield "ECPE ho-pinc; NumPyro NUTS", job("ecpe", "ho-pinc"), peer
+    yield "ECPE ho-pinc; NumPyro NUTS", median_seed("ho-pinc"), peer
     peer = job("jags") if shutil.which("jags") else {"accuracy": "not installed"}
-    yield "ECPE pinc; JAGS", job("ecpe", "pinc"), peer
+    yield "ECPE pinc; JAGS", median_seed("pinc"), peer
 
 
 def against_din(design: str, model: str, people: int) -> tuple[str, Row, Row]:

@@ -76,8 +76,8 @@ def against_truth(result: pincvi.Fit, truth: pd.DataFrame | float, first: pd.Dat
     return f"{text}, mastery by {rms(mastery - many_particle_means(result, first)):.4f}"
 
 
-def ecpe(model: str) -> Row:
-    result, seconds = timed(pincvi.fit, *real_data("ecpe"), model=model, progress=False)
+def ecpe(model: str, seed: int) -> Row:
+    result, seconds = timed(pincvi.fit, *real_data("ecpe"), model=model, seed=seed, progress=False)
     return {"seconds": seconds, "accuracy": against_mcmc(result.parameters, model)}
 
 
