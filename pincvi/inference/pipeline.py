@@ -35,7 +35,7 @@ MOST_FORM_ITEMS, MOST_FORM_ATTRIBUTES = 1000, 50
 _BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with a crowd
 _CROWD = 20_000  # people
 _MESSAGE_ATTRIBUTES = 8  # from here on, passing messages for a crowd beats training a network
-_GAUSSIAN = 0.002  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
+_GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
 _MINIBATCH_TAKERS = 2**16
 _WORKING_TAKERS = 4096  # the subsample that is passed over hundreds of times
 _WORKING_PARTICLES = 32
@@ -148,11 +148,8 @@ def finish(
     patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > _MOST_GRID_NODES else _GRID_PASSES
     target = Target(quadratic, quick.likelihood(working), expansion, patience)
     guide = laplace(program, quadratic.concave(), position)
-    if cohort.takers >= _CROWD:
-        if not program.estimates_population:  # the quadratic alone costs next to nothing, and often suffices
-            guide = fit_gaussian(program, replace(target, subsample=expansion), guide, rng, Journal())
-        if shortfall(target, guide, rng, journal, 0) ** 2 < _GAUSSIAN * len(position):
-            return replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
+    if cohort.takers >= _CROWD and shortfall(target, guide, rng, journal, 0) ** 2 < _GAUSSIAN * len(position):
+        return replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
     return skewed(program, target, fit_gaussian(program, target, guide, rng, journal), rng, journal)
 
 

@@ -36,7 +36,7 @@ class Target:
     """The full-data log-likelihood, as its expansion plus what a subsample's own expansion misses."""
 
     full: Quadratic
-    subsample: GridLikelihood | ParticleLikelihood | Quadratic
+    subsample: GridLikelihood | ParticleLikelihood
     subsample_expansion: Quadratic
     patience: int  # how many passes over the subsample may be spent
 
