@@ -100,7 +100,8 @@ class Gatherer:
         """Each row's person, by number; −1 for none."""
         codes, ids = rows.person.factorize()
         known = self._numbers
-        numbers = [known.setdefault(each, len(known)) if str(each).strip() else -1 for each in ids.tolist()]
+        bare = (each.strip() if isinstance(each, str) else each for each in ids.tolist())
+        numbers = [-1 if each == "" else known.setdefault(each, len(known)) for each in bare]
         return np.array([*numbers, -1])[codes]
 
     def _item_positions(self, rows: Rows) -> NDArray[np.int64]:

@@ -181,7 +181,9 @@ class Reader:
                 )
                 nameless = people.isna()
                 if people.dtype.kind not in "iu":
-                    nameless |= np.asarray(people.astype(str).str.strip() == "")
+                    bare = people.astype(str).str.strip()
+                    nameless |= np.asarray(bare == "")
+                    people = bare if header.line else people  # in a text file, spaces beside a separator are layout
                 if nameless.any():
                     if (answered := cells.to_signs(table[nameless]).any(1)).any():
                         row = rows[nameless][answered][0]

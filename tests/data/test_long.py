@@ -34,6 +34,7 @@ FORMS = {
     "R": '"","id","item","resp"\n"1","007","A",TRUE\n"2","NA","B",TRUE\n"3","007","7",FALSE\n"4","Zoë","A",NA\n'
     '"5","NA","7",FALSE\n',
     "spaces and letter case": CLEAN.replace(",A,", ", a , "),
+    "spaces round one row's id": CLEAN.replace("007,7", " 007\u00a0,7"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
 }
 

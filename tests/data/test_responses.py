@@ -41,6 +41,7 @@ FORMS = {
     "semicolons and decimal commas": "id;A;B;7\n007;1,0;0,0;1,0\nNA;;1,0;0,0\nZoë;0,0;0,0;\n",
     "title and empty rows": "Spring form,,,\n\n" + CLEAN.replace("\nNA", "\n,,,\n\nNA") + "\n , ,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "spaces round ids": "id,A,B,7\n 007 ,1,0,1\nNA ,,1,0\nZoë\u00a0,0,0,\n",
     "spaces and letter case": "id, a , b,7 \n007, 1, 0, 1\nNA, , 1, 0\nZoë, 0, 0, \n",
     "R": '"","A","B","7"\n"007",TRUE,FALSE,TRUE\n"NA",NA,TRUE,FALSE\n"Zoë",FALSE,FALSE,NA\n',
     "items in another order": "id,7,A,B\n007,1,1,0\nNA,0,,1\nZoë,,0,0\n",
