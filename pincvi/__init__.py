@@ -9,14 +9,18 @@ if TYPE_CHECKING:
     from pincvi import datasets
     from pincvi.calibration.fitting import fit
     from pincvi.calibration.model import Model
+    from pincvi.calibration.published import from_parameters
     from pincvi.calibration.result import Fit, load
     from pincvi.calibration.scores import Scores
     from pincvi.calibration.simulation import Simulation, simulate
     from pincvi.diagnostics.approximation import importance_diagnostics, inference_gaps
     from pincvi.diagnostics.comparison import Comparison, compare
     from pincvi.diagnostics.rank_check import RankCheck, simulation_based_calibration
+    from pincvi.diagnostics.summaries import summarise
     from pincvi.diagnostics.validation import validate
     from pincvi.diagnostics.verdicts import Validation
+    from pincvi.models.correlated import Correlated
+    from pincvi.models.estimated_beta import EstimatedBeta
     from pincvi.models.higher_order import HigherOrder
     from pincvi.models.higher_order_binary import HigherOrderBinary
     from pincvi.models.independent_beta import IndependentBeta
@@ -26,6 +30,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Comparison",
+    "Correlated",
+    "EstimatedBeta",
     "Fit",
     "FitWarning",
     "HigherOrder",
@@ -41,17 +47,21 @@ __all__ = [
     "compare",
     "datasets",
     "fit",
+    "from_parameters",
     "importance_diagnostics",
     "inference_gaps",
     "load",
     "simulate",
     "simulation_based_calibration",
+    "summarise",
     "validate",
 ]
 
 # Imported on first use, so that `pincvi --help` does not wait for torch.
 _HOMES = {
     "Comparison": "diagnostics.comparison",
+    "Correlated": "models.correlated",
+    "EstimatedBeta": "models.estimated_beta",
     "Fit": "calibration.result",
     "HigherOrder": "models.higher_order",
     "HigherOrderBinary": "models.higher_order_binary",
@@ -64,11 +74,13 @@ _HOMES = {
     "Validation": "diagnostics.verdicts",
     "compare": "diagnostics.comparison",
     "fit": "calibration.fitting",
+    "from_parameters": "calibration.published",
     "importance_diagnostics": "diagnostics.approximation",
     "inference_gaps": "diagnostics.approximation",
     "load": "calibration.result",
     "simulate": "calibration.simulation",
     "simulation_based_calibration": "diagnostics.rank_check",
+    "summarise": "diagnostics.summaries",
     "validate": "diagnostics.validation",
 }
 

@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 
 import examples
@@ -50,6 +51,19 @@ def case(request):
 @pytest.fixture(params=examples.BINARY_POPULATIONS)
 def binary_case(request):
     return examples.Case.of(examples.BINARY_POPULATIONS[request.param])
+
+
+@pytest.fixture(params=itertools.product(examples.EVERY_POPULATION, ["conjunctive", "disjunctive"]), ids="-".join)
+def any_case(request):
+    return examples.Case.of(examples.EVERY_POPULATION[request.param[0]], 60, request.param[1])
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """For tests of what a fit touches, and not of how precise it is."""
+    monkeypatch.setattr("pincvi.inference.batched._PATIENCE", 1e6)
+    monkeypatch.setattr("pincvi.inference.gradient_stages._SKEWED_TAKERS", 0)
+    monkeypatch.setattr("pincvi.inference.finishing.REHEARSAL_STEPS", 20)
 
 
 @pytest.fixture(scope="session")

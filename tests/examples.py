@@ -17,11 +17,29 @@ Q = pd.DataFrame(
     [f"i{number:02}" for number in range(1, 14)],
     ["add", "carry", "borrow"],
 )
+TWO_SKILLS = pd.DataFrame(4 * [[1, 0], [0, 1], [1, 1]], Q.index[:12], Q.columns[:2])
 SLIP, GUESS = np.linspace(0.05, 0.2, len(Q)), np.linspace(0.25, 0.08, len(Q))
 SLOPE, INTERCEPT = np.array([1.2, 2.5, 1.8]), np.array([-0.8, 0.0, 0.9])
 SHARES = np.array([0.25, 0.1, 0.05, 0.1, 0.08, 0.07, 0.05, 0.3])
 _HIGHER_ORDER = {"slope": SLOPE, "intercept": INTERCEPT}
 VALUES = {"pinc": {}, "ho-pinc": _HIGHER_ORDER, "dina": {"share": SHARES}, "ho-dina": _HIGHER_ORDER}
+VALUES["free-pinc"] = {"a": np.array([1.0, 2.5, 1.5]), "b": np.array([2.0, 1.0, 1.5])}
+VALUES["corr-pinc"] = {
+    "location": np.array([-0.3, 0.0, 0.4]),
+    "scale": np.array([0.8, 1.2, 1.0]),
+    "correlation": np.array([0.3, 0.6, 0.5]),
+}
+EVERY_POPULATION = {
+    kind.name: kind()
+    for kind in (
+        pincvi.IndependentBeta,
+        pincvi.EstimatedBeta,
+        pincvi.HigherOrder,
+        pincvi.Correlated,
+        pincvi.Saturated,
+        pincvi.HigherOrderBinary,
+    )
+}
 BINARY_POPULATIONS = {"saturated": pincvi.Saturated(), "higher-order-binary": pincvi.HigherOrderBinary()}
 POPULATIONS = {
     "uniform": pincvi.IndependentBeta(),
@@ -56,8 +74,8 @@ class Case:
     responses: np.ndarray
 
     @classmethod
-    def of(cls, population, people=150):
-        model = pincvi.Model(population=population)
+    def of(cls, population, people=150, rule="conjunctive"):
+        model = pincvi.Model(population=population, rule=rule)
         return cls(model, simulate(model, people, missing=0.2, seed=5).responses.to_numpy(float))
 
     @property
@@ -77,4 +95,6 @@ class Case:
 
     def truth(self, natural=None):
         natural = (self.natural if natural is None else natural).numpy()
-        return oracle.posterior(self.responses, Q, *natural[: 2 * len(Q)].reshape(2, -1), self.nodes(natural))
+        return oracle.posterior(
+            self.responses, Q, *natural[: 2 * len(Q)].reshape(2, -1), self.nodes(natural), self.model.rule
+        )

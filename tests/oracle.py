@@ -11,9 +11,20 @@ def beta_nodes(attributes, a=1.0, b=1.0, count=24):
     x, weights = np.polynomial.legendre.leggauss(count)
     x = (x + 1) * np.pi / 4
     mastery = np.sin(x) ** 2
-    weights = weights * np.pi / 4 * np.sin(2 * x) * stats.beta.pdf(mastery, a, b)
+    density = stats.beta.pdf(mastery[:, None], np.broadcast_to(a, attributes), b)
+    weights = (weights * np.pi / 4 * np.sin(2 * x))[:, None] * density
     index = np.array(list(itertools.product(range(count), repeat=attributes)))
-    return mastery[index], weights[index].prod(1)
+    return mastery[index], weights[index, np.arange(attributes)].prod(1)
+
+
+def probit_nodes(location, scale, correlation, count=32):
+    """Mastery (node, attribute) and prior weights, along the principal axes of z. `correlation` is by pair."""
+    matrix = np.eye(len(scale))
+    matrix[np.tril_indices(len(scale), -1)] = correlation
+    values, vectors = np.linalg.eigh(matrix)
+    noise = np.array(list(itertools.product(np.linspace(-5.5, 5.5, count), repeat=len(scale))))
+    weights = stats.norm.pdf(noise).prod(1)
+    return stats.norm.cdf(location + scale * (noise * np.sqrt(values.clip(0)) @ vectors.T)), weights / weights.sum()
 
 
 def theta_nodes(slope, intercept, count=2001):
@@ -40,28 +51,35 @@ def nodes_of(model, values, attributes):
     """The nodes of a model whose population's parameters are `values`, in one vector."""
     if model.name == "pinc":
         return beta_nodes(attributes, model.population.a, model.population.b)
+    if model.name == "free-pinc":
+        return beta_nodes(attributes, *np.reshape(values, (2, -1)))
+    if model.name == "corr-pinc":
+        return probit_nodes(*np.split(values, [attributes, 2 * attributes]))
     if model.name == "dina":
         return profile_nodes(values)
     return (theta_nodes if model.name == "ho-pinc" else theta_profile_nodes)(*np.reshape(values, (2, -1)))
 
 
-def chance(mastery, q, slip, guess):
+def chance(mastery, q, slip, guess, rule="conjunctive"):
     """P(right): (..., attribute) -> (..., item)."""
     q = np.asarray(q)
-    return guess + (1 - slip - guess) * (mastery[..., None, : q.shape[1]] ** q).prod(-1)
+    mastery = mastery[..., None, : q.shape[1]]
+    able = (mastery**q).prod(-1) if rule == "conjunctive" else 1 - ((1 - mastery) ** q).prod(-1)
+    return guess + (1 - slip - guess) * able
 
 
-def posterior(responses, q, slip, guess, nodes):
+def posterior(responses, q, slip, guess, nodes, rule="conjunctive"):
     """Each person's posterior means and SDs of the nodes' columns, and log p(responses)."""
     values, prior = nodes
-    responses, right = np.asarray(responses, float), chance(values, q, np.asarray(slip), np.asarray(guess))
+    responses, right = np.asarray(responses, float), chance(values, q, np.asarray(slip), np.asarray(guess), rule)
     joint = prior * np.exp((responses == 1) @ np.log(right).T + (responses == 0) @ np.log1p(-right).T)
     weights = joint / joint.sum(1, keepdims=True)
     mean = weights @ values
     return mean, np.sqrt(weights @ values**2 - mean**2), np.log(joint.sum(1))
 
 
-def posterior_under(fit, responses):
-    """`posterior` at the means of a fit's parameters."""
-    nodes = nodes_of(fit.model, fit.population["mean"].to_numpy(), fit.q.shape[1])
-    return posterior(responses, fit.q, fit.items["slip"], fit.items["guess"], nodes)
+def posterior_under(fit, responses, group=None):
+    """`posterior` at the means of a fit's parameters, under everyone's population or a group's."""
+    rows = fit.population["group"].isna() if group is None else fit.population["group"] == group
+    nodes = nodes_of(fit.model, fit.population["mean"][rows].to_numpy(), fit.q.shape[1])
+    return posterior(responses, fit.q, fit.items["slip"], fit.items["guess"], nodes, fit.model.rule)

@@ -64,6 +64,20 @@ def test_nuts_and_the_checks_follow_the_device_too():
     assert all(table.notna().all(axis=None) for table in tables)
 
 
+@pytest.mark.usefixtures("hurried")
+def test_a_study_follows_the_device_too():
+    q = examples.TWO_SKILLS
+    responses = pincvi.simulate(q, model="corr-pinc", n=400).responses
+    design = {"group": np.arange(400) % 2, "weights": np.arange(400) % 3, "cluster": np.arange(400) // 10}
+    with hostile_defaults():
+        model, items = pincvi.Model(population=pincvi.Correlated(), slip_prior=(2, 9)), q.assign(slip=0.1, guess=0.2)
+        values = {"location": 0, "scale": 1, "correlation": 0.5}
+        old = pincvi.from_parameters(items, q, model=model, population=values, device="cpu")
+        new = pincvi.fit(responses, q, model=model, anchors=old, release=["i01"], device="cpu", **design)
+        tables = [new.growth, new.drift, new.functioning, new.plausible_values(responses, group=design["group"])]
+    assert all(table.notna().all(axis=None) for table in tables)
+
+
 @contextlib.contextmanager
 def waits():
     """Collects the operations that would make the host wait for a GPU: reading values, or copying its own there."""

@@ -46,6 +46,14 @@ def test_the_research_examples_run_and_the_custom_guide_finds_the_posterior():
     assert abs(names["mastery"].numpy() - fit.score(responses).mean).mean(axis=None) < 0.04
 
 
+def test_the_linking_example_finds_the_growth():
+    names = {}
+    exec("".join(examples("docs/groups.md", "python")), names)
+    growth = names["new"].growth.loc["2025"].loc["location"]
+    assert (abs(growth["change"] - 0.3) < 3 * growth["se"]).all()
+    assert (growth["se"] < 0.1).all()
+
+
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     members = [name for kind in (pincvi.Fit, pincvi.Scores, pincvi.Model) for name in vars(kind) if name[0] != "_"]

@@ -1,6 +1,7 @@
 """Calibration, from tables to a `Fit`."""
 
 import hashlib
+import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -12,15 +13,19 @@ from numpy.typing import NDArray
 
 import pincvi
 from pincvi.calibration import options
+from pincvi.calibration.census import Census, Setting
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
+from pincvi.calibration.linking import link_to
 from pincvi.calibration.model import Model, as_model, program_for, require_form
 from pincvi.calibration.progress import progress_bar
-from pincvi.calibration.result import Fit
+from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import make_encoder, read_settings, training
 from pincvi.calibration.storage import Contents
+from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing
+from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.qmatrix import QMatrix, read_q
 from pincvi.data.responses import Reader, Responses
 from pincvi.data.signs import Signs, as_dense
@@ -28,7 +33,8 @@ from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Entry, Journal
-from pincvi.inference.pipeline import Calibration, Settings, calibrate, is_form
+from pincvi.inference.pipeline import Calibration, Settings, calibrate, is_form, suits_banks
+from pincvi.inference.studies.pipeline import calibrate_study
 from pincvi.inference.team import Team
 
 MOST_NUTS_PEOPLE = 100_000
@@ -52,6 +58,15 @@ def fit(
     steps: int | None = None,
     encoder: torch.nn.Module | None = None,
     distributed: bool = False,
+    weights: Column | None = None,
+    cluster: Column | None = None,
+    group: Column | None = None,
+    reference: object = None,
+    persons: TableLike | None = None,
+    anchors: Fit | PathLike | None = None,
+    release: Iterable[str] = (),
+    keep_population: bool = False,
+    cohort: str | int | None = None,
 ) -> Fit:
     """Calibrates a test. It stops by itself, and warns with a `FitWarning` if it did not converge.
 
@@ -60,7 +75,7 @@ def fit(
             Parquet file or a folder of those. A long table, of person, item and response, serves too.
         q: item × attribute, holding 1 where the item needs the attribute; in the same forms. Items match by
             name when both sides have names, otherwise by position.
-        model: "pinc", "ho-pinc", "dina", "ho-dina", or a `Model`.
+        model: "pinc", "free-pinc", "ho-pinc", "corr-pinc", "dina", "ho-dina", or a `Model`.
         method: "svi", or "nuts" for MCMC.
         cuts: the means below which someone is a non-master and above which a master: one pair for all
             attributes, or pairs by attribute name.
@@ -73,6 +88,15 @@ def fit(
         encoder: a network to train, as a copy, in place of the built-in one.
         distributed: whether to share the people among the processes of `torch.distributed`. Each must make the
             same call, and each gets the same fit.
+        weights, cluster: each person's sampling weight, and their school or other cluster. Either makes the SDs
+            sandwich standard errors. Each is a column's name, a Series by person id, or values in the people's order.
+        group: likewise. Each group gets its own population; scores still use one for everyone.
+        reference: the group that the others are compared with; by default the first in order of label.
+        persons: a table by person id that holds the columns named. Without it they stand beside the responses.
+        anchors: an earlier fit, or its file. The items that it shares with this test keep their values, except those
+            named in `release`, and this cohort's population is estimated on its scale.
+        keep_population: whether to go on scoring under the population that the `anchors` score under.
+        cohort: a name for these people in later tables of growth; by default 1, 2, … along a chain of fits.
 
     Raises:
         InputError: naming what is wrong with the input, and the remedy.
@@ -84,19 +108,28 @@ def fit(
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
     cut_table = read_cuts(cuts, matrix.attributes)
-    reader = Reader(matrix, "the Q-matrix", "Add the column, or remove the item from the Q-matrix.")
-    batches = reader.batches(responses)
-    contents = fit_batches(model, matrix, batches, cut_table, settings, encoder, seed, team, progress, review=True)
-    for problem in contents.problems:
-        warnings.warn(f"The fit did not converge. {problem}", FitWarning, stacklevel=2)
-    return Fit(contents)
+    link = None
+    if anchors is not None:
+        if not isinstance(anchors, Fit | str | os.PathLike):
+            raise InputError(f"A {type(anchors).__name__} gives no anchors. Give an earlier fit, or its file.")
+        old = anchors if isinstance(anchors, Fit) else load(anchors, device=team.device)
+        link = link_to(old._contents, model, matrix, release, keep_population, team.device)
+    elif keep_population or len(list(release)):
+        raise InputError("`release` and `keep_population` are options of `anchors`. Give those, or leave these out.")
+    known = Persons({"weight": weights, "cluster": cluster, "group": group}, persons)
+    setting = Setting({role: known.names.get(role) for role in known.sources}, reference, link, cohort)
+    remedy = "Add the column, or remove the item from the Q-matrix."
+    batches = known.attach(Reader(matrix, "the Q-matrix", remedy, list(known.names.values())).batches(responses))
+    arguments = model, matrix, batches, setting, cut_table, settings, encoder, seed, team, progress
+    return warn_of(Fit(fit_batches(*arguments, review=True)))
 
 
 @torch.inference_mode(False)
 def fit_batches(
     model: Model,
     q: QMatrix,
-    batches: Iterable[Responses],
+    batches: Iterable[tuple[Responses, Facts]],
+    setting: Setting,
     cuts: NDArray[np.float64],
     settings: Settings,
     network: torch.nn.Module | None,
@@ -110,18 +143,30 @@ def fit_batches(
     if settings != Settings() or network is not None:
         require_form(q, "NUTS, the research options and an encoder of your own take", "Fit by the default method.")
     rng, program = options.generator(seed), program_for(model, q, team.device)
+    if not suits_banks(program) or not setting.plain:
+        subject = "Weights, groups, anchors, priors of your own, corr-pinc and free-pinc take"
+        require_form(q, subject, "Fit the bank without them, and use them on one form of it.")
+    if settings.steps is not None and not setting.plain:
+        raise InputError("`steps` and the research objectives take no weights, groups or anchors. Leave them out.")
     with progress_bar(progress and team.rank == 0) as listener, training(seed, team.device):
         encoder = make_encoder(program, network, rng) if is_form(*q.needs.shape) else None
         record = _Record(q, settings)
-        cohort = Cohort(map(record.note, batches), rng, team)
-        if not team.agree(f"{record.fingerprint} {cohort.people} {hashlib.sha256(q.needs.data).hexdigest()} {model}"):
+        census = Census(len(q.items), setting)
+        cohort = Cohort(((record.note(batch), marks) for batch, marks in census.mark(batches)), rng, team)
+        design, plan = census.close(cohort, record.q.items)
+        if not team.agree(
+            f"{record.fingerprint} {cohort.people} {hashlib.sha256(q.needs.data).hexdigest()} {model} {design}"
+        ):
             raise InputError("The processes have read different data. Give them all the same files and options.")
         if review:
             _review_items(record.q, cohort.tally)
 
         def work() -> tuple[Calibration, tuple[Entry, ...], tuple[str, ...]]:
             journal = Journal(listener)
-            calibration = calibrate(program, encoder, cohort, settings, rng, journal)
+            if plan is None or encoder is None:
+                calibration = calibrate(program, encoder, cohort, settings, rng, journal)
+            else:
+                calibration = calibrate_study(program, encoder, cohort, plan, settings, rng, journal)
             return calibration, tuple(journal.entries), tuple(journal.problems)
 
         calibration, history, problems = cohort.lead(work)
@@ -134,9 +179,13 @@ def fit_batches(
         "device": team.device.type,
         "processes": team.size,
         **record.summary(),
-        "versions": {package.__name__: str(package.__version__) for package in (pincvi, torch, pyro, np)},
+        "versions": versions(),
     }
-    return Contents(model, record.q, cuts, calibration, history, problems, provenance)
+    return Contents(model, record.q, cuts, calibration, history, problems, provenance, design)
+
+
+def versions() -> dict[str, str]:
+    return {package.__name__: str(package.__version__) for package in (pincvi, torch, pyro, np)}
 
 
 class _Record:

@@ -5,28 +5,37 @@ from dataclasses import dataclass
 import torch
 
 from pincvi.calibration import options
+from pincvi.calibration.priors import PriorLike, prior_table, read_prior
 from pincvi.data.qmatrix import QMatrix, read_q
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
-from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.encoder import new_encoder
 from pincvi.inference.pipeline import MOST_FORM_ATTRIBUTES, MOST_FORM_ITEMS, is_form
 from pincvi.models.catalogue import POPULATIONS, RULES
+from pincvi.models.item_priors import ItemPriors
 from pincvi.models.population import Population
 from pincvi.models.program import Program
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """A population, which says how mastery is distributed, and a rule, which turns mastery into answers."""
+    """A population, which says how mastery is distributed, and a rule, which turns mastery into answers.
+
+    `slip_prior` and `guess_prior` are the (a, b) of a Beta: one pair for all items, or pairs by item name.
+    """
 
     population: Population
     rule: str = "conjunctive"
+    slip_prior: PriorLike = None
+    guess_prior: PriorLike = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.population, Population):
             raise InputError(f"{self.population!r} is no population. Give one such as pincvi.IndependentBeta().")
         object.__setattr__(self, "rule", options.choice(self.rule, RULES, "rule"))
+        for name in ("slip", "guess"):
+            object.__setattr__(self, f"{name}_prior", read_prior(getattr(self, f"{name}_prior"), name))
 
     @property
     def name(self) -> str:
@@ -40,7 +49,7 @@ class Model:
         """An untrained amortized guide for `pyro_model(q)`, which takes the same arguments."""
         require_form(read_q(q), "A Pyro guide takes", "Write one with a sparser covariance for `pyro_model`.")
         program = self.pyro_model(q, device=device)
-        return AmortizedGuide(program, Encoder(program, Perceptron(program, options.generator(seed))))
+        return AmortizedGuide(program, new_encoder(program, options.generator(seed)))
 
 
 def as_model(model: str | Model) -> Model:
@@ -59,4 +68,5 @@ def require_form(q: QMatrix, subject: str, remedy: str) -> None:
 
 
 def program_for(model: Model, q: QMatrix, device: torch.device) -> Program:
-    return Program(model.population, RULES[model.rule], torch.tensor(q.needs, device=device))
+    priors = ItemPriors(*(prior_table(prior, q.items, device) for prior in (model.slip_prior, model.guess_prior)))
+    return Program(model.population, RULES[model.rule], torch.tensor(q.needs, device=device), priors)

@@ -9,6 +9,8 @@ import torch
 from pincvi.errors import InputError
 from pincvi.inference.team import Team
 
+_MOST_VALUES = 200
+
 
 def choice(value: object, choices: Collection[str], what: str) -> str:
     name = value.strip().lower().replace("_", "-") if isinstance(value, str) else None
@@ -21,6 +23,13 @@ def whole_number(value: object, least: int, what: str) -> int:
     if not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{what} is {value!r}. Give a whole number of {least} or more.")
     return int(value)
+
+
+def count(value: object, least: int) -> int:
+    """Of plausible values."""
+    if (number := whole_number(value, least, "The count of plausible values")) > _MOST_VALUES:
+        raise InputError(f"The count of plausible values is {number:,}, and the limit is {_MOST_VALUES}. Give fewer.")
+    return number
 
 
 def generator(seed: object) -> np.random.Generator:

@@ -1,6 +1,7 @@
 """A calibrated model."""
 
 import copy
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
@@ -8,31 +9,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import torch
-from numpy.typing import NDArray
 
-from pincvi.calibration import export, options, posterior, storage
+from pincvi.calibration import export, options, posterior, scoring, storage, study_tables
+from pincvi.calibration.by_group import Imputer, group_numbers
 from pincvi.calibration.cuts import CutsLike, read_cuts
 from pincvi.calibration.model import Model, require_form
 from pincvi.calibration.scores import Scores
 from pincvi.data.files import PathLike
-from pincvi.data.responses import Reader, Responses
+from pincvi.data.persons import Column, Persons
 from pincvi.data.tables import TableLike
-from pincvi.errors import InputError
+from pincvi.errors import FitWarning
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.factored import Factored
 from pincvi.inference.scorer import METHODS
-from pincvi.inference.team import Team
 
 if TYPE_CHECKING:
     import xarray
 
 _INTERVAL_DRAWS = 2**14
-_EXPORTED_DRAWS = 4000
-_EXPORTED_VALUES = 2**24  # a large bank has fewer draws
-_SUBSET_REMEDY = (
-    "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
-    "the others count as missing."
-)
 
 
 class Fit:
@@ -76,28 +70,35 @@ class Fit:
     def population(self) -> pd.DataFrame:
         """One row for each estimated population parameter: parameter, attribute, other, group, mean, sd.
 
-        For a share of `dina`, `attribute` names what the profile has mastered, as in "add+carry". `other` and `group`
-        are for parameters of two attributes or of one group, and are None otherwise.
+        For a share of `dina`, `attribute` names what the profile has mastered, as in "add+carry". `other` is the second
+        attribute of a correlation. `group` is missing for the population of everyone.
         """
-        calibration = self._contents.calibration
-        mean, sd = (self._scorer.program.layout.split(each).population for each in (calibration.mean, calibration.sd))
-        _, labels = self.model.population.labels(self._contents.q.attributes)
-        rows = [
-            (name, attribute, None, None, float(mean[name][index]), float(sd[name][index]))
-            for name in mean
-            for index, attribute in enumerate(labels)
-        ]
-        frame = pd.DataFrame(rows, columns=["parameter", "attribute", "other", "group", "mean", "sd"])
-        return frame.astype({"mean": float, "sd": float})
+        return posterior.population(self._contents)
 
     @property
     def parameters(self) -> pd.DataFrame:
         """Every parameter, named as in "slip[E1]": mean and sd, and from NUTS also r_hat, ess_bulk and ess_tail."""
-        calibration = self._contents.calibration
-        columns = {"mean": calibration.mean.cpu().numpy(), "sd": calibration.sd.cpu().numpy()}
-        if calibration.chains is not None:
-            columns |= calibration.chains.mixing
-        return pd.DataFrame(columns, posterior.parameter_index(self._scorer.program, self._contents.q), copy=True)
+        return posterior.parameters(self._contents)
+
+    @property
+    def group_means(self) -> pd.DataFrame:
+        """By group and attribute: people, mean mastery and its se, and the difference from the reference group's."""
+        return study_tables.group_means(self._contents)
+
+    @property
+    def functioning(self) -> pd.DataFrame:
+        """By group and item: how slip and guess differ from the other groups' at equal mastery, with p-values."""
+        return study_tables.functioning(self._contents)
+
+    @property
+    def growth(self) -> pd.DataFrame:
+        """The change, with its se, in mean mastery and in the population's parameters since each earlier cohort."""
+        return study_tables.growth(self._contents)
+
+    @property
+    def drift(self) -> pd.DataFrame:
+        """By anchor: how slip and guess in this cohort differ from the values held, with p-values."""
+        return study_tables.drift(self._contents)
 
     @property
     def divergences(self) -> int | None:
@@ -122,7 +123,7 @@ class Fit:
     @property
     def history(self) -> pd.DataFrame:
         """What each stage watched to know when to stop: stage, step, measure, value."""
-        return pd.DataFrame(map(asdict, self._contents.history))
+        return pd.DataFrame(map(asdict, self._contents.history), columns=["stage", "step", "measure", "value"])
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -144,31 +145,42 @@ class Fit:
 
     def to_datatree(self) -> "xarray.DataTree":
         """Posterior draws as ArviZ reads them: the chains of NUTS, or up to 4,000 independent draws of the guide."""
-        calibration, labelled = self._contents.calibration, (self._scorer.program, self._contents.q)
-        if calibration.chains is not None:
-            return posterior.datatree(*labelled, calibration.chains.draws, calibration.chains.diverging)
-        count = min(_EXPORTED_DRAWS, _EXPORTED_VALUES // len(calibration.mean) // 4 * 4)
-        unpaired = calibration.guide.sample(2 * count, np.random.default_rng(0))[::2]
-        return posterior.datatree(*labelled, unpaired.unflatten(0, (4, -1)), None)
+        return posterior.datatree(self._contents)
 
     def with_cuts(self, cuts: CutsLike) -> "Fit":
         """The same fit with other cuts: one (lower, upper) pair for all attributes, or pairs by name."""
         contents = self._contents
         return Fit(replace(contents, cuts=read_cuts(cuts, contents.q.attributes, contents.cuts)))
 
-    def score(self, responses: TableLike, *, method: str = "auto", allow_subset: bool = False) -> Scores:
+    def score(
+        self,
+        responses: TableLike,
+        *,
+        method: str = "auto",
+        allow_subset: bool = False,
+        group: Column | None = None,
+        persons: TableLike | None = None,
+    ) -> Scores:
         """Scores people without refitting. A score depends on that person's responses and this fit alone.
 
         `method` is "amortized" (one pass of the encoder), "refined" (corrected by importance sampling),
         "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all four are exact.
-        With `allow_subset`, calibrated items that have no column count as missing.
+        With `allow_subset`, calibrated items that have no column count as missing. Given a `group`, as in
+        `pincvi.fit`, a score depends on that group's population too.
         """
-        method = options.choice(method, METHODS, "scoring method")
-        data = self._reader(allow_subset).read(responses)
-        return self._label(data, method, self._estimate(data, slice(None), method))
+        method, known = options.choice(method, METHODS, "scoring method"), Persons({"group": group}, persons)
+        (batch,) = known.attach([scoring.reader(self._contents, known, allow_subset).read(responses)])
+        return scoring.score(self._contents, batch, method)
 
     def score_batches(
-        self, responses: TableLike, *, method: str = "auto", allow_subset: bool = False, distributed: bool = False
+        self,
+        responses: TableLike,
+        *,
+        method: str = "auto",
+        allow_subset: bool = False,
+        distributed: bool = False,
+        group: Column | None = None,
+        persons: TableLike | None = None,
     ) -> Iterator[Scores]:
         """`score` for a file or folder larger than memory: yields the scores of successive people.
 
@@ -178,7 +190,47 @@ class Fit:
         """
         method = options.choice(method, METHODS, "scoring method")
         team = options.team(self._scorer.program.device, distributed)
-        return self._score_shares(self._reader(allow_subset).batches(responses), method, team)
+        batches = scoring.batches(self._contents, responses, Persons({"group": group}, persons), allow_subset)
+        return scoring.score_shares(self._contents, batches, method, team)
+
+    def plausible_values(
+        self,
+        responses: TableLike,
+        *,
+        count: int = 5,
+        seed: int = 0,
+        allow_subset: bool = False,
+        group: Column | None = None,
+        persons: TableLike | None = None,
+    ) -> pd.DataFrame:
+        """Draws of each person's mastery, for statistics of populations: the columns NAME_pv1, NAME_pv2, ….
+
+        Those of one number are drawn jointly, under one draw of the parameters. The other arguments are as in `score`.
+        """
+        return pd.concat(
+            self.plausible_batches(
+                responses, count=count, seed=seed, allow_subset=allow_subset, group=group, persons=persons
+            )
+        )
+
+    def plausible_batches(
+        self,
+        responses: TableLike,
+        *,
+        count: int = 5,
+        seed: int = 0,
+        allow_subset: bool = False,
+        group: Column | None = None,
+        persons: TableLike | None = None,
+    ) -> Iterator[pd.DataFrame]:
+        """`plausible_values` for a file or folder larger than memory."""
+        impute = Imputer(self._contents, options.count(count, 1), options.generator(seed))
+        columns = [f"{name}_pv{number}" for number in range(1, count + 1) for name in impute.names]
+        for batch, facts in scoring.batches(
+            self._contents, responses, Persons({"group": group}, persons), allow_subset
+        ):
+            values = impute(batch.signs, group_numbers(self._contents, facts))
+            yield pd.DataFrame(values.reshape(len(values), -1), batch.people.copy(), columns, np.float64)
 
     def pyro_guide(self) -> AmortizedGuide:
         """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
@@ -200,36 +252,11 @@ class Fit:
         encoder = self._scorer.encoder
         return *storage.pack(self._contents), None if encoder.built_in else copy.deepcopy(encoder.network).cpu()
 
-    def _reader(self, allow_subset: bool) -> Reader:
-        return Reader(self._contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY)
 
-    def _score_shares(self, batches: Iterator[Responses], method: str, team: Team) -> Iterator[Scores]:
-        for batch in batches:
-            if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {method}"):
-                raise InputError("The processes have read different data. Give them all the same files and options.")
-            share = team.share(len(batch.people))
-            own = self._estimate(batch, share, method) if share.stop > share.start else []
-            if shares := list(filter(None, team.gather(own))):
-                joined = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
-                yield self._label(batch, method, joined)
-
-    @torch.inference_mode()
-    def _estimate(self, responses: Responses, people: slice, method: str) -> list[NDArray[Any]]:
-        """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability."""
-        program, signs = self._scorer.program, self._scorer.take(responses.signs[people])
-        results = [*self._scorer(signs, method, torch.as_tensor(self._contents.cuts, device=program.device))]
-        if program.population.binary:
-            results += self._scorer.likeliest_profile(signs)
-        return [result.cpu().numpy() for result in results]
-
-    def _label(self, responses: Responses, method: str, estimates: list[NDArray[Any]]) -> Scores:
-        mean, sd, answered, *likeliest = estimates
-        if not self._scorer.encoder.built_in and np.isnan(mean).any():
-            person = responses.people[np.isnan(mean).any(1).argmax()]
-            raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
-        names = responses.q.attributes, self.model.population.traits
-        profiles = (likeliest[0], likeliest[1]) if likeliest else None
-        return Scores(method, responses.people, *names, mean, sd, answered, self._contents.cuts, profiles)
+def warn_of(fit: Fit) -> Fit:
+    for problem in fit.problems:
+        warnings.warn(f"The fit did not converge. {problem}", FitWarning, stacklevel=3)
+    return fit
 
 
 @torch.inference_mode(False)

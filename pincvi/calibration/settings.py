@@ -10,7 +10,7 @@ from torch import nn
 
 from pincvi.calibration import options
 from pincvi.errors import InputError
-from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.encoder import Encoder, new_encoder
 from pincvi.inference.nuts import Sampling
 from pincvi.inference.objectives import OBJECTIVES
 from pincvi.inference.pipeline import Settings
@@ -79,7 +79,7 @@ def make_encoder(program: Program, network: object, rng: np.random.Generator) ->
     person's responses.
     """
     if network is None:
-        return Encoder(program, Perceptron(program, rng))
+        return new_encoder(program, rng)
     wanted = (3, 2 * program.scored_size)
     traits = "".join(f" and {name}" for name in program.population.traits)
     contract = (
@@ -101,4 +101,4 @@ def make_encoder(program: Program, network: object, rng: np.random.Generator) ->
         raise InputError(f"The encoder gives {found} for {wanted[0]} people. {contract}")
     if output.isnan().any():
         raise InputError("The encoder gives NaN for a row that is all wrong, all missing or all right. Mend that.")
-    return Encoder(program, network)
+    return new_encoder(program, rng, network)

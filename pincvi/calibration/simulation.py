@@ -1,6 +1,6 @@
 """Responses simulated from a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 
@@ -12,12 +12,11 @@ from numpy.typing import ArrayLike
 from pincvi.calibration import options
 from pincvi.calibration.model import Model, as_model, program_for
 from pincvi.calibration.scores import check_column_names
-from pincvi.data.names import labels, listing
+from pincvi.calibration.values import item_values, population_values
 from pincvi.data.qmatrix import read_q
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
-from pincvi.models.parameters import Parameters, priors
-from pincvi.models.program import Program
+from pincvi.models.parameters import Parameters
 
 _MOST_RESPONSES = 2 * 10**9
 # The attributes of items 1 to 15 in Figure 1 of Zhan et al. (2018); items 16 to 30 repeat them.
@@ -54,6 +53,8 @@ def simulate(
         slip, guess: one number, one for each item in order, or a Series by item name.
         population: values of the population's parameters, likewise by attribute, or a fit's `population`.
             The higher-order defaults are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
+            "corr-pinc" takes "location" (0), "scale" (1) and "correlation" (0.5), which may be a matrix.
+            "free-pinc" takes "a" and "b" (1).
             "dina" takes "share", by profile, in order from 0…0 to 1…1 or by name; by default all are equal.
         missing: the chance that each response is left out.
     """
@@ -64,14 +65,10 @@ def simulate(
         raise InputError(f"That is over {_MOST_RESPONSES:,} responses, the limit. Simulate in parts, with other seeds.")
     if not (isinstance(missing, Real) and 0 <= missing < 1):
         raise InputError(f"The share missing is {missing!r}. Give a number from 0 up to 1.")
-    slips, guesses = _spread(slip, matrix.items, "slip"), _spread(guess, matrix.items, "guess")
-    possible = (slips >= 0) & (guesses >= 0) & (slips + guesses <= 1)
-    if not possible.all():
-        items = listing(item for item, fine in zip(matrix.items, possible, strict=True) if not fine)
-        raise InputError(f"Slip and guess of item {items} are impossible. Give numbers from 0 whose sum is at most 1.")
+    slips, guesses = item_values(slip, guess, matrix.items)
 
     program = program_for(model, matrix, torch.device("cpu"))
-    values = _population_values(program, matrix.attributes, {} if population is None else population)
+    values = population_values(program, matrix.attributes, population, examples=True)
     trait_values, mastery, right = (x.numpy() for x in program.simulate(Parameters(slips, guesses, values), n, rng))
     responses = right.astype(np.float32 if missing else np.int8)
     if missing:
@@ -82,36 +79,3 @@ def simulate(
         pd.DataFrame(mastery, people, matrix.attributes, copy=False),
         pd.DataFrame(trait_values, people, list(traits)),
     )
-
-
-def _population_values(program: Program, attributes: Sequence[str], given: object) -> dict[str, torch.Tensor]:
-    if isinstance(given, pd.DataFrame) and {"parameter", "attribute", "mean"} <= set(given):
-        given = {name: rows.set_index("attribute")["mean"] for name, rows in given.groupby("parameter")}
-    if not isinstance(given, Mapping):
-        raise InputError(
-            "`population` takes parameter values, as in {'slope': 1.5}, or a fit's `population`. A kind of "
-            "population belongs in model=pincvi.Model(population=...)."
-        )
-    defaults = program.population.example(program.attributes)
-    if unknown := [name for name in given if name not in defaults]:
-        raise InputError(f"{program.population.name} has no population parameter {listing(unknown)}. Leave it out.")
-    _, entries = program.population.labels(attributes)
-    values = {name: _spread(value, entries, name) for name, value in {**defaults, **given}.items()}
-    for name, prior in priors(program.population, program.q).items():
-        if name in values and prior.support and not prior.support.check(values[name]):
-            raise InputError(f"The {name} given is outside the model's range. {program.population.ranges}")
-    return values
-
-
-def _spread(given: ArrayLike, names: Sequence[str], what: str) -> torch.Tensor:
-    """One finite number for each name."""
-    try:
-        given = pd.Series(given) if isinstance(given, Mapping) else given
-        if isinstance(given, pd.Series) and (index := labels(given.index)):
-            given = given.set_axis(index)[list(names)]
-        values = np.broadcast_to(np.asarray(given, float), len(names))
-    except (KeyError, TypeError, ValueError):
-        values = np.array(np.nan)
-    if not np.isfinite(values).all():
-        raise InputError(f"Cannot use the {what} given. Give one number, or one for each of {listing(names)}.")
-    return torch.from_numpy(values.copy())

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from pincvi.calibration.design import Design
 from pincvi.calibration.model import Model, program_for
 from pincvi.calibration.settings import make_encoder
 from pincvi.data.files import PARQUET_SUFFIXES, PathLike
@@ -29,13 +30,17 @@ from pincvi.inference.grid import Shape
 from pincvi.inference.journal import Entry
 from pincvi.inference.pipeline import Calibration
 from pincvi.inference.scorer import Scorer
+from pincvi.inference.studies.study import Study
 from pincvi.models.catalogue import POPULATIONS
-from pincvi.models.parameters import Layout
+from pincvi.models.groups import Groups
+from pincvi.models.population import Population
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
 FORMAT_VERSION = 1
 _KEY = "pincvi"
+_PRIORS = ("slip_prior", "guess_prior")
+_STUDY_TENSORS = ("mean", "draws", "held", "drift", "functioning")
 _REMEDY = "Restore it from a copy, or fit the model again."
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -52,6 +57,7 @@ class Contents:
     history: tuple[Entry, ...]
     problems: tuple[str, ...]
     provenance: dict[str, Any]  # settings, package versions, and the size and hash of the data
+    design: Design = field(default_factory=Design)
 
 
 def write(contents: Contents, path: PathLike) -> None:
@@ -71,6 +77,10 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "scoring.draws": scorer.draws,
         **{f"encoder.{name}": value for name, value in scorer.encoder.network.state_dict().items()},
     }
+    if scorer.encoder.evidence is not None:
+        tensors |= {f"evidence.{name}": value for name, value in scorer.encoder.evidence.state_dict().items()}
+    if (study := calibration.study) is not None:
+        tensors |= {f"study.{name}": getattr(study, name) for name in _STUDY_TENSORS}
     if isinstance(guide, Gaussian) and guide.skew is not None:
         tensors |= {f"skew.{name}": value for name, value in vars(guide.skew).items()}
     if isinstance(scorer, BankScorer):
@@ -87,16 +97,21 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
             "name": contents.model.name,
             "population": asdict(contents.model.population),
             "rule": contents.model.rule,
+            **{name: prior for name in _PRIORS if (prior := getattr(contents.model, name))},
         },
         "items": contents.q.items,
         "items_named": contents.q.named,
         "attributes": contents.q.attributes,
         "cuts": contents.cuts.T.tolist(),
         "scoring": {name: getattr(scorer, name) for name in ("grid", "auto_is_exact", "margin", "near_grid")},
+        "design": asdict(contents.design),
         "history": [asdict(entry) for entry in contents.history],
         "problems": contents.problems,
         "provenance": contents.provenance,
     }
+    if study is not None:
+        populations = [{"name": each.name, "population": asdict(each)} for each in study.populations]
+        metadata["study"] = {"populations": populations, "scoring": study.scoring}
     if not scorer.encoder.built_in:
         metadata["encoder"] = type(scorer.encoder.network).__name__
     return metadata, arrays
@@ -135,18 +150,27 @@ def _remedy(path: PathLike) -> str:
 
 def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, network: torch.nn.Module | None) -> Contents:
     described = metadata["model"]
-    model = Model(population=POPULATIONS[described["name"]](**described["population"]), rule=described["rule"])
+    priors = {name: described.get(name) for name in _PRIORS}
+    model = Model(population=_population(described), rule=described["rule"], **priors)
     q = QMatrix(arrays["q"], tuple(metadata["items"]), tuple(metadata["attributes"]), metadata["items_named"])
     program = program_for(model, q, device)
     tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+    study, design = None, Design(**metadata.get("design", {}))
+    if saved := metadata.get("study"):
+        joint = Groups(program, list(map(_population, saved["populations"])))
+        study = Study(joint, len(design.groups), saved["scoring"], **_under("study.", tensors))
+        program = joint.members[study.scoring]
 
     scoring = metadata["scoring"]
     scoring |= {name: tuple(scoring[name]) for name in ("grid", "near_grid") if scoring[name]}
     encoder = _encoder(program, _under("encoder.", tensors), scoring["grid"], metadata.get("encoder"), network)
+    if weights := _under("evidence.", tensors):
+        encoder.evidence = Perceptron(program, np.random.default_rng(0), len(weights["biases.0"])).requires_grad_(False)
+        encoder.evidence.load_state_dict(weights)
     own = _under("scoring.", tensors)
     points = BasePoints(own["offsets"], own["log_volume"]) if "offsets" in own else None
     chains = Chains(**draws) if (draws := _under("nuts.", tensors)) else None
-    layout = Layout(model.population, program.q, tensors.get("guide.sharpness"))
+    layout = program.layout.sharpened(tensors.get("guide.sharpness"))
     guide: Gaussian | Factored
     if "guide.scale" in tensors:
         skew = Skew(**pieces) if (pieces := _under("skew.", tensors)) else None
@@ -160,11 +184,16 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, netwo
         model,
         q,
         np.array(metadata["cuts"]).T,
-        Calibration(guide, chains, tensors["summary.mean"], tensors["summary.sd"], scorer),
+        Calibration(guide, chains, tensors["summary.mean"], tensors["summary.sd"], scorer, study),
         tuple(Entry(**entry) for entry in metadata["history"]),
         tuple(metadata["problems"]),
         metadata["provenance"],
+        design,
     )
+
+
+def _population(described: dict[str, Any]) -> Population:
+    return POPULATIONS[described["name"]](**described["population"])
 
 
 def _under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -7,17 +7,20 @@ from typing import Annotated
 import typer
 
 import pincvi
+from pincvi.cli.build import build
 from pincvi.cli.compare import compare
 from pincvi.cli.demo import demo
 from pincvi.cli.export import export
 from pincvi.cli.fit import fit
+from pincvi.cli.plausible import plausible
 from pincvi.cli.score import score
 from pincvi.cli.show import show
 from pincvi.cli.simulate import simulate
+from pincvi.cli.summarise import summarise
 from pincvi.cli.validate import validate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (demo, fit, score, show, simulate, validate, compare, export):
+for _command in (demo, fit, build, score, plausible, summarise, show, simulate, validate, compare, export):
     app.command()(_command)
 
 

@@ -1,12 +1,16 @@
 """Arguments that several verbs take."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import pincvi
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Responses = Annotated[
     Path,
@@ -19,7 +23,33 @@ Responses = Annotated[
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'pincvi fit'.", show_default=False)]
 Q = Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
-ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help="pinc, ho-pinc, dina or ho-dina.")]
+ModelName = Annotated[
+    str, typer.Option("--model", metavar="NAME", help="pinc, free-pinc, ho-pinc, corr-pinc, dina or ho-dina.")
+]
+Rule = Annotated[str, typer.Option(metavar="NAME", help="conjunctive, or disjunctive where any one attribute will do.")]
+Prior = Annotated[
+    list[str] | None,
+    typer.Option(metavar="[ITEM=]A,B", help="A Beta prior. Repeat it for single items.  [default: uniform]"),
+]
+Population = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=VALUE[,...]", help="A population parameter: one value, or one for each attribute or pair."
+    ),
+]
+Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="Sampling weights.")]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Schools, or other clusters that were sampled whole.")
+]
+Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Groups, each with its own population.")]
+Persons = Annotated[
+    Path | None, typer.Option(help="A table by person id that holds the columns named.  [default: RESPONSES]")
+]
+AllowSubset = Annotated[
+    bool, typer.Option("--allow-subset", help="Count calibrated items that have no column as missing.")
+]
+ModelOut = Annotated[Path, typer.Option(help="Where to save the model, such as form.pincvi.")]
+TableOut = Annotated[Path | None, typer.Option(help="A .csv or .parquet file.  [default: CSV on stdout]")]
 Beta = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="A B", help="The Beta population of pinc.  [default: 1 1]"),
@@ -38,19 +68,19 @@ Cuts = Annotated[
 ]
 
 
-def model_from(name: str, beta: tuple[float, float] | None) -> "pincvi.Model":
+def model_from(name: str, beta: tuple[float, float] | None, rule: str) -> "pincvi.Model":
     from pincvi.calibration.model import as_model
 
     model = as_model(name)
     if beta is None:
-        return model
+        return pincvi.Model(population=model.population, rule=rule)
     if not isinstance(model.population, pincvi.IndependentBeta):
-        raise pincvi.InputError(f"{model.name} has no Beta population. Leave out --beta, or use --model pinc.")
-    return pincvi.Model(population=pincvi.IndependentBeta(a=beta[0], b=beta[1]))
+        raise pincvi.InputError(f"{model.name} has no fixed Beta population. Leave out --beta, or use --model pinc.")
+    return pincvi.Model(population=pincvi.IndependentBeta(a=beta[0], b=beta[1]), rule=rule)
 
 
-def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, list[float]]:
-    """Cuts by attribute. One given by name wins over one given for all, whatever their order."""
+def numbers_from(texts: list[str] | None, names: Sequence[str], option: str, example: str) -> dict[str, list[float]]:
+    """An option's numbers, by name. One given by name wins over one given for all, whatever their order."""
     general: dict[str, list[float]] = {}
     named: dict[str, list[float]] = {}
     for text in texts or []:
@@ -58,12 +88,30 @@ def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, l
         try:
             pair = [float(number) for number in numbers.split(",")]
         except ValueError:
-            raise pincvi.InputError(f"Cannot read --cuts {text}. Write it as 0.4,0.6 or as NAME=0.4,0.6.") from None
-        if name:
+            raise pincvi.InputError(f"Cannot read {option} {text}. Write it as {example}.") from None
+        if name or not names:
             named[name.strip()] = pair
         else:
-            general = dict.fromkeys(attributes, pair)
+            general = dict.fromkeys(names, pair)
     return general | named
+
+
+def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, list[float]]:
+    return numbers_from(texts, attributes, "--cuts", "0.4,0.6 or as NAME=0.4,0.6")
+
+
+def population_from(texts: list[str] | None) -> dict[str, list[float]]:
+    return numbers_from(texts, (), "--population", "slope=1.5 or as slope=1,1.5,2")
+
+
+def write(frames: Iterable["pd.DataFrame"], path: Path | None) -> None:
+    """To a file, or else as CSV to stdout."""
+    from pincvi.data.output import write_stream, write_table
+
+    if path is None:
+        write_stream(frames, sys.stdout.buffer)
+    else:
+        write_table(frames, path)
 
 
 def check_output(path: Path | None, others: Sequence[Path | None], *, table: bool) -> None:

@@ -1,5 +1,6 @@
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,10 +16,30 @@ def fit(
     responses: arguments.Responses,
     q: arguments.Q,
     model: arguments.ModelName,
-    out: Annotated[Path, typer.Option(help="Where to save the model, such as form.pincvi.")],
+    out: arguments.ModelOut,
     method: Annotated[str, typer.Option(metavar="NAME", help="svi, or nuts for MCMC.")] = "svi",
     beta: arguments.Beta = None,
+    rule: arguments.Rule = "conjunctive",
+    slip_prior: arguments.Prior = None,
+    guess_prior: arguments.Prior = None,
     cuts: arguments.Cuts = None,
+    weights: arguments.Weights = None,
+    cluster: arguments.Cluster = None,
+    group: arguments.Group = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="GROUP", help="That others are compared with.  [default: the first]")
+    ] = None,
+    persons: arguments.Persons = None,
+    anchors: Annotated[Path | None, typer.Option(help="An earlier model, whose items keep their values.")] = None,
+    release: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM", help="An anchor to calibrate anew. Repeat it for more.")
+    ] = None,
+    keep_population: Annotated[
+        bool, typer.Option("--keep-population", help="Score under the anchors' population.")
+    ] = False,
+    cohort: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of these people, in later tables of growth.")
+    ] = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
     chains: arguments.Chains = None,
@@ -31,11 +52,16 @@ def fit(
     """Calibrate a test, save the model, and print its parameters."""
     from pincvi.data.qmatrix import read_q
 
-    chosen_cuts = arguments.cuts_from(cuts, read_q(q).attributes)
-    chosen_model = arguments.model_from(model, beta)
+    matrix = read_q(q)
+    chosen_cuts = arguments.cuts_from(cuts, matrix.attributes)
+    slips, guesses = (
+        arguments.numbers_from(texts, matrix.items, option, "2,8 or as ITEM=2,8")
+        for texts, option in ((slip_prior, "--slip-prior"), (guess_prior, "--guess-prior"))
+    )
+    chosen_model = replace(arguments.model_from(model, beta, rule), slip_prior=slips, guess_prior=guesses)
     with launched(device) as process:
         if process.first:
-            arguments.check_output(out, [responses, q], table=False)
+            arguments.check_output(out, [responses, q, persons, anchors], table=False)
         start = time.perf_counter()
         result = pincvi.fit(
             responses,
@@ -52,6 +78,15 @@ def fit(
             particles=particles,
             steps=steps,
             distributed=process.distributed,
+            weights=weights,
+            cluster=cluster,
+            group=group,
+            reference=reference,
+            persons=persons,
+            anchors=anchors,
+            release=release or (),
+            keep_population=keep_population,
+            cohort=cohort,
         )
     if process.first:
         result.save(out)

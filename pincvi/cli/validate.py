@@ -17,15 +17,31 @@ def validate(
     chains: arguments.Chains = None,
     warmup: arguments.Warmup = None,
     draws: arguments.Draws = None,
+    weights: arguments.Weights = None,
+    cluster: arguments.Cluster = None,
+    group: arguments.Group = None,
+    persons: arguments.Persons = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
 ) -> None:
     """Check a variational fit against NUTS, on the responses that it was fitted to. Exits with 1 if it fails."""
     from pincvi.data.output import write_table
 
-    arguments.check_output(out, [model, responses], table=True)
+    arguments.check_output(out, [model, responses, persons], table=True)
     fit = pincvi.load(model, device=device)
-    result = pincvi.validate(fit, responses, subsample=subsample, chains=chains, warmup=warmup, draws=draws, seed=seed)
+    result = pincvi.validate(
+        fit,
+        responses,
+        subsample=subsample,
+        chains=chains,
+        warmup=warmup,
+        draws=draws,
+        seed=seed,
+        weights=weights,
+        cluster=cluster,
+        group=group,
+        persons=persons,
+    )
     print(result)
     if out is not None:
         write_table([result.parameters], out)

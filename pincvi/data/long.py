@@ -31,7 +31,8 @@ def long_columns(header: Sequence[str], items: Sequence[str], where: str) -> lis
     if len(person) != 1:
         raise InputError(
             f"{where}: a long table has three columns: the person's id, {header[item[0]]!r} and "
-            f"{header[response[0]]!r}. This one has {names.listing(filter(None, header))}. Keep just those three."
+            f"{header[response[0]]!r}. This one has {names.listing(filter(None, header))}. Keep just those three; "
+            "weights and groups go in a table of persons."
         )
     return [*person, item[0], response[0]]
 

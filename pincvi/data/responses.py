@@ -1,8 +1,8 @@
 """Response tables, checked and lined up with a Q-matrix's items."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pincvi.data import cells, files, names
+from pincvi.data.columns import places
 from pincvi.data.long import Gatherer, Rows, long_columns
 from pincvi.data.qmatrix import QMatrix
 from pincvi.data.signs import Signs, as_sparse, stack
@@ -27,6 +28,7 @@ class Responses:
     signs: Signs  # (person, item), in the Q-matrix's order; sparse if the table was long, or is very wide
     people: pd.Index
     q: QMatrix  # if it had no item names, it has taken the table's
+    spare: Mapping[str, pd.Series] = field(default_factory=dict)  # the reader's spare columns that the table has
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,15 @@ class Reader:
     q: QMatrix
     owner: str  # what messages call the source of the items
     remedy: str | None  # the advice when an item has no column; None counts such items as missing
+    spare: Sequence[str] = ()  # names of columns that a wide table may have beside the items
 
     def read(self, source: TableLike) -> Responses:
         batches = list(self.batches(source))
         if len(batches) == 1:
             return batches[0]
         people = batches[0].people.append([batch.people for batch in batches[1:]])
-        return Responses(stack([batch.signs for batch in batches]), people, batches[0].q)
+        spare = {name: pd.concat([batch.spare[name] for batch in batches]) for name in batches[0].spare}
+        return Responses(stack([batch.signs for batch in batches]), people, batches[0].q, spare)
 
     def batches(self, source: TableLike) -> Iterator[Responses]:
         """A file, a folder or a long table in pieces of bounded size, or a wide table in memory whole.
@@ -53,12 +57,16 @@ class Reader:
             yield from self._stored(Path(source))
             return
         where = "Responses"
-        table = as_table(source, where)
+        table, spare = as_table(source, where), {}
         if isinstance(table, pd.DataFrame):
             if long := self._long_frame(table, where):
                 yield from self._gather(*long, where)
                 return
             people, columns = table.index, names.labels(table.columns)
+            if columns and (found := self._spare(columns)):
+                spare = {name: table.iloc[:, column] for name, column in found.items()}
+                kept = [column for column in range(len(columns)) if column not in found.values()]
+                table, columns = table.iloc[:, kept], [columns[column] for column in kept]
         else:
             people, columns = pd.RangeIndex(len(table)), None
         if 0 in table.shape:
@@ -66,7 +74,14 @@ class Reader:
         q, positions = self._line_up(columns, table.shape[1], where)
         if people.has_duplicates:
             raise _repeated(people, where)
-        yield _checked(table, people, q, positions, where, rows=range(1, len(table) + 1))
+        yield _checked(table, people, q, positions, where, range(1, len(table) + 1), spare)
+
+    def _spare(self, header: Sequence[str]) -> dict[str, int]:
+        """Where the spare columns are. An item is never one."""
+        if not self.spare:
+            return {}
+        items = places(self.q.items if self.q.named else (), self.spare)
+        return places(header, [name for name in self.spare if name not in items])
 
     def _line_up(self, columns: Sequence[str] | None, count: int, where: str) -> tuple[QMatrix, list[int]]:
         q = self.q
@@ -148,7 +163,7 @@ class Reader:
         reader, earlier, kind = self, 0, None
         for path in parts:
             for batch in reader._pieces(path, earlier):
-                ids = batch.people.name, batch.people.dtype.kind in "iu"
+                ids = batch.people.name, batch.people.dtype.kind in "iu", set(batch.spare)
                 if ids != (kind := kind or ids):
                     raise _mixed(path)
                 earlier += len(batch.people)
@@ -173,7 +188,7 @@ class Reader:
             rows = np.arange(start, start + len(batch))
             start += len(batch)
             _check_spare_columns(batch, header, where)
-            table, people = batch[used], pd.Index(earlier + rows, name="id")
+            table, people = batch, pd.Index(earlier + rows, name="id")
             if ids is not None:
                 given = batch[ids]
                 people = pd.Index(
@@ -185,19 +200,21 @@ class Reader:
                     nameless |= np.asarray(bare == "")
                     people = bare if header.line else people  # in a text file, spaces beside a separator are layout
                 if nameless.any():
-                    if (answered := cells.to_signs(table[nameless]).any(1)).any():
+                    if (answered := cells.to_signs(table[used][nameless]).any(1)).any():
                         row = rows[nameless][answered][0]
                         raise InputError(f"{where}: data row {row} has responses but no person id. Give it an id.")
                     table, people, rows = table[~nameless], people[~nameless], rows[~nameless]
             if len(table):
-                yield _checked(table, people, q, positions, where, rows)
+                spare = {name: table[column] for name, column in self._spare(header.names).items()}
+                yield _checked(table[used], people, q, positions, where, rows, spare)
 
     def _columns(self, path: Path, header: files.Header) -> tuple[int | None, list[int]]:
         """The column of ids, if there is one, and the columns of items."""
         spelled = names.respell(header.names, self.q.items) if self.q.named else header.names
         if len(spelled) > 3 and set(spelled[1:]) <= {"0", "1", ""} and "" not in spelled[1:3]:
             raise InputError(f"{path} has no header. Add a first line that names the items.")
-        named = [column for column, name in enumerate(spelled) if name]
+        spare = self._spare(header.names).values()
+        named = [column for column, name in enumerate(spelled) if name and column not in spare]
         if self.q.named:
             items = set(self.q.items)
             others = [column for column in named if spelled[column] not in items]
@@ -234,6 +251,7 @@ def _checked(
     positions: list[int],
     where: str,
     rows: range | NDArray[np.int64],
+    spare: Mapping[str, pd.Series],
 ) -> Responses:
     signs = cells.to_signs(table)
     if faulty := cells.first_invalid(signs):
@@ -247,11 +265,11 @@ def _checked(
         listed = as_sparse(signs)
         columns = np.array(positions, np.int32)[listed.indices]
         listed = sparse.csr_array((listed.data, columns, listed.indptr), (len(signs), len(q.items)))
-        return Responses(listed.sorted_indices(), people, q)
+        return Responses(listed.sorted_indices(), people, q, spare)
     if positions != list(range(len(q.items))):
         given, signs = signs, np.zeros((len(signs), len(q.items)), np.int8, order="F")
         signs[:, positions] = given
-    return Responses(np.ascontiguousarray(signs), people, q)
+    return Responses(np.ascontiguousarray(signs), people, q, spare)
 
 
 def _hashes(people: pd.Index) -> NDArray[np.uint64]:

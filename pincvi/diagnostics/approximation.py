@@ -23,6 +23,10 @@ def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataF
     """
     rng, evidence = options.generator(seed), _with_guide(fit, responses)
     program, calibration = evidence.program, evidence.contents.calibration
+    if program.population.family.moving:
+        raise InputError(
+            f"The gaps are measured among Betas, and {fit.model.name}'s guide is none. Use `importance_diagnostics`."
+        )
     if least_nodes(program) > MOST_NODES:
         raise InputError(
             f"The gaps are measured against exact integration, which needs {least_nodes(program):,} nodes here; the "

@@ -78,6 +78,12 @@ def compare(
     seed = options.whole_number(seed, 0, "The seed")
     remedy = "Give the table that all the models were fitted to, and other people as held out."
     named = _named(fits)
+    for name, fit in named.items():
+        if isinstance(fit, Fit) and fit._contents.calibration.study is not None:
+            raise InputError(
+                f"The fit {name!r} has weights, groups, anchors or published parameters, which these indices would "
+                "ignore. Compare plain fits, and add those to the model that you choose."
+            )
     fitted = {
         name: Evidence.read(fit, responses).require_fitted_data(remedy).answering() for name, fit in named.items()
     }

@@ -1,18 +1,23 @@
 """A fit together with the responses that it is checked against."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pincvi.calibration.census import Setting
 from pincvi.calibration.fitting import fit_batches
+from pincvi.calibration.linking import link_of
 from pincvi.calibration.model import require_form
 from pincvi.calibration.result import Fit
 from pincvi.calibration.storage import Contents
 from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.persons import Facts, Persons
 from pincvi.data.responses import Reader, Responses
 from pincvi.data.signs import Dense, as_dense
 from pincvi.data.tables import TableLike
@@ -27,18 +32,22 @@ from pincvi.models.program import Program
 class Evidence:
     contents: Contents
     responses: Responses
+    facts: Mapping[str, pd.Series] = field(default_factory=dict)  # as in `Facts`
 
     @classmethod
-    def read(cls, fit: object, responses: TableLike) -> "Evidence":
+    def read(cls, fit: object, responses: TableLike, persons: Persons | None = None) -> "Evidence":
         if not isinstance(fit, Fit):
             raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
         contents = fit._contents
         require_form(contents.q, "The checks take", "Fit and check a part of the bank, with the people who took it.")
-        data = Reader(contents.q, "the calibrated model", "Add the column, empty if nobody took it.").read(responses)
+        persons = persons or Persons({}, None)
+        spare = (*contents.design.spare, *persons.names.values())
+        reader = Reader(contents.q, "the calibrated model", "Add the column, empty if nobody took it.", spare)
+        ((data, facts),) = persons.attach([reader.read(responses)])
         data = replace(data, signs=as_dense(data.signs))
         if not data.signs.any():
             raise InputError("Every response is missing. Give a table with 1 for right and 0 for wrong answers.")
-        return cls(contents, data)
+        return cls(contents, data, facts.by_role)
 
     @property
     def program(self) -> Program:
@@ -71,7 +80,8 @@ class Evidence:
 
     def rows(self, chosen: NDArray[np.intp]) -> "Evidence":
         data = self.responses
-        return replace(self, responses=replace(data, people=data.people[chosen], signs=data.signs[chosen]))
+        facts = {role: column.iloc[chosen] for role, column in self.facts.items()}
+        return Evidence(self.contents, Responses(data.signs[chosen], data.people[chosen], data.q), facts)
 
     def answering(self) -> "Evidence":
         """Without the people who answered nothing."""
@@ -83,7 +93,10 @@ class Evidence:
         old, encoder = self.contents, self.contents.calibration.scorer.encoder
         network = encoder.network if own_encoder and not encoder.built_in else None
         team = Team(self.program.device)
-        new = fit_batches(old.model, old.q, [self.responses], old.cuts, settings, network, seed, team, progress)
+        design, batch = old.design, (self.responses, Facts(self.responses.people, dict(self.facts)))
+        reference = design.groups[design.reference] if design.groups else None
+        setting = Setting(design.columns, reference, link_of(old), design.cohorts[0])
+        new = fit_batches(old.model, old.q, [batch], setting, old.cuts, settings, network, seed, team, progress)
         return replace(self, contents=new)
 
     def settings(self) -> Settings:

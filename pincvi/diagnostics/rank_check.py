@@ -12,14 +12,13 @@ from scipy import stats
 from pincvi.calibration import options
 from pincvi.calibration.fitting import check_size
 from pincvi.calibration.model import Model, as_model, program_for
-from pincvi.calibration.posterior import parameter_index
+from pincvi.calibration.posterior import parameter_index, vectors
 from pincvi.calibration.settings import make_encoder, read_settings, training
 from pincvi.data.qmatrix import read_q
 from pincvi.data.tables import TableLike
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import infer
-from pincvi.models.parameters import Parameters, priors
 
 _DRAWS = 4096
 
@@ -86,12 +85,13 @@ def simulation_based_calibration(
     hidden = not (progress and (console.is_terminal or console.is_jupyter))
     for stream in track(streams, "Replications", console=console, transient=True, disable=hidden):
         with training(int(stream.integers(2**63)), program.device):
-            sites = {name: prior.sample() for name, prior in priors(model.population, program.q).items()}
-            truth, journal = Parameters.from_sites(sites), Journal()
+            truth, journal = program.sample_prior(), Journal()
             cohort = Cohort.of(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
             guide, sampled = infer(program, make_encoder(program, encoder, stream), cohort, settings, stream, journal)
         posterior = guide.sample(_DRAWS, stream) if sampled is None else sampled.draws.flatten(0, 1)
         ranks.append((posterior < truth.flatten()).double().mean(0).cpu().numpy())
         converged.append(not journal.problems)
     index = pd.RangeIndex(len(ranks), name="replication")
-    return RankCheck(pd.DataFrame(ranks, index, parameter_index(program, matrix)), pd.Series(converged, index))
+    return RankCheck(
+        pd.DataFrame(ranks, index, parameter_index(vectors(matrix, [(program, None)]))), pd.Series(converged, index)
+    )

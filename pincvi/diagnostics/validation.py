@@ -10,6 +10,7 @@ from pincvi.calibration.fitting import MOST_NUTS_PEOPLE
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit
 from pincvi.calibration.settings import read_settings, training
+from pincvi.data.persons import Column, Persons
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.diagnostics.verdicts import Validation, judge
@@ -35,16 +36,22 @@ def validate(
     draws: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    weights: Column | None = None,
+    cluster: Column | None = None,
+    group: Column | None = None,
+    persons: TableLike | None = None,
 ) -> Validation:
     """Runs NUTS on the `responses` that `fit` was fitted to, and says whether the fit can stand in for it.
 
     With more than `subsample` people, NUTS and a default variational fit are compared on a random subsample of that
-    size, and the saved fit is checked on its own. `chains`, `warmup` and `draws` are as in `pincvi.fit`.
+    size, and the saved fit is checked on its own. `chains`, `warmup` and `draws` are as in `pincvi.fit`. So are the
+    last four, which a fit that had them needs again; it remembers columns that were given by name.
     """
     rng = options.generator(seed)
     if options.whole_number(subsample, 100, "`subsample`") > MOST_NUTS_PEOPLE:
         raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MOST_NUTS_PEOPLE:,}. Give fewer.")
-    saved = Evidence.read(fit, responses)
+    given = {"weight": weights, "cluster": cluster, "group": group}
+    saved = Evidence.read(fit, responses, _persons(fit, given, persons) if isinstance(fit, Fit) else None)
     if saved.contents.calibration.chains is not None:
         raise InputError("This model was fitted by NUTS, which is the reference. Validate a variational fit.")
     nuts = read_settings(fit.model.population, "nuts", chains=chains, warmup=warmup, draws=draws)
@@ -58,12 +65,26 @@ def validate(
         itself = {"step": _further_step(saved, rng, progress), "encoder": _score_errors(some, some, rng)}
     sampled = variational.refit(nuts, seed + 1, progress)
     ours, theirs = Fit(variational.contents).parameters, Fit(sampled.contents).parameters
+    theirs = theirs.dropna()  # what NUTS did not sample: anchors, and the common population of groups
+    ours = ours.loc[theirs.index]
     parameters = ours.join(theirs.rename(columns={"mean": "nuts_mean", "sd": "nuts_sd"}))
     parameters.insert(4, "error", (ours["mean"] - theirs["mean"]) / theirs["sd"])
     parameters.insert(5, "sd_ratio", ours["sd"] / theirs["sd"])
     scores = _score_errors(_some(variational, _SCORED_PEOPLE, rng), sampled, rng)
     checks = judge(parameters, scores, Fit(sampled.contents), **itself)
     return Validation(checks, parameters, scores, Fit(sampled.contents), people, min(people, subsample), seed)
+
+
+def _persons(fit: Fit, given: dict[str, Column | None], table: TableLike | None) -> Persons:
+    fitted = fit._contents.design.columns
+    sources = {role: fitted.get(role) if source is None else source for role, source in given.items()}
+    for role, source in sources.items():
+        if (source is None) == (role in fitted):
+            remedy = "Give it again." if source is None else "Leave it out."
+            raise InputError(
+                f"The model was fitted {'with' if source is None else 'without'} a {role} for each person. {remedy}"
+            )
+    return Persons(sources, table)
 
 
 def _some(evidence: Evidence, most: int, rng: np.random.Generator) -> Evidence:
@@ -88,8 +109,18 @@ def _score_errors(scored: Evidence, standard: Evidence, rng: np.random.Generator
 
 
 def _further_step(saved: Evidence, rng: np.random.Generator, progress: bool) -> pd.DataFrame:
-    """What the full-data stages of a fit make of the saved one, when run again from where it stands."""
+    """What the full-data stages of a fit make of the saved one, when run again from where it stands.
+
+    A fit with weights, groups or anchors is made afresh.
+    """
     calibration, program = saved.contents.calibration, saved.program
+    if calibration.study is not None:
+        old, new = (
+            Fit(each.contents).parameters
+            for each in (saved, saved.refit(Settings(), int(rng.integers(2**31)), progress))
+        )
+        moves = pd.DataFrame({"error": (old["mean"] - new["mean"]) / new["sd"], "sd_ratio": old["sd"] / new["sd"]})
+        return moves[old["mean"] != new["mean"]]
     with progress_bar(progress) as listener, training(0, program.device):
         start, cohort = program.layout.position(calibration.mean), Cohort.of(saved.signs, rng)
         guide = finish(program, calibration.scorer.encoder, cohort, start, rng, Journal(listener))

@@ -104,7 +104,9 @@ def judge(
 
 
 def _divergent_share(nuts: Fit) -> float:
-    return float(nuts.to_datatree()["sample_stats"]["diverging"].mean())
+    chains = nuts._contents.calibration.chains
+    assert chains is not None
+    return float(chains.diverging.double().mean())
 
 
 def _rms(values: pd.Series) -> float:

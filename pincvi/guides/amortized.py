@@ -16,7 +16,7 @@ _START_SD = 0.1
 
 
 class AmortizedGuide(nn.Module):
-    """A full-rank Gaussian over the globals, and the encoder's Betas over each person's site.
+    """A full-rank Gaussian over the globals, and the encoder's guide over each person's site.
 
     It trains its own copy of `encoder`, and starts from `start` where a fit has given one. Any skew of that
     stays fixed.
@@ -52,10 +52,11 @@ class AmortizedGuide(nn.Module):
         unconstrained, skewing = guide.unconstrained(
             pyro.sample("unconstrained", gaussian, infer={"is_auxiliary": True})
         )
+        values = {}
         for name, (value, log_jacobian) in self._layout.sites(unconstrained).items():
             log_density = -log_jacobian - (skewing if name == "slip" else 0)  # one site carries the skew's Jacobian
-            pyro.sample(name, dist.Delta(value.to(responses), log_density.to(responses), event_dim=1))
+            values[name] = pyro.sample(name, dist.Delta(value.to(responses), log_density.to(responses), event_dim=1))
         with person_plate(responses, subsample):
             batch = responses if subsample is None else responses[subsample]
-            a, b = self.encoder((2 * batch - 1).nan_to_num())
-            self._population.guide_person(a.to(responses), b.to(responses), self.encoder.attributes)
+            a, b = self.encoder.guiding((2 * batch - 1).nan_to_num())
+            self._population.guide_person(a.to(responses), b.to(responses), values, self.encoder.attributes)

@@ -49,14 +49,16 @@ class Encoder(nn.Module):
 
     `network` maps float32 signs (person, item) to (person, 2 × quantity): every log a, then every log b.
     The last `latent_size` Betas are the guide. Where mastery is a function of traits, its own Betas come
-    straight from the network too, so that scoring is one pass and carries the item uncertainty.
+    straight from the network too, so that scoring is one pass and carries the item uncertainty. A guide that
+    is no set of Betas has a second network, `evidence`.
     """
 
-    def __init__(self, program: Program, network: nn.Module) -> None:
+    def __init__(self, program: Program, network: nn.Module, evidence: Perceptron | None = None) -> None:
         super().__init__()
         self.attributes = program.attributes
         self.latent_size = program.latent_size
-        self.network = network
+        self.family = program.population.family
+        self.network, self.evidence = network, evidence
         self.built_in = isinstance(network, BuiltIn)
         # Step sizes fall with the width of the widest layer, and chunks of people shorten.
         biases = (len(each) for each in network.parameters() if each.ndim == 1)
@@ -64,21 +66,23 @@ class Encoder(nn.Module):
 
     def forward(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
-        given = signs if isinstance(signs, Answers) else signs.float()
-        a, b = self.network(given).clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
-        return a, b
+        return _shapes(self.network, signs)
 
-    def guide(self, signs: Tensor) -> tuple[Tensor, Tensor]:
-        """The a and b (person, latent) of the Betas over the logistic of each latent coordinate."""
-        a, b = self(signs)
+    def guiding(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        """All the a and b of the network that the guide comes from."""
+        return _shapes(self.network if self.evidence is None else self.evidence, signs)
+
+    def guide(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        """The a and b (person, latent) that pick each person's guide from the population's family."""
+        a, b = self.guiding(signs)
         return a[:, -self.latent_size :], b[:, -self.latent_size :]
 
     @torch.no_grad()
-    def proposal(self, signs: Tensor) -> tuple[Tensor, Tensor]:
-        """The guide's mean and SD (person, latent) in latent coordinates."""
-        parts = [beta.logit_moments(*self.guide(chunk)) for chunk in signs.split(4096)]
-        mean, sd = (torch.cat(part) for part in zip(*parts, strict=True))
-        return mean, sd
+    def proposal(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        """The family's summary (person, latent) of each guide, from which it places particles."""
+        parts = [self.family.summary(*self.guide(chunk)) for chunk in signs.split(4096)]
+        first, second = (torch.cat(part) for part in zip(*parts, strict=True))
+        return first, second
 
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """Mean and SD (person, quantity) of each mastery, then of each trait."""
@@ -90,3 +94,15 @@ class Encoder(nn.Module):
         traits = beta.logit_moments(a[:, split:], b[:, split:])
         mean, sd = (torch.cat([own.T, trait.T]).T for own, trait in zip(mastery, traits, strict=True))
         return mean, sd
+
+
+def new_encoder(program: Program, rng: np.random.Generator, network: nn.Module | None = None) -> Encoder:
+    """An untrained one, round the user's `network` or the built-in one."""
+    network = Perceptron(program, rng) if network is None else network
+    return Encoder(program, network, Perceptron(program, rng) if program.population.family.moving else None)
+
+
+def _shapes(network: nn.Module, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+    given = signs if isinstance(signs, Answers) else signs.float()
+    a, b = network(given).clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
+    return a, b

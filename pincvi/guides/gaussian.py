@@ -9,6 +9,8 @@ from torch import Tensor
 from pincvi.guides.skew import Skew
 from pincvi.models.parameters import Layout
 
+_FARTHEST = 14.0  # unconstrained value, for a parameter that was given as lying on its bound
+
 
 def antithetic_normal(count: int, size: int, rng: np.random.Generator, device: torch.device) -> Tensor:
     """Standard normal draws (count, size) in pairs of opposite sign; `count` is even."""
@@ -22,6 +24,14 @@ class Gaussian:
     mean: Tensor  # (parameter,)
     scale: Tensor  # (parameter, parameter): the covariance is scale @ scale.T
     skew: Skew | None = None  # from the Gaussian's draws to the unconstrained scale
+
+    @classmethod
+    def matching(cls, layout: Layout, draws: Tensor) -> "Gaussian":
+        """The one with the unconstrained mean and covariance of natural `draws` (draw, parameter)."""
+        position = layout.position(draws).nan_to_num(0).clamp(-_FARTHEST, _FARTHEST)
+        covariance = position.T.cov()
+        covariance += (1e-3 * covariance.diagonal() + 1e-12).diag()  # there may be fewer draws than parameters
+        return cls(layout, position.mean(0), torch.linalg.cholesky(covariance).contiguous())
 
     def at(self, noise: Tensor) -> Tensor:
         """The Gaussian's draws that standard normal `noise` (..., parameter) stands for."""

@@ -21,24 +21,26 @@ class Chains:
 
     @cached_property
     def mixing(self) -> dict[str, mixing.Floats]:
-        """`r_hat`, `ess_bulk` and `ess_tail`, each (parameter,)."""
+        """`r_hat`, `ess_bulk` and `ess_tail`, each (parameter,); NaN for a held one."""
         draws = self.draws.cpu().numpy()
-        return {"r_hat": mixing.r_hat(draws), "ess_bulk": mixing.bulk_ess(draws), "ess_tail": mixing.tail_ess(draws)}
+        held = (draws == draws[0, 0]).all((0, 1))
+        measures = {"r_hat": mixing.r_hat, "ess_bulk": mixing.bulk_ess, "ess_tail": mixing.tail_ess}
+        return {name: np.where(held & ~held.all(), np.nan, measure(draws)) for name, measure in measures.items()}
 
     @property
     def least_ess(self) -> float:
-        return min(self.mixing["ess_bulk"].min(), self.mixing["ess_tail"].min())
+        return np.nanmin([self.mixing["ess_bulk"], self.mixing["ess_tail"]])
 
     @property
     def mixed(self) -> bool:
-        return bool(self.mixing["r_hat"].max() <= MOST_R_HAT and self.least_ess >= LEAST_ESS)
+        return bool(np.nanmax(self.mixing["r_hat"]) <= MOST_R_HAT and self.least_ess >= LEAST_ESS)
 
     def problems(self) -> list[str]:
         found = []
         if not self.mixed:
             found.append(
-                f"The chains mixed poorly: R-hat reaches {self.mixing['r_hat'].max():.3f} (at most {MOST_R_HAT} is "
-                f"wanted) and the least effective sample size is {self.least_ess:.0f} (at least {LEAST_ESS}). "
+                f"The chains mixed poorly: R-hat reaches {np.nanmax(self.mixing['r_hat']):.3f} (at most {MOST_R_HAT} "
+                f"is wanted) and the least effective sample size is {self.least_ess:.0f} (at least {LEAST_ESS}). "
                 f"Ask for more than {self.draws.shape[1]} draws a chain."
             )
         if self.diverging.double().mean() > MOST_DIVERGENT:

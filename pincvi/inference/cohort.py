@@ -18,8 +18,11 @@ from pincvi.numerics.answers import Answers
 _MOST_DENSE_ITEMS = 128  # wider tables are kept sparse
 _PART = 2**23  # cells worked on at once
 _RESIDENT = {"cpu": 2**25, "cuda": 2**31}  # cells that stay ready on the device between passes
+_GROUP_SHARE = 4  # a subsample takes of each group at least its size over this
 
-Drawn: TypeAlias = tuple[Signs, NDArray[np.float32]]  # people, and how many each stands for
+# (person, 1): how many people each stands for. Or (person, 3): that, and the numbers of their group and cluster.
+Marks: TypeAlias = NDArray[np.float32]
+Drawn: TypeAlias = tuple[Signs, Marks]
 Summand: TypeAlias = Callable[..., tuple[Any, ...]]
 
 
@@ -29,16 +32,17 @@ class Cohort:
     Every process of a `team` reads all the `batches`, and keeps its own share.
     """
 
-    def __init__(self, batches: Iterable[Signs], rng: np.random.Generator, team: Team) -> None:
+    def __init__(self, batches: Iterable[tuple[Signs, Marks | None]], rng: np.random.Generator, team: Team) -> None:
         self.device, self._team = team.device, team
         self.people, self.shard = 0, Shard(team.device)
         self.tally = np.zeros((2, 1), np.int64)  # of right and of wrong answers, by item
-        kept = (as_dense(each) if each.shape[1] <= _MOST_DENSE_ITEMS else as_sparse(each) for each in batches)
-        for part in recut(kept, _PART):
+        for part, marks in _parts(batches):
             self.people += part.shape[0]
             self.tally = self.tally + tally(part)
             own = team.share(part.shape[0])
-            self.shard.add(part[own], rng.random((part.shape[0],), np.float32)[own])
+            self.shard.add(
+                part[own], rng.random((part.shape[0],), np.float32)[own], None if marks is None else marks[own]
+            )
         by_item = self.tally.sum(0)
         self.takers = int(by_item.max())  # of the most widely taken item
         self._complete = int(by_item.min()) == self.people
@@ -47,7 +51,7 @@ class Cohort:
 
     @classmethod
     def of(cls, signs: Tensor, rng: np.random.Generator) -> "Cohort":
-        return cls([signs.cpu().numpy()], rng, Team(signs.device))
+        return cls([(signs.cpu().numpy(), None)], rng, Team(signs.device))
 
     def lead(self, work: Callable[[], Any]) -> Any:
         """Runs `work`, which may use this cohort, in the team's first process. All return its result."""
@@ -89,13 +93,22 @@ class Shard:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._spool = device, Spool()
-        self._parts: list[Callable[[], Drawn]] = []  # signs and lots
+        self._parts: list[Callable[[], tuple[Signs, NDArray[np.float32], Marks | None]]] = []  # with lots
+        self._unit, self._numbers, self._sizes = 1.0, np.zeros(1, np.int64), np.full(1, np.inf)
         self._rarest: list[Callable[[], NDArray[np.float32]]] = []
         self._ready: list[Summand] = []
         self._rest: Callable[[], Iterator[Summand]] = lambda: iter(())
 
-    def add(self, signs: Signs, lots: NDArray[np.float32]) -> None:
-        self._parts.append(self._spool.put((signs, lots), size_of(signs) + lots.nbytes))
+    def add(self, signs: Signs, lots: NDArray[np.float32], marks: Marks | None) -> None:
+        size = size_of(signs) + lots.nbytes + (0 if marks is None else marks.nbytes)
+        self._parts.append(self._spool.put((signs, lots, marks), size))
+
+    def restate(self, unit: float, numbers: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
+        """What is known once everyone is read: the weight that counts as one person, and each group's final number.
+
+        `sizes` are the groups', by the numbers that they came with.
+        """
+        self._unit, self._numbers, self._sizes = unit, numbers, _GROUP_SHARE * sizes.astype(float)
 
     def close(self, takers: NDArray[np.int64] | None, people: int) -> None:
         """`takers` (item,) are those of the whole cohort, or None if all its `people` answered every item."""
@@ -109,7 +122,7 @@ class Shard:
 
     def prepare(self, make: Callable[[Any], Summand], takers: int, weight: float, listed: bool) -> None:
         def build(drawn: Drawn) -> Summand:
-            drawn = drawn[0], drawn[1] * np.float32(weight)
+            drawn[1][:, 0] *= weight
             return make(_listed(drawn, self._device) if listed else _sample(drawn, self._device, self._complete))
 
         self._ready, self._rest, cells = [], lambda: iter(()), 0
@@ -124,10 +137,15 @@ class Shard:
 
     def _draw(self, takers: int) -> Iterator[Drawn]:
         for part, least in zip(self._parts, self._rarest, strict=True):
-            signs, lots = part()
-            chance = np.broadcast_to(np.minimum(np.float32(takers) / least(), 1), lots.shape)
+            signs, lots, marks = part()
+            fewest = least() if marks is None else np.minimum(least(), self._sizes[marks[:, 1].astype(int)])
+            chance = np.broadcast_to(np.minimum(np.float32(takers) / fewest, 1), lots.shape)
             rows = np.flatnonzero(lots < chance)
-            yield signs if len(rows) == len(lots) else signs[rows], 1 / chance[rows]
+            drawn = 1 / chance[rows, None]
+            if marks is not None:
+                weight, group, cluster = marks[rows].T
+                drawn = np.stack([drawn[:, 0] * weight / self._unit, self._numbers[group.astype(int)], cluster], 1)
+            yield signs if len(rows) == len(lots) else signs[rows], drawn.astype(np.float32, copy=False)
 
     def _merged(self, takers: int, listed: bool) -> Iterator[Drawn]:
         """The people drawn, in as few pieces as their size allows."""
@@ -141,12 +159,30 @@ class Shard:
             yield _join(waiting)
 
 
+def _parts(batches: Iterable[tuple[Signs, Marks | None]]) -> Iterator[tuple[Signs, Marks | None]]:
+    """The same people in parts of one size."""
+    waiting: list[Marks] = []
+
+    def signs() -> Iterator[Signs]:
+        for each, marks in batches:
+            waiting.extend([] if marks is None else [marks])
+            yield as_dense(each) if each.shape[1] <= _MOST_DENSE_ITEMS else as_sparse(each)
+
+    for part in recut(signs(), _PART):
+        if not waiting:
+            yield part, None
+            continue
+        marks, rest = np.split(waiting[0] if len(waiting) == 1 else np.concatenate(waiting), [part.shape[0]])
+        waiting[:] = [rest]
+        yield part, marks
+
+
 def _cells(signs: Signs, listed: bool) -> int:
     return int(signs.size) if listed else signs.shape[0] * signs.shape[1]
 
 
 def _join(parts: list[Drawn]) -> Drawn:
-    return stack([signs for signs, _ in parts]), np.concatenate([weights for _, weights in parts])
+    return stack([signs for signs, _ in parts]), np.concatenate([marks for _, marks in parts])
 
 
 def _add(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -158,10 +194,10 @@ def _add(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 
 def _sample(drawn: Drawn, device: torch.device, complete: bool) -> Sample:
-    signs, weights = (torch.as_tensor(each, device=device) for each in (as_dense(drawn[0]), drawn[1]))
+    signs, marks = (torch.as_tensor(each, device=device) for each in (as_dense(drawn[0]), drawn[1]))
     order = slice(None) if complete else booklet_order(signs)
-    return Sample(signs[order], weights[order])
+    return Sample(signs, marks[:, 0], marks[:, 1:].long() if marks.shape[1] > 1 else None)[order]
 
 
 def _listed(drawn: Drawn, device: torch.device) -> Listed:
-    return Listed(Answers.from_csr(as_sparse(drawn[0]), device), torch.as_tensor(drawn[1], device=device))
+    return Listed(Answers.from_csr(as_sparse(drawn[0]), device), torch.as_tensor(drawn[1][:, 0], device=device))

@@ -1,7 +1,8 @@
 """The log posterior that NUTS samples, in coordinates that the variational fit makes nearly standard normal."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -10,23 +11,27 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
-from pincvi.inference.grid import MOST_NODES, Grid, Shape, least_nodes, settled_shape
-from pincvi.inference.likelihood import GridLikelihood
+from pincvi.inference.grid import MOST_NODES, Grid, Shape, is_gauss, least_nodes, settled_shape
+from pincvi.inference.grouped import Grouped
+from pincvi.inference.integrators import PRECISE, allowed_variance, choose_integrator, probe_rows
+from pincvi.inference.likelihood import GridLikelihood, Likelihood
 from pincvi.inference.sample import Sample
 from pincvi.models.program import Program
+from pincvi.numerics.particles import BasePoints
 
 _MOST_MARGINAL_NODES = 4096  # beyond it the joint model's longer trajectories cost less
 _GRID_ERROR = 0.05  # SD, over the posterior, of the error in the log-likelihood; no mean moves by more SDs than this
+_LEAST_NODES = 7  # equally spaced, on one axis
 _CHECK_DRAWS = 8
-_PROBE = 1024
+_CENTRE_DRAWS = 256
 
 
 @dataclass(frozen=True)
 class Marginal:
-    """Over the globals alone, with people integrated out on a grid."""
+    """Over the globals alone, with people integrated out."""
 
     guide: Gaussian
-    likelihood: GridLikelihood
+    likelihood: Likelihood
 
     @property
     def size(self) -> int:
@@ -45,43 +50,75 @@ class Joint:
     guide: Gaussian
     program: Program
     signs: Tensor  # (person, item), float
-    mean: Tensor  # (person, latent), of the encoder's guide
-    sd: Tensor
+    proposal: tuple[Tensor, Tensor]  # the encoder's, which standardises each person
 
     @property
     def size(self) -> int:
-        return self.guide.layout.size + self.mean.numel()
+        return self.guide.layout.size + self.proposal[0].numel()
 
     def __call__(self, white: Tensor) -> Tensor:
-        own, people = white.split([self.guide.layout.size, self.mean.numel()])
+        own, people = white.tensor_split([self.guide.layout.size])
         natural, log_prior = self.guide.natural_and_log_prior(own)
-        latent = self.mean + self.sd * people.view_as(self.mean)
-        return log_prior + self.program.log_joint(self.signs, latent, self.program.layout.split(natural)).sum()
+        parameters = self.program.layout.split(natural)
+        point = BasePoints(people.view(-1, 1, len(self.signs)), white.new_zeros(1, 1))
+        latent, log_volume = self.program.population.family.place(point, self.proposal, parameters.population)
+        return log_prior + (self.program.log_joint(self.signs, latent, parameters) + log_volume).sum()
 
 
 def choose_density(
     program: Program, encoder: Encoder, guide: Gaussian, sample: Sample, rng: np.random.Generator
 ) -> Marginal | Joint:
     """People are integrated out where a grid of affordable size leaves the posterior as it is."""
+    if not program.population.curved:
+        centre, variance = guide.sample(_CENTRE_DRAWS, rng).mean(0), allowed_variance(len(sample))
+        precise = choose_integrator(program, encoder, centre, probe_rows(sample, rng), PRECISE, variance, rng)
+        return integrated_density(Grouped.single(precise), guide, sample, rng)
     shape = _marginal_shape(program, guide.sample(_CHECK_DRAWS, rng), sample, rng)
     if shape is not None:
         return Marginal(guide, GridLikelihood(Grid(program, shape), sample))
-    return Joint(guide, program, sample.signs.double(), *(each.double() for each in encoder.proposal(sample.signs)))
+    first, second = encoder.proposal(sample.signs)
+    return Joint(guide, program, sample.signs.double(), (first.double(), second.double()))
+
+
+def integrated_density(integrator: Grouped, guide: Gaussian, sample: Sample, rng: np.random.Generator) -> Marginal:
+    """Without a grid the integrator's particles serve.
+
+    The joint model would not do: a weight belongs to a person's integrated likelihood, and a population's spread
+    hardly moves while everyone's coordinates stand still.
+    """
+    draws, members = guide.sample(_CHECK_DRAWS, rng), list(integrator.members)
+    for number, columns, member, own in integrator.split(sample):
+        shape = _marginal_shape(member.program, draws[:, columns], own, rng)
+        members[number] = replace(member, grid=None if shape is None else Grid(member.program, shape))
+    return Marginal(guide, replace(integrator, members=members).likelihood(sample))
 
 
 def _marginal_shape(program: Program, draws: Tensor, sample: Sample, rng: np.random.Generator) -> Shape | None:
+    """An affordable grid that leaves the posterior round the natural `draws` as it is, if there is one."""
     exact = program.population.grid_shape(program.q, 0)
     if program.population.binary:
         return exact
-    if least_nodes(program) <= _MOST_MARGINAL_NODES:
-        probe = torch.as_tensor(rng.permutation(len(sample))[:_PROBE], device=program.device)
-        exact = settled_shape(program, draws, sample.signs[probe])
-    if len(exact) > 1:  # a Gauss rule converges long before it is exact
+    gauss = is_gauss(program)
+    if least_nodes(program) <= (_MOST_MARGINAL_NODES if gauss else MOST_NODES):
+        exact = settled_shape(program, draws, probe_rows(sample, rng))
+
+    @cache
+    def values(shape: Shape) -> Tensor:
+        likelihood = GridLikelihood(Grid(program, shape), sample)
+        return torch.cat([likelihood.at(draw[None])[0] for draw in draws])
+
+    if len(exact) > 1 and not gauss and math.prod(exact) <= MOST_NODES:
+        # The answers say less about each later coordinate, which so needs fewer nodes.
+        finest = exact
+        for axis in reversed(range(len(exact))):
+            trials = ((*exact[:axis], count, *exact[axis + 1 :]) for count in range(_LEAST_NODES, exact[axis]))
+            allowed = _GRID_ERROR * math.sqrt(1 - axis / len(exact))
+            exact = next((trial for trial in trials if (values(trial) - values(finest)).std() < allowed), exact)
+    if len(exact) > 1 and gauss:
         thinned = [tuple(min(count, most) for count in exact) for most in range(3, max(exact) + 1)]
         for coarse, fine in pairwise(thinned):
             if math.prod(coarse) > _MOST_MARGINAL_NODES or math.prod(fine) > MOST_NODES:
                 break
-            one, other = (GridLikelihood(Grid(program, shape), sample) for shape in (coarse, fine))
-            if np.std([one(draw)[0] - other(draw)[0] for draw in draws], ddof=1) < _GRID_ERROR:
+            if (values(coarse) - values(fine)).std() < _GRID_ERROR:
                 return coarse
     return exact if math.prod(exact) <= _MOST_MARGINAL_NODES else None

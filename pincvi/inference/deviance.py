@@ -39,7 +39,8 @@ def conditional_deviance(integrator: Integrator, signs: Tensor, draws: Tensor) -
             if isinstance(likelihood, GridLikelihood):
                 terms = _on_grid(likelihood, natural)
             else:
-                terms = _on_particles(Kernel(integrator.program, natural[None]), likelihood.placed())
+                kernel = Kernel(integrator.program, natural[None])
+                terms = _on_particles(kernel, likelihood.placed(kernel.values))
             for block, mean, variance, inverses in terms:
                 totals[index] += mean.double().sum()
                 within += variance.double().sum() / len(draws)

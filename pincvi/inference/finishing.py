@@ -14,12 +14,16 @@ from pincvi.inference.chains import Chains
 from pincvi.inference.distillation import distil, imitate, practice_rows
 from pincvi.inference.grid import ExactPosterior, settled_shape, thinned_shape
 from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.integrators import MOST_GRID_NODES
 from pincvi.inference.journal import Journal
 from pincvi.inference.scorer import Scorer
 from pincvi.inference.scoring_draws import POOL, scoring_draws
+from pincvi.inference.studies.study import Draws
+from pincvi.inference.svi import rehearse
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
+REHEARSAL_ROWS, REHEARSAL_STEPS = 2**16, 400
 _FEW_DRAWS = 8
 _PROBE = 1024  # rows on which the encoder is judged
 _SHORT_PROBE = 256  # and everything else
@@ -37,7 +41,7 @@ _FAST_NODES = 512  # a grid this small scores about as fast as the encoder with 
 def build_scorer(
     program: Program,
     encoder: Encoder,
-    source: Gaussian | Chains,
+    source: Gaussian | Chains | Draws,
     real: Tensor,
     rng: np.random.Generator,
     journal: Journal,
@@ -61,6 +65,8 @@ def build_scorer(
         imitate(encoder, rows, lambda signs: torch.cat(ExactPosterior(program, profiles, centre)(signs)[:2], 1), rng)
         return Scorer(program, encoder.requires_grad_(False), draws, None, profiles, True, 0.0, None)
 
+    if train and encoder.evidence is not None:
+        rehearse(program, encoder, centre[0], rows(REHEARSAL_ROWS), REHEARSAL_STEPS, rng)
     few, rough = points(128, 1), settled_shape(program, centre, short)
 
     def quickly(at: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -68,7 +74,7 @@ def build_scorer(
         return (ExactPosterior(program, rough, at) if on_grid else SampledPosterior(program, encoder, at, few))(short)
 
     draws = scoring_draws(quickly, centre, pool, rng)
-    shape = rough if len(draws) == 1 else settled_shape(program, draws, short)
+    shape = rough if len(draws) == 1 or math.prod(rough) > MOST_GRID_NODES else settled_shape(program, draws, short)
     nodes = math.prod(shape)
 
     def posterior(chosen: Tensor, particles: int, signs: Tensor) -> Tensor:

@@ -56,13 +56,14 @@ def _divergence(shapes: Tensor, statistics: Tensor, log_volume: Tensor, log_post
 def weight_quality(
     program: Program, encoder: Encoder, parameters: Parameters, signs: Tensor, particles: int, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Each person's effective sample size and Pareto k, for independent draws from the guide's Betas."""
+    """Each person's effective sample size and Pareto k, for independent draws from the guide."""
     results = []
     with seeded(rng, program.device):
         for chunk in signs.split(chunk_length(particles * program.items // 4, signs.device)):
             a, b = (each.double() for each in encoder.guide(chunk))
-            latent = beta.sample_logit(a, b, particles)
-            log_weights = program.log_joint(chunk, latent, parameters) - beta.logit_log_density(latent, a, b).sum(-1)
+            latent = encoder.family.sample(a, b, parameters.population, particles)
+            log_guide = encoder.family.log_density(latent, a, b, parameters.population)
+            log_weights = program.log_joint(chunk, latent, parameters) - log_guide
             results.append(torch.stack([1 / log_weights.softmax(0).square().sum(0), pareto_k(log_weights)]))
     ess, k = torch.cat(results, 1)
     return ess, k

@@ -30,6 +30,11 @@ def least_nodes(program: Program) -> int:
     return math.prod(program.population.grid_shape(program.q, 0))
 
 
+def is_gauss(program: Program) -> bool:
+    """Whether the coarsest grid is exact. Such a rule converges long before that, and so may be thinned."""
+    return program.population.grid_shape(program.q, 0) == program.population.grid_shape(program.q, 1)
+
+
 @dataclass(frozen=True)
 class Table:
     """What the nodes say under some draws of the parameters. Draws and grid points share the node axis."""
@@ -51,7 +56,7 @@ class Table:
 class Grid:
     def __init__(self, program: Program, shape: Shape) -> None:
         self.program = program
-        self.size = math.prod(shape)
+        self.shape, self.size = shape, math.prod(shape)
         if self.size > MOST_NODES:
             size = f"{self.size:,}" if self.size < 10**12 else f"over 10^{int(math.log10(self.size))}"
             raise InputError(
@@ -64,19 +69,24 @@ class Grid:
         """For natural parameters (draw, parameter), and differentiable in them."""
         program = self.program
         parameters = program.layout.split(draws[:, None])
-        latent = self.latent.expand(len(draws), -1, -1)
-        log_mastery, log_density = program.population.evaluate(latent, parameters.population)
+        log_mastery, log_prior = self.nodes(draws)
         right = program.rule.probability(log_mastery, program.q, parameters.slip, parameters.guess)
         log_chance = torch.cat([right, 1 - right], -1).clamp(min=1e-15).log()
-        return Table(log_chance.flatten(0, 1), (log_density + self.log_volume).flatten())
+        return Table(log_chance.flatten(0, 1), log_prior.flatten())
 
     def powers(self, draws: Tensor) -> Tensor:
         """(node, 2 × quantity), with nodes as in `table`: the mean of each mastery and trait, then its mean square."""
         population, values = self.program.population, self.program.layout.split(draws[:, None]).population
         latent = self.latent.expand(len(draws), -1, -1)
-        mastery = population.evaluate(latent, values)[0].exp()
+        mastery = self.nodes(draws)[0].exp()
         traits, squares = population.trait_moments(latent, values)
         return torch.cat([mastery, traits, mastery.square(), squares], -1).flatten(0, 1)
+
+    def nodes(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Log mastery (draw, node, attribute), and the log of density × volume (draw, node)."""
+        values = self.program.layout.split(draws[:, None]).population
+        log_mastery, log_prior = self.program.population.on_grid(self.shape, (self.latent, self.log_volume), values)
+        return log_mastery.expand(len(draws), -1, -1), log_prior.expand(len(draws), -1)
 
 
 class ExactPosterior:
@@ -139,9 +149,9 @@ def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> S
 def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, most_nodes: int) -> Shape | None:
     """A grid of at most `most_nodes` that scores these people nearly as the `exact` one does, if there is one.
 
-    A Gauss rule converges long before it is exact: on the paper's design 4⁵ nodes do the work of 9⁵.
+    On the paper's design 4⁵ nodes do the work of 9⁵.
     """
-    for cap in range(3, _MOST_THINNED + 1):
+    for cap in range(3, _MOST_THINNED + 1) if is_gauss(program) else ():
         coarse, fine = (tuple(min(count, most) for count in exact) for most in (cap, cap + 1))
         if math.prod(coarse) > most_nodes or math.prod(fine) > MOST_NODES:
             break

@@ -1,10 +1,12 @@
 """People's posteriors by importance sampling from the encoder's guide."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.kernel import Kernel
+from pincvi.inference.kernel import Kernel, Particles
 from pincvi.inference.sample import Sample, booklet_order
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
@@ -24,17 +26,27 @@ class SampledPosterior:
 
     def __call__(self, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
-        program = self._program
-        order = booklet_order(signs)
-        sample = Sample(signs[order], torch.ones_like(order))
-        centres, widths = self._encoder.proposal(sample.signs)
+
+        def summarise(particles: Particles) -> tuple[Tensor, ...]:
+            scored = self._program.scored(particles.latent, particles.log_mastery)
+            return *particles.nodes.moments(scored), particles.nodes.log_marginal
+
+        mean, sd, log_marginal = self.each(summarise, signs, self._encoder.proposal(signs))
+        return mean, sd, log_marginal
+
+    def each(
+        self, work: Callable[[Particles], tuple[Tensor, ...]], signs: Tensor, proposal: tuple[Tensor, Tensor]
+    ) -> list[Tensor]:
+        """The results (person, ...) of `work` on people's weighted particles, given the encoder's `proposal`."""
+        program, order = self._program, booklet_order(signs)
+        sample, first, second = Sample(signs[order], torch.ones_like(order)), proposal[0][order], proposal[1][order]
         parts = []
         for block in sample.blocks(self._points.count * program.attributes, self._points.count):
-            points = self._points.window(block.people.start, len(block.weights))
-            placed = points.place(centres[block.people], widths[block.people])
-            particles = self._kernel.weigh(block.signs.float(), block.items, *placed)
-            scored = program.scored(particles.latent, particles.log_mastery)
-            parts.append((*particles.nodes.moments(scored), particles.nodes.log_marginal))
+            points, summary = (
+                self._points.window(block.people.start, len(block.weights)),
+                (first[block.people], second[block.people]),
+            )
+            placed = program.population.family.place(points, summary, self._kernel.values)
+            parts.append(work(self._kernel.weigh(block.signs.float(), block.items, *placed)))
         back = order.argsort()
-        mean, sd, log_marginal = (torch.cat(part)[back] for part in zip(*parts, strict=True))
-        return mean, sd, log_marginal
+        return [torch.cat(part)[back] for part in zip(*parts, strict=True)]

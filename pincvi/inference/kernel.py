@@ -16,7 +16,7 @@ from pincvi.numerics.nodes import WeightedNodes, normalise
 
 # float32 cannot tell 1 − slip from 1 below about this, and a likelihood must not round to zero.
 LEAST_CHANCE = 1e-6
-_LEAST_LOG_FACTOR = -17.0  # as good as zero, and keeps products clear of slow subnormal floats
+LEAST_LOG_FACTOR = -17.0  # as good as zero, and keeps products clear of slow subnormal floats
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Kernel:
         )
         with torch.no_grad():
             factors = self.program.rule.log_factors(log_mastery).permute(2, 0, 1).flatten(1)
-            product = (self.q[items] @ factors.clamp(min=_LEAST_LOG_FACTOR)).exp_().unflatten(1, log_volume.shape)
+            product = (self.q[items] @ factors.clamp(min=LEAST_LOG_FACTOR)).exp_().unflatten(1, log_volume.shape)
             sign = signs[:, None, None]
             constant = torch.addcmul((sign < 1).float(), sign, self.base[items])
             likelihood = torch.addcmul(
@@ -68,6 +68,29 @@ class Kernel:
             log_weights = _log_product(likelihood).add_(log_density).add_(log_volume + math.log(self.draws))
             nodes = WeightedNodes(*normalise(log_weights, self.draws))
         return Particles(nodes, latent, log_mastery, log_density, product, likelihood)
+
+    def differentiate(
+        self, block: Block, latent: Tensor, log_volume: Tensor
+    ) -> tuple[Particles, Tensor, Tensor | None]:
+        """For one draw: the particles, with their `likelihood` overwritten, and the weighted people's gradients.
+
+        Those are in base and span (2, item, person), and a sum whose gradient in `values` is the likelihood's.
+        """
+        signs = block.signs.float()
+        particles = self.weigh(signs, block.items, latent, log_volume)
+        weights = particles.nodes.weights * block.weights
+        terms = torch.div(weights, particles.likelihood, out=particles.likelihood)
+        by_line = torch.stack([terms.sum(1), terms.mul_(particles.product).sum(1)]).mul_(signs)
+        if not self.values:
+            return particles, by_line, None
+        linear = (weights * (particles.log_density + log_volume)).sum()
+        if particles.log_mastery.requires_grad:
+            scaled_q = self.q[block.items] * self.span[block.items].view(-1, 1)
+            by_factor = scaled_q.T @ terms.mul_(signs[:, None]).flatten(1)
+            linear += (
+                by_factor * self.program.rule.log_factors(particles.log_mastery).permute(2, 0, 1).flatten(1)
+            ).sum()
+        return particles, by_line, linear
 
 
 def _log_product(terms: Tensor) -> Tensor:
@@ -87,34 +110,22 @@ class Gradient:
 
     def __init__(self, program: Program, natural: Tensor) -> None:
         self._natural = natural.detach().requires_grad_()
-        self._kernel = Kernel(program, self._natural[None])
+        self.kernel = Kernel(program, self._natural[None])
         self._value = natural.new_zeros(())
         self._by_line = natural.new_zeros(2, program.items)  # with respect to base and span
         self._by_population = torch.zeros_like(natural)
 
     def add(self, block: Block, latent: Tensor, log_volume: Tensor) -> Particles:
         """Count a block's people. The particles returned have their `likelihood` overwritten."""
-        kernel = self._kernel
-        signs = block.signs.float()
-        particles = kernel.weigh(signs, block.items, latent, log_volume)
-        weights = particles.nodes.weights * block.weights
+        particles, by_line, linear = self.kernel.differentiate(block, latent, log_volume)
         self._value += particles.nodes.log_marginal.double() @ block.weights.double()
-
-        terms = torch.div(weights, particles.likelihood, out=particles.likelihood)
-        by_base = (terms.sum(1) * signs).sum(1)
-        by_span = (terms.mul_(particles.product).sum(1) * signs).sum(1)
-        self._by_line[:, block.items] += torch.stack([by_base, by_span])
-
-        if kernel.values:
-            scaled_q = kernel.q[block.items] * kernel.span[block.items].view(-1, 1)
-            by_factor = terms.mul_(signs[:, None]).flatten(1).T @ scaled_q
-            factors = kernel.program.rule.log_factors(particles.log_mastery).flatten(0, 1)
-            linear = (by_factor * factors).sum() + (weights * particles.log_density).sum()
+        self._by_line[:, block.items] += by_line.sum(2)
+        if linear is not None:
             self._by_population += torch.autograd.grad(linear, self._natural, retain_graph=True)[0]
         return particles
 
     def total(self) -> tuple[Tensor, Tensor]:
-        (by_items,) = torch.autograd.grad(item_lines(self._kernel.program, self._natural), self._natural, self._by_line)
+        (by_items,) = torch.autograd.grad(item_lines(self.kernel.program, self._natural), self._natural, self._by_line)
         return self._value, by_items + self._by_population
 
 

@@ -12,6 +12,8 @@ from pincvi.inference.grid import Grid
 from pincvi.inference.information import Information
 from pincvi.inference.kernel import Gradient
 from pincvi.inference.sample import Block, Sample
+from pincvi.models.parameters import Layout
+from pincvi.models.population import Values
 from pincvi.models.program import Program
 from pincvi.numerics.nodes import exponentiate
 from pincvi.numerics.particles import BasePoints
@@ -29,6 +31,11 @@ class Likelihood(Protocol):
         """The log-likelihood at natural parameters, and its gradient. Smooth and deterministic."""
 
 
+class ManyLikelihoods(Likelihood, Protocol):
+    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Values (draw,) and gradients (draw, parameter), at natural parameters (draw, parameter)."""
+
+
 class GridLikelihood:
     def __init__(self, grid: Grid, sample: Sample) -> None:
         self.grid = grid
@@ -41,7 +48,6 @@ class GridLikelihood:
         return value.item(), gradient[0]
 
     def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Values (draw,) and gradients (draw, parameter), at natural parameters (draw, parameter)."""
         draws = draws.detach().requires_grad_()
         table = self.grid.table(draws)
         # An answer's log chance is sign × one coefficient + presence × another. The last is the log prior.
@@ -55,7 +61,7 @@ class GridLikelihood:
         linear = torch.stack([(count * each).sum() for count, each in zip(counts, coefficients, strict=True)]).sum()
         return values, torch.autograd.grad(linear, draws)[0]
 
-    def placed(self) -> Placed:
+    def placed(self, values: Values) -> Placed:
         grid = self.grid
         for block in self._sample.blocks(grid.size, 2 * grid.size):
             yield block, grid.latent.float()[:, None], grid.log_volume.float()[:, None]
@@ -90,30 +96,31 @@ def _add_block(block: Block, complete: bool, coefficients: tuple[Tensor, ...], c
 
 
 class ParticleLikelihood:
-    """Importance sampling from the encoder's guide, with each person's particles fixed."""
+    """Importance sampling from the encoder's guide, with each person's base points fixed."""
 
     def __init__(self, program: Program, encoder: Encoder, sample: Sample, points: BasePoints) -> None:
-        self._program = program
+        self.program = program
         self._points = points
-        self._mean, self._sd = encoder.proposal(sample.signs)
-        self._blocks = sample.blocks(points.count * program.attributes, points.count)
+        self._summary = encoder.proposal(sample.signs)
+        self.blocks = sample.blocks(points.count * program.attributes, points.count)
 
     def __call__(self, natural: Tensor) -> tuple[float, Tensor]:
-        gradient = Gradient(self._program, natural)
-        for block, latent, log_volume in self.placed():
+        gradient = Gradient(self.program, natural)
+        for block, latent, log_volume in self.placed(gradient.kernel.values):
             gradient.add(block, latent, log_volume)
         value, slope = gradient.total()
         return value.item(), slope
 
     def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """As in `GridLikelihood`."""
         values, gradients = zip(*map(self, draws), strict=True)
         return draws.new_tensor(values), torch.stack(gradients)
 
-    def placed(self) -> Placed:
-        for block in self._blocks:
-            mean, sd = self._mean[block.people], self._sd[block.people]
-            yield block, *self._points.window(block.people.start, len(mean)).place(mean, sd)
+    def placed(self, values: Values) -> Placed:
+        return ((block, *self.place(block, values)) for block in self.blocks)
+
+    def place(self, block: Block, values: Values) -> tuple[Tensor, Tensor]:
+        points, (first, second) = self._points.window(block.people.start, len(block.weights)), self._summary
+        return self.program.population.family.place(points, (first[block.people], second[block.people]), values)
 
 
 @dataclass(frozen=True)
@@ -124,6 +131,10 @@ class Integrator:
     encoder: Encoder
     points: BasePoints
     grid: Grid | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.program.layout
 
     def likelihood(self, sample: Sample) -> GridLikelihood | ParticleLikelihood:
         if self.grid is not None:
@@ -139,7 +150,7 @@ class Integrator:
         if self.grid is not None and self.grid.size > _MOST_LOUIS_NODES and len(natural) == 2 * self.program.items:
             source = ParticleLikelihood(self.program, self.encoder, sample, self.points)
         louis = Information(self.program, natural, self.grid if self.program.population.binary else None)
-        for block, latent, log_volume in source.placed():
+        for block, latent, log_volume in source.placed({}):
             louis.add(block, latent, log_volume)
         known = louis.total()
         first = len(known)

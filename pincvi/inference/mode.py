@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.cohort import Cohort
+from pincvi.inference.grouped import Grouped
 from pincvi.inference.journal import Journal
 from pincvi.inference.likelihood import Integrator, Likelihood
 from pincvi.inference.quadratic import Quadratic, laplace_scale, maximise
@@ -23,15 +24,22 @@ _TOLERANCE = 0.2  # rms, in standard errors: the error allowed in the last step
 _SD_TOLERANCE = 0.1
 
 
-def expand(integrator: Integrator, sample: Sample, natural: Tensor) -> Quadratic:
+def expand(integrator: Integrator | Grouped, sample: Sample, natural: Tensor) -> Quadratic:
     return Quadratic(natural, integrator.likelihood(sample)(natural)[1], integrator.information(sample, natural))
 
 
-def first_mode(integrator: Integrator, sample: Sample, start: Tensor) -> Tensor:
+def first_mode(integrator: Integrator | Grouped, sample: Sample, start: Tensor) -> Tensor:
     """The mode for a sample small enough to pass over many times."""
-    layout = integrator.program.layout
+    layout = integrator.layout
     scale = laplace_scale(layout, expand(integrator, sample, layout.natural(start)).concave(), start)
     return maximise(layout, integrator.likelihood(sample), start, scale, steps=100)
+
+
+def growing_sizes(start: int, end: int) -> list[int]:
+    sizes = [end]
+    while sizes[0] // _GROWTH > 1.5 * start:
+        sizes.insert(0, sizes[0] // _GROWTH)
+    return sizes
 
 
 def full_mode(
@@ -42,11 +50,8 @@ def full_mode(
     Each sample's mode lies about √(_GROWTH − 1) standard errors from the next one's. Where the log-likelihood
     is quadratic over that distance, one Newton step covers it and the full data are read once.
     """
-    sizes = [cohort.takers]
-    while sizes[0] // _GROWTH > 1.5 * start_takers:
-        sizes.insert(0, sizes[0] // _GROWTH)
     position = start
-    for takers in sizes:
+    for takers in growing_sizes(start_takers, cohort.takers):
         position, quadratic, settled = _newton(integrator, cohort, takers, position, journal)
     if not settled:
         journal.problems.append(

@@ -1,4 +1,4 @@
-"""Objectives for the people's guide, by autograd through draws from its own Betas."""
+"""Objectives for the people's guide, by autograd through draws from it."""
 
 import math
 
@@ -25,21 +25,23 @@ def person_objective(
     wake: the same bound for the parameters, and −KL(posterior ‖ guide) for the encoder.
     """
     every_a, every_b = encoder(signs)
-    a, b = (each[:, -program.latent_size :].double() for each in (every_a, every_b))
-    latent = beta.sample_logit(a, b, particles)
+    guide = (every_a, every_b) if encoder.evidence is None else encoder.guide(signs)
+    a, b = (each[:, -program.latent_size :].double() for each in guide)
+    family, fixed = encoder.family, {name: value.detach() for name, value in parameters.population.items()}
+    latent = family.sample(a, b, fixed, particles)
     if objective == "wake":
         latent = latent.detach()
-    log_guide = beta.logit_log_density(latent, a.detach(), b.detach()).sum(-1)
+    log_guide = family.log_density(latent, a.detach(), b.detach(), fixed)
     log_weights = program.log_joint(signs, latent, parameters) - log_guide
     weights = (0 * log_weights if objective == "elbo" else log_weights).detach().softmax(0)
     surrogate = (weights * log_weights).sum(0)
     if objective == "iwae" and latent.requires_grad:
         latent.register_hook(lambda gradient: gradient * weights[..., None])
     if objective == "wake":
-        surrogate = surrogate + (weights * beta.logit_log_density(latent, a, b).sum(-1)).sum(0)
+        surrogate = surrogate + (weights * family.log_density(latent, a, b, fixed)).sum(0)
 
-    if program.population.traits:
-        # Mastery has Betas of its own. They follow what the guide over the traits implies, right or wrong.
+    if program.population.traits or family.moving:
+        # Mastery has Betas of its own. They follow what the guide implies, right or wrong.
         with torch.no_grad():
             log_mastery = program.population.evaluate(latent, parameters.population)[0]
             logit = log_mastery.exp().logit(beta.RESOLUTION)

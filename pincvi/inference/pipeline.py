@@ -15,20 +15,28 @@ from pincvi.inference.chains import Chains
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.densities import choose_density
 from pincvi.inference.finishing import build_scorer
-from pincvi.inference.grid import Grid, least_nodes, settled_shape
-from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.gradient_stages import finish_by_gradients
+from pincvi.inference.grid import least_nodes
+from pincvi.inference.integrators import (
+    MOST_GRID_NODES,
+    PRECISE,
+    QUICK,
+    allowed_variance,
+    choose_integrator,
+    probe_rows,
+)
 from pincvi.inference.journal import Journal
-from pincvi.inference.likelihood import Integrator
 from pincvi.inference.mode import expand, first_mode, full_mode
 from pincvi.inference.nuts import Sampling, run_nuts
 from pincvi.inference.objectives import OBJECTIVES
 from pincvi.inference.plain import plain_svi
 from pincvi.inference.scorer import Scorer
 from pincvi.inference.skewing import skewed
+from pincvi.inference.studies.study import Draws, Study
 from pincvi.inference.svi import minibatch_svi, starting_position
 from pincvi.inference.uncertainty import Target, fit_gaussian, laplace, shortfall
+from pincvi.models.groups import Groups
 from pincvi.models.program import Program
-from pincvi.numerics.particles import BasePoints
 
 # Of a *form*, which has a dense covariance over its parameters. Anything larger is a *bank*.
 MOST_FORM_ITEMS, MOST_FORM_ATTRIBUTES = 1000, 50
@@ -36,15 +44,10 @@ _BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a b
 _CROWD = 20_000  # people
 _MESSAGE_ATTRIBUTES = 8  # from here on, passing messages for a crowd beats training a network
 _GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
-_MINIBATCH_TAKERS = 2**16
+MINIBATCH_TAKERS = 2**16
 _WORKING_TAKERS = 4096  # the subsample that is passed over hundreds of times
-_WORKING_PARTICLES = 32
 _PARTICLE_PASSES, _GRID_PASSES = 640, 2000  # over that subsample, at most
-_PARTICLES = (64, 128, 256, 512, 1024)
-_POINTS = 2**18  # base points in all; people share a set only beyond that
-_MOST_GRID_NODES = 1024  # a larger grid is slower than particles
 _TINY_GRID_NODES = 128  # so cheap that the working subsample can be four times as large
-_PROBE = 1024
 _SUMMARY_DRAWS = 2**14
 
 
@@ -63,14 +66,21 @@ class Calibration:
     mean: Tensor  # (parameter,), natural
     sd: Tensor
     scorer: Scorer
+    study: Study | None = None  # the guide, mean and SD are then those of its draws for the scoring population
 
     @property
-    def posterior(self) -> Gaussian | Factored | Chains:
-        return self.chains or self.guide
+    def posterior(self) -> Gaussian | Factored | Chains | Draws:
+        """Over the parameters of the scorer's program."""
+        return self.study.under(self.study.scoring) if self.study else self.chains or self.guide
 
 
 def is_form(items: int, attributes: int) -> bool:
     return items <= MOST_FORM_ITEMS and attributes <= MOST_FORM_ATTRIBUTES
+
+
+def suits_banks(program: Program) -> bool:
+    """A bank's structured covariance is worked out for the default priors, and for a few populations."""
+    return program.population.curved and program.item_priors.default
 
 
 def calibrate(
@@ -83,6 +93,7 @@ def calibrate(
 ) -> Calibration:
     """`encoder` is None where the test is too large to be a form."""
     default, crowded = settings == Settings() and (encoder is None or encoder.built_in), cohort.people >= _CROWD
+    default = default and suits_banks(program)
     if encoder is None or (default and program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)):
         factored, mean, sd, bank = calibrate_bank(program, cohort, rng, journal)
         return Calibration(factored, None, mean, sd, bank)
@@ -93,7 +104,7 @@ def calibrate(
     guide, chains = infer(program, encoder, cohort, settings, rng, journal)
     draws = guide.sample(_SUMMARY_DRAWS, rng) if chains is None else chains.draws.flatten(0, 1)
     sd, mean = torch.std_mean(draws, 0)
-    real = cohort.sample(_MINIBATCH_TAKERS).signs
+    real = cohort.sample(MINIBATCH_TAKERS).signs
     scorer = build_scorer(program, encoder, chains or guide, real, rng, journal, train=settings.steps is None)
     return Calibration(guide, chains, mean, sd, scorer)
 
@@ -116,12 +127,7 @@ def infer(
         everyone = cohort.sample(cohort.takers)
         options = settings.objective, settings.particles, settings.steps
         return plain_svi(program, encoder, everyone, *options, rng, journal), None
-    sample = cohort.sample(_MINIBATCH_TAKERS)
-    if program.population.binary:  # profiles are summed over, so no proposal needs training
-        position = starting_position(program, sample.tally())
-    else:
-        position = minibatch_svi(program, encoder, sample, settings.particles, rng, journal)
-    guide = finish(program, encoder, cohort, position, rng, journal)
+    guide = finish(program, encoder, cohort, begin(program, encoder, cohort, settings, rng, journal), rng, journal)
     if settings.sampling is None:
         return guide, None
     journal.problems.clear()  # the variational fit is only the chains' start
@@ -129,56 +135,37 @@ def infer(
     return guide, run_nuts(density, settings.sampling, rng, journal)
 
 
+def begin(
+    program: Program, encoder: Encoder, cohort: Cohort, settings: Settings, rng: np.random.Generator, journal: Journal
+) -> Tensor:
+    """An unconstrained position for `finish` to start from."""
+    sample = cohort.sample(MINIBATCH_TAKERS)
+    if program.population.binary:  # profiles are summed over, so no proposal needs training
+        return starting_position(program, sample.tally())
+    return minibatch_svi(program, encoder, sample, settings.particles, rng, journal)
+
+
 def finish(
     program: Program, encoder: Encoder, cohort: Cohort, position: Tensor, rng: np.random.Generator, journal: Journal
 ) -> Gaussian:
     """The full-data stages, from an unconstrained `position` near the mode."""
+    if not program.population.curved:
+        return finish_by_gradients(Groups(program, [program.population]), encoder, cohort, position, rng, journal)
     working_takers = _WORKING_TAKERS * (4 if least_nodes(program) <= _TINY_GRID_NODES else 1)
     working = cohort.sample(working_takers)
-    probe = working.signs[torch.as_tensor(rng.permutation(len(working))[:_PROBE], device=program.device)]
-    quick = _integrator(program, encoder, position, probe, (_WORKING_PARTICLES,), cohort.takers, rng)
+    probe, layout, variance = probe_rows(working, rng), program.layout, allowed_variance(cohort.takers)
+    quick = choose_integrator(program, encoder, layout.natural(position), probe, QUICK, variance, rng)
     position = first_mode(quick, working.scaled(min(working_takers / cohort.takers, 1)), position)
-    precise = _integrator(program, encoder, position, probe, _PARTICLES, cohort.takers, rng)
+    precise = choose_integrator(program, encoder, layout.natural(position), probe, PRECISE, variance, rng)
     position, quadratic = full_mode(precise, cohort, position, working_takers, journal)
 
     if precise.grid is not None:
         quick = precise
     whole = quick is precise and cohort.takers <= working_takers
     expansion = quadratic if whole else expand(quick, working, quadratic.anchor)
-    patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > _MOST_GRID_NODES else _GRID_PASSES
+    patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > MOST_GRID_NODES else _GRID_PASSES
     target = Target(quadratic, quick.likelihood(working), expansion, patience)
-    guide = laplace(program, quadratic.concave(), position)
+    guide = laplace(layout, quadratic.concave(), position)
     if cohort.takers >= _CROWD and shortfall(target, guide, rng, journal, 0) ** 2 < _GAUSSIAN * len(position):
         return replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
-    return skewed(program, target, fit_gaussian(program, target, guide, rng, journal), rng, journal)
-
-
-def _integrator(
-    program: Program,
-    encoder: Encoder,
-    position: Tensor,
-    probe: Tensor,
-    counts: tuple[int, ...],
-    takers: int,
-    rng: np.random.Generator,
-) -> Integrator:
-    """The grid if it is small, and the first of `counts` particles that is precise enough for `takers`.
-
-    Where a person's estimated log-likelihood has variance v, the item parameters were measured to get noise
-    of about 2√v standard errors and a bias of about 0.2 v √takers.
-    """
-    natural = program.layout.natural(position)[None]
-    for count in counts:
-        points = BasePoints.draw(program.latent_size, count, _POINTS // count, rng, program.device)
-        if count == counts[-1] or program.population.binary:
-            break
-        one, other = (
-            SampledPosterior(program, encoder, natural, points.window(start, len(probe)))(probe)[2]
-            for start in (0, points.sets // 2 + 1)
-        )
-        if float((one - other).square().mean()) / 2 < min(0.005, 1.5 / takers**0.5):
-            break
-    integrator = Integrator(program, encoder, points)
-    if least_nodes(program) > _MOST_GRID_NODES and not program.population.binary:
-        return integrator
-    return replace(integrator, grid=Grid(program, settled_shape(program, natural, probe)))
+    return skewed(target, fit_gaussian(target, guide, rng, journal), rng, journal)

@@ -10,9 +10,10 @@ from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.banks.scorer import BankScorer
 from pincvi.inference.grid import ExactPosterior
-from pincvi.inference.kernel import Kernel
+from pincvi.inference.kernel import LEAST_LOG_FACTOR, Kernel
 from pincvi.inference.sample import indicators
 from pincvi.inference.scorer import Scorer
+from pincvi.models.families import TiltedNormal
 from pincvi.numerics import beta
 
 _MOST_TABLE = 2**26  # entries; 256 MB
@@ -89,21 +90,47 @@ class _Refined(nn.Module):
         assert scorer.points is not None
         self.encoder, self._kernel = scorer.encoder, Kernel(scorer.program, scorer.draws)
         self._offsets, self._log_volume = scorer.points.offsets[..., 0].T, scorer.points.log_volume[:, 0]
-        self._values = {name: value[:, 0] for name, value in self._kernel.values.items()}
+        values = {name: value[:, 0] for name, value in self._kernel.values.items()}
+        self._values = scorer.program.population.prepared(values)
+        if isinstance(family := scorer.encoder.family, TiltedNormal):
+            self._normal = family.normal(self._values)
         self._base, self._span = (line[..., 0].permute(1, 2, 0) for line in (self._kernel.base, self._kernel.span))
 
     def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
         program, draws = self._kernel.program, self._kernel.draws
-        centre, width = beta.logit_moments(*self.encoder.guide(signs))
-        latent = (centre[:, None] + width[:, None] * self._offsets).unflatten(1, (draws, -1))
+        latent = self._place(self.encoder.family.summary(*self.encoder.guide(signs)))
         log_mastery, log_density = program.population.evaluate(latent, self._values)
-        right = self._base + self._span * (program.rule.log_factors(log_mastery) @ self._kernel.q.T).exp()
+        factors = program.rule.log_factors(log_mastery).clamp(min=LEAST_LOG_FACTOR)
+        right = self._base + self._span * (factors @ self._kernel.q.T).exp()
         sign = signs[:, None, None]
         log_joint = ((sign < 1).float() + sign * right).log().sum(-1) + log_density
         weights = _weights(log_joint.flatten(1) + self._log_volume, draws)[:, None] / draws
         scored = program.scored(latent, log_mastery).flatten(1, 2)
         mean = weights @ scored
         return mean[:, 0], (weights @ (scored - mean).square())[:, 0].sqrt()
+
+    def _place(self, summary: tuple[Tensor, Tensor]) -> Tensor:
+        """Particles (person, draw, node, latent). A volume common to a person's run of them does not matter."""
+        family, offsets = self.encoder.family, self._offsets.unflatten(0, (self._kernel.draws, -1))
+        first, second = (each[:, None, None] for each in summary)
+        if not isinstance(family, TiltedNormal):
+            return first + second * offsets
+        precision, pull = family.natural((first, second), *(each[None] for each in self._normal))
+        inverse = _inverse_cholesky(precision[:, :, 0])
+        return (pull @ inverse.mT + offsets) @ inverse
+
+
+def _inverse_cholesky(square: Tensor) -> Tensor:
+    """L⁻¹, where L Lᵀ = `square`, by elimination. ONNX has no such operation."""
+    size = square.shape[-1]
+    identity = torch.eye(size, dtype=square.dtype, device=square.device)
+    rows, left = [], torch.cat([square, identity + 0 * square], -1)
+    for column in range(size):
+        row = left[..., :1, :] / left[..., :1, column : column + 1].sqrt()
+        rows.append(row[..., size:])
+        if column + 1 < size:
+            left = left[..., 1:, :] - row[..., column + 1 : size].mT * row
+    return torch.cat(rows, -2)
 
 
 def _weights(log_weights: Tensor, draws: int) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.grid import ExactPosterior, Grid, Shape
+from pincvi.inference.grouped import Grouped
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.likelihood import Integrator
 from pincvi.inference.mode import expand
@@ -51,7 +52,8 @@ def greatest_log_likelihood(calibration: Calibration, signs: Tensor, rng: np.ran
     rough, cohort = integrator(calibration, 128, rng), Cohort.of(signs, rng)
     layout, everyone = rough.program.layout, cohort.sample(cohort.takers)
     start = layout.position(calibration.mean)
-    scale = laplace_scale(layout, expand(rough, cohort.sample(_CURVATURE_TAKERS), calibration.mean).concave(), start)
+    bending = rough if rough.program.population.curved else Grouped.single(rough)
+    scale = laplace_scale(layout, expand(bending, cohort.sample(_CURVATURE_TAKERS), calibration.mean).concave(), start)
     steps = 300 if cohort.takers <= _CURVATURE_TAKERS else 20
     best = maximise(layout, rough.likelihood(everyone), start, scale, steps, 0.005, _VANISHING_PRIOR)
     # Fresh particles, since the search has fitted the noise of its own.

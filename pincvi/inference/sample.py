@@ -42,19 +42,26 @@ class Block:
 class Sample:
     signs: Tensor  # (person, item), int8: +1 right, −1 wrong, 0 missing
     weights: Tensor  # (person,): how many people each stands for
+    tags: Tensor | None = None  # (person, 2): the numbers of their group and their cluster
 
     def __len__(self) -> int:
         return len(self.signs)
+
+    def __getitem__(self, people: Tensor | slice) -> "Sample":
+        return Sample(self.signs[people], self.weights[people], None if self.tags is None else self.tags[people])
+
+    def of_group(self, number: int) -> "Sample":
+        return self if self.tags is None else self[self.tags[:, 0] == number]
 
     def tally(self) -> Tensor:
         """Counts (2, item) of right and of wrong answers."""
         return torch.stack([(self.signs == sign).sum(0) for sign in (1, -1)])
 
     def scaled(self, factor: float) -> "Sample":
-        return Sample(self.signs, self.weights * factor)
+        return Sample(self.signs, self.weights * factor, self.tags)
 
     def halves(self) -> tuple["Sample", "Sample"]:
-        return Sample(self.signs[::2], self.weights[::2]), Sample(self.signs[1::2], self.weights[1::2])
+        return self[::2], self[1::2]
 
     def blocks(self, width: int, per_item: int) -> list[Block]:
         """Cache-sized blocks, when a person needs `width` numbers and `per_item` more for each item.

@@ -8,7 +8,6 @@ from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.guides.skew import PIECES, Skew
 from pincvi.inference.journal import Journal
 from pincvi.inference.uncertainty import Target, shortfall
-from pincvi.models.program import Program
 from pincvi.numerics.optimisers import Adam
 
 _GOOD_ENOUGH = 0.015  # for each parameter: the variance of log(posterior / guide), which is 0 for a perfect guide
@@ -17,13 +16,13 @@ _RATE = 0.04
 _CHEAP_DRAWS = 128
 
 
-def skewed(program: Program, target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal) -> Gaussian:
+def skewed(target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal) -> Gaussian:
     """`guide` itself if it is good enough. Otherwise Adam ascends the ELBO in it and its marginal transforms.
 
     Many draws meet a cheap stand-in for the posterior, and a few of them correct it by the posterior itself. The
     stand-in is the quadratic expansion, or, where `fit_gaussian` distrusts that, the Gaussian as it was.
     """
-    size, device = len(guide.mean), program.device
+    size, device = len(guide.mean), guide.mean.device
     if shortfall(target, guide, rng, journal, 0) ** 2 < _GOOD_ENOUGH * size:
         return guide
     learned = [guide.mean.new_zeros(shape).requires_grad_() for shape in (size, size, (size, size), (PIECES, size))]
@@ -39,7 +38,7 @@ def skewed(program: Program, target: Target, guide: Gaussian, rng: np.random.Gen
     quadratic, precision = target.full.concave(), torch.cholesky_inverse(guide.scale)
 
     def stand_in(position: Tensor) -> Tensor:
-        if program.estimates_population:
+        if guide.layout.estimates_population:
             offset = position - guide.mean
             return -(offset @ precision * offset).sum(1) / 2
         natural, log_prior = guide.layout.natural_and_log_prior(position)
@@ -49,7 +48,7 @@ def skewed(program: Program, target: Target, guide: Gaussian, rng: np.random.Gen
         natural, log_prior = guide.layout.natural_and_log_prior(position)
         return log_prior + (natural * target(natural.detach())[1]).sum(1) - stand_in(position)
 
-    costly = 8 if program.estimates_population else 2
+    costly = 8 if guide.layout.estimates_population else 2
     optimiser = Adam(learned, (0.8, 0.98))
     for step in range(_STEPS):
         trial = current()

@@ -3,14 +3,12 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.journal import Journal
 from pincvi.inference.kernel import Gradient, Kernel
 from pincvi.inference.sample import Block, Sample
 from pincvi.models.program import Program
-from pincvi.numerics import beta
 from pincvi.numerics.optimisers import Adam
 from pincvi.numerics.particles import BasePoints
 
@@ -18,6 +16,7 @@ _BATCH = 256
 _WINDOW = 40  # steps between looks at the bound
 _MOST_WINDOWS = 25
 _PROBE = 1024
+_REHEARSAL_PARTICLES = 32
 _PLATEAU = 0.01  # nats a person over one window
 
 
@@ -53,15 +52,29 @@ def surrogate_loss(program: Program, encoder: Encoder, position: Tensor, batch: 
     """A loss whose gradient descends the bound in `position`, and KL(posterior ‖ guide) in the encoder."""
     natural, log_prior = program.layout.natural_and_log_prior(position)
     a, b = encoder.guide(batch.signs)
-    latent, log_volume = points.place(*beta.logit_moments(a.detach(), b.detach()))
-    gradient = Gradient(program, natural)
+    gradient, family = Gradient(program, natural), encoder.family
+    latent, log_volume = family.place(points, family.summary(a.detach(), b.detach()), gradient.kernel.values)
     everyone = slice(0, len(batch))
     nodes = gradient.add(
         Block(everyone, slice(None), batch.signs.T.contiguous(), batch.weights), latent, log_volume
     ).nodes
-    mean_log = nodes.expect(logsigmoid(latent.movedim(-1, 0)).movedim(0, -1))
-    wake = beta.cross_entropy(a, b, mean_log, mean_log - nodes.expect(latent)).mean()
-    return wake - log_prior - natural @ gradient.total()[1]
+    fixed = {name: value.detach() for name, value in gradient.kernel.values.items()}
+    return family.cross_entropy(nodes, latent.detach(), a, b, fixed) - log_prior - natural @ gradient.total()[1]
+
+
+def rehearse(
+    program: Program, encoder: Encoder, natural: Tensor, signs: Tensor, steps: int, rng: np.random.Generator
+) -> None:
+    """Trains the guide alone on the rows `signs`, by reweighted wake under fixed parameters."""
+    kernel, family, optimiser = Kernel(program, natural[None]), encoder.family, Adam(encoder.parameters())
+    points = BasePoints.draw(program.latent_size, _REHEARSAL_PARTICLES, 4 * _PROBE, rng, program.device)
+    for step, rows in enumerate(torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)):
+        a, b = encoder.guide(signs[rows])
+        some = points.window(int(rng.integers(points.sets)), _BATCH)
+        latent, log_volume = family.place(some, family.summary(a.detach(), b.detach()), kernel.values)
+        nodes = kernel.weigh(signs[rows].T.float().contiguous(), slice(None), latent, log_volume).nodes
+        family.cross_entropy(nodes, latent, a, b, kernel.values).backward()
+        optimiser.step(0.6 / encoder.width * min((step + 1) / 20, 1 - step / steps))
 
 
 def starting_position(program: Program, tally: Tensor) -> Tensor:
@@ -80,5 +93,6 @@ def starting_position(program: Program, tally: Tensor) -> Tensor:
 def _elbo(program: Program, encoder: Encoder, position: Tensor, signs: Tensor, points: BasePoints) -> float:
     """The mean log importance weight. Unlike the importance-weighted bound it shows a poor guide plainly."""
     kernel = Kernel(program, program.layout.natural(position)[None])
-    nodes = kernel.weigh(signs.T.float().contiguous(), slice(None), *points.place(*encoder.proposal(signs))).nodes
+    placed = encoder.family.place(points, encoder.proposal(signs), kernel.values)
+    nodes = kernel.weigh(signs.T.float().contiguous(), slice(None), *placed).nodes
     return float((nodes.log_marginal + (points.count * nodes.weights).log().mean(0)).mean())

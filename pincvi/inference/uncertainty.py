@@ -18,10 +18,9 @@ from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.inference.journal import Journal
-from pincvi.inference.likelihood import GridLikelihood, ParticleLikelihood
+from pincvi.inference.likelihood import ManyLikelihoods
 from pincvi.inference.quadratic import Quadratic, laplace_scale
 from pincvi.models.parameters import Layout
-from pincvi.models.program import Program
 
 _CHEAP_DRAWS = 512
 _COSTLY_DRAWS = 8
@@ -36,7 +35,7 @@ class Target:
     """The full-data log-likelihood, as its expansion plus what a subsample's own expansion misses."""
 
     full: Quadratic
-    subsample: GridLikelihood | ParticleLikelihood
+    subsample: ManyLikelihoods
     subsample_expansion: Quadratic
     patience: int  # how many passes over the subsample may be spent
 
@@ -49,9 +48,7 @@ class Target:
         return value, gradient
 
 
-def fit_gaussian(
-    program: Program, target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal
-) -> Gaussian:
+def fit_gaussian(target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal) -> Gaussian:
     """Maximises the ELBO from `guide`. `scale` of the result is lower triangular."""
     quadratic = target.full.concave()
     layout = guide.layout
@@ -69,38 +66,66 @@ def fit_gaussian(
         return log_prior + (natural * target(natural.detach())[1]).sum(-1)
 
     def gradient(guide: Gaussian, draws: int) -> tuple[Tensor, Tensor]:
-        if program.estimates_population:
+        if layout.estimates_population:
             return _whitened_gradient(guide, whole, draws, rng, entropy=True)
         shift, stretch = _whitened_gradient(guide, cheap, _CHEAP_DRAWS, rng, entropy=True)
         more_shift, more_stretch = _whitened_gradient(guide, costly, draws, rng, entropy=False)
         return shift + more_shift, stretch + more_stretch
 
-    windows: list[tuple[Tensor, Tensor]] = []  # the mean and covariance, averaged over each window
-    draws, spent, error = _COSTLY_DRAWS, 0, math.inf
-    most_draws = max(4 * _COSTLY_DRAWS, layout.size // 4 * 2) if program.estimates_population else 4 * _COSTLY_DRAWS
-    while error > _TOLERANCE and spent < target.patience * most_draws // (4 * _COSTLY_DRAWS):
-        rate = 0.6 / math.sqrt(1 + len(windows) / 6)
+    windows, draws, spent = Windows(journal), _COSTLY_DRAWS, 0
+    most_draws = max(4 * _COSTLY_DRAWS, layout.size // 4 * 2) if layout.estimates_population else 4 * _COSTLY_DRAWS
+    while windows.error > _TOLERANCE and spent < target.patience * most_draws // (4 * _COSTLY_DRAWS):
+        rate = 0.6 / math.sqrt(1 + windows.steps / _WINDOW / 6)
         states, cut_short = [], 0
         for _ in range(_WINDOW):
             shift, stretch = gradient(guide, draws)
             guide, taken_whole = _step(guide, rate * shift, rate * stretch)
-            states.append((guide.mean, guide.scale @ guide.scale.T))
+            states.append(guide)
             cut_short += not taken_whole
-        windows.append(_average(states))
+        windows.add(states)
         spent += _WINDOW * draws
         if cut_short > 1:  # the noise is too large for steps of this length
             draws = min(2 * draws, most_draws)
-        kept = windows[len(windows) // 4 + 1 :]  # the first quarter is the approach
-        if len(kept) >= 3:
-            error = _error(kept)
-            journal.record("uncertainty", len(windows) * _WINDOW, "largest error, in posterior SDs", error)
-    if not error < _UNSETTLED:
-        journal.problems.append(
-            f"The posterior of the item parameters did not settle (it still moves by {error:.2f} SDs). "
-            "The data may be too few for this model: add examinees, or use fewer attributes."
-        )
-    mean, covariance = _average(kept)
-    return Gaussian(layout, mean, torch.linalg.cholesky(covariance).contiguous())
+    return windows.result()
+
+
+class Windows:
+    """The guide's states, averaged over runs of steps. The first quarter of the runs is only the approach.
+
+    Given standard normal `noise` (draw, parameter), they are judged on the natural scale. Near a singular correlation
+    matrix the unconstrained coordinates can wander far, and change nothing that is reported.
+    """
+
+    def __init__(self, journal: Journal, noise: Tensor | None = None) -> None:
+        self.steps, self.error = 0, math.inf
+        self._journal, self._count = journal, 0
+        self._kept: list[tuple[Tensor, Tensor]] = []  # each run's mean and covariance
+        self._noise, self._watched = noise, list[Tensor]()  # its means and SDs (2, parameter)
+
+    def add(self, states: list[Gaussian]) -> None:
+        self._layout, self.steps, self._count = states[0].layout, self.steps + len(states), self._count + 1
+        self._kept.append(_average([(each.mean, each.scale @ each.scale.T) for each in states]))
+        del self._kept[: len(self._kept) - (self._count - self._count // 4 - 1)]
+        if self._kept:
+            self._watched = [*self._watched, self._summary(*self._kept[-1])][-len(self._kept) :]
+        if len(self._kept) >= 3:
+            self.error = _error(torch.stack(self._watched))
+            self._journal.record("uncertainty", self.steps, "largest error, in posterior SDs", self.error)
+
+    def _summary(self, mean: Tensor, covariance: Tensor) -> Tensor:
+        if self._noise is None:
+            return torch.stack([mean, covariance.diagonal().sqrt()])
+        natural = self._layout.natural(mean + self._noise @ torch.linalg.cholesky(covariance).T)
+        return torch.stack([natural.mean(0), natural.std(0)])
+
+    def result(self) -> Gaussian:
+        if not self.error < _UNSETTLED:
+            self._journal.problems.append(
+                f"The posterior of the item parameters did not settle (it still moves by {self.error:.2f} SDs). "
+                "The data may be too few for this model: add examinees, or use fewer attributes."
+            )
+        mean, covariance = _average(self._kept)
+        return Gaussian(self._layout, mean, torch.linalg.cholesky(covariance).contiguous())
 
 
 def shortfall(target: Target, guide: Gaussian, rng: np.random.Generator, journal: Journal, step: int) -> float:
@@ -112,13 +137,13 @@ def shortfall(target: Target, guide: Gaussian, rng: np.random.Generator, journal
     return spread
 
 
-def laplace(program: Program, quadratic: Quadratic, mode: Tensor) -> Gaussian:
+def laplace(logits: Layout, quadratic: Quadratic, mode: Tensor) -> Gaussian:
     """The Laplace approximation, on a scale that bends each item parameter over about its posterior SD."""
-    items = slice(2 * program.items)
+    items = slice(2 * logits.items)
     chance = mode[items].sigmoid()
-    sd = chance * (1 - chance) * laplace_scale(program.layout, quadratic, mode)[items].norm(dim=1)
-    layout = Layout(program.population, program.q, 1 / sd)
-    start = layout.unconstrained({name: value for name, (value, _) in program.layout.sites(mode).items()})
+    sd = chance * (1 - chance) * laplace_scale(logits, quadratic, mode)[items].norm(dim=1)
+    layout = logits.sharpened(1 / sd.clamp(min=1e-12))
+    start = layout.unconstrained({name: value for name, (value, _) in logits.sites(mode).items()})
     return Gaussian(layout, start, laplace_scale(layout, quadratic, start))
 
 
@@ -152,10 +177,9 @@ def _average(states: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
     return mean, covariance
 
 
-def _error(windows: list[tuple[Tensor, Tensor]]) -> float:
+def _error(windows: Tensor) -> float:
     """The largest error of the windows' average in a mean or an SD, in SDs: its noise, or else its drift."""
-    sds = torch.stack([covariance.diagonal().sqrt() for _, covariance in windows])
-    series = torch.stack([torch.stack([mean for mean, _ in windows]), sds], 1) / sds.mean(0)
+    series = windows / windows[:, 1].mean(0).clamp(min=1e-9)  # a held item has none
     noise = series.std(0) / math.sqrt(len(windows))
     early, late = series.chunk(2)
     drift = (early.mean(0) - late.mean(0)).abs() / 2

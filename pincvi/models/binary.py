@@ -54,7 +54,7 @@ class BinaryPopulation(Population):
                 f"Q-matrix has {attributes}. Merge attributes, or choose a model that takes more, such as ho-pinc."
             )
 
-    def guide(self, a: Tensor, b: Tensor) -> TorchDistribution:
+    def guide(self, a: Tensor, b: Tensor, values: Values) -> TorchDistribution:
         """Each attribute is mastered, independently, with its Beta's mean for a chance."""
         return dist.Categorical(logits=(a / b).log() @ profiles(a.shape[-1], a).T)
 
@@ -65,9 +65,7 @@ class BinaryPopulation(Population):
         log_volume = torch.zeros(2 ** len(shape), dtype=torch.float64, device=device)
         return profiles(len(shape), log_volume), log_volume
 
-    def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
+    def powers(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
         every = profiles(len(ones), ones)
         shares = self.evaluate(every[None], {name: value[:, None] for name, value in draws.items()})[1].exp()
-        mean = shares.mean(0) @ every
-        traits = ones.new_ones(len(self.traits))  # each is standard normal
-        return torch.cat([mean, 0 * traits]), torch.cat([(mean * (1 - mean)).sqrt(), traits])
+        return shares @ every, shares @ every

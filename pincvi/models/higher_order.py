@@ -1,6 +1,7 @@
 """The population of HO-PINC."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -19,6 +20,17 @@ from pincvi.numerics import quadrature
 _THETA_BOUND = 6.0
 
 
+def normal_powers(mastery: Callable[[Tensor], Tensor], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The mean and mean square (draw, attribute) of a function of a standard normal (node, 1, 1)."""
+    nodes = torch.as_tensor(quadrature.equally_spaced(1001, _THETA_BOUND)[0], device=device)
+    total = nodes.new_zeros(())
+    for some, weights in zip(nodes.split(64), (nodes.square() / -2).softmax(0).split(64), strict=True):
+        values = mastery(some[:, None, None])
+        total = total + torch.einsum("n,pndk->pdk", weights, torch.stack([values, values.square()]))
+    mean, square = total
+    return mean, square
+
+
 @dataclass(frozen=True)
 class HigherOrder(Population):
     """Mastery is logistic(slope × θ − intercept), with one standard normal θ a person."""
@@ -35,7 +47,7 @@ class HigherOrder(Population):
     def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
         return dist.Normal(0 * ones[:1], ones[:1]).to_event(1)
 
-    def guide(self, a: Tensor, b: Tensor) -> TorchDistribution:
+    def guide(self, a: Tensor, b: Tensor, values: Values) -> TorchDistribution:
         return dist.TransformedDistribution(dist.Beta(a, b), SigmoidTransform().inv).to_event(1)
 
     def mastery(self, site: Tensor, values: Values) -> Tensor:
@@ -53,13 +65,8 @@ class HigherOrder(Population):
         nodes, log_weights = quadrature.equally_spaced(shape[0], _THETA_BOUND)
         return torch.as_tensor(nodes[:, None], device=device), torch.as_tensor(log_weights, device=device)
 
-    def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
-        theta, _ = self.grid((1001,), ones.device)
-        weights = (-0.5 * theta.square()).softmax(0)
-        mastery = self.mastery(theta[:, None], draws)  # (node, draw, attribute)
-        mean = (weights * mastery.mean(1)).sum(0)
-        sd = (weights * (mastery - mean).square().mean(1)).sum(0).sqrt()
-        return torch.cat([mean, 0 * ones[:1]]), torch.cat([sd, ones[:1]])
+    def powers(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
+        return normal_powers(lambda theta: self.mastery(theta, draws), ones.device)
 
     def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         theta = torch.as_tensor(rng.standard_normal((people, 1)), device=ones.device)

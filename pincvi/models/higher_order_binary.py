@@ -46,9 +46,9 @@ class HigherOrderBinary(BinaryPopulation):
         theta = pyro.sample("theta", _CHANCES.distribution(values, ones))
         return super().model_person({**values, "theta": theta}, ones)
 
-    def guide_person(self, a: Tensor, b: Tensor, attributes: int) -> None:
-        _CHANCES.guide_person(a, b, attributes)
-        super().guide_person(a[..., :attributes], b[..., :attributes], attributes)
+    def guide_person(self, a: Tensor, b: Tensor, values: Values, attributes: int) -> None:
+        _CHANCES.guide_person(a, b, values, attributes)
+        super().guide_person(a[..., :attributes], b[..., :attributes], values, attributes)
 
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         return log_mastery_of(latent), self._log_joint(latent, values)[1].logsumexp(-1)

@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from pincvi.errors import InputError
+from pincvi.models.estimated_beta import EstimatedBeta
 from pincvi.models.population import Population, Values
-from pincvi.numerics import beta, quadrature
+from pincvi.numerics import quadrature
 
 _LEAST, _MOST = 0.1, 100.0
 
@@ -39,9 +40,12 @@ class IndependentBeta(Population):
             object.__setattr__(self, name, float(value))
 
     def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
-        return self.guide(self.a * ones, self.b * ones)
+        return self.guide(self.a * ones, self.b * ones, values)
 
-    def guide(self, a: Tensor, b: Tensor) -> TorchDistribution:
+    def freed(self) -> Population:
+        return EstimatedBeta()
+
+    def guide(self, a: Tensor, b: Tensor, values: Values) -> TorchDistribution:
         return dist.Beta(a, b).to_event(1)
 
     def mastery(self, site: Tensor, values: Values) -> Tensor:
@@ -55,19 +59,18 @@ class IndependentBeta(Population):
         return log_mastery, log_kernel - latent.shape[-1] * float(betaln(self.a, self.b))
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
-        # The likelihood has degree m in an attribute that m items need, and a variance adds two.
-        return tuple((int(needed) + 4) // 2 for needed in q.sum(0).tolist())
+        return self.freed().grid_shape(q, level)
 
     def grid(self, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
         nodes, log_weights = quadrature.product([quadrature.gauss_beta(n, self.a, self.b) for n in shape])
         latent = torch.as_tensor(nodes, device=device).logit()
         return latent, torch.as_tensor(log_weights, device=device) - self.evaluate(latent, {})[1]
 
-    def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
-        return beta.moments(self.a * ones, self.b * ones)
+    def powers(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
+        return self.freed().powers(self._values(ones[None]), ones)
 
     def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        # A ratio of Gammas keeps its precision where δ itself would round to 1.
-        shape = (people, len(ones))
-        logits = np.log(rng.gamma(self.a, size=shape)) - np.log(rng.gamma(self.b, size=shape))
-        return logsigmoid(torch.as_tensor(logits, device=ones.device)), ones.new_empty(people, 0)
+        return self.freed().sample(self._values(ones), people, ones, rng)
+
+    def _values(self, ones: Tensor) -> Values:
+        return {"a": self.a * ones, "b": self.b * ones}

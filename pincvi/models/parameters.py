@@ -5,15 +5,17 @@ They have two scales. *Natural* values are slip, guess and the population's para
 one have one fewer.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 from torch.distributions import IndependentTransform, biject_to
+from torch.nn.functional import pad
 
-from pincvi.models.population import Population, Values
+from pincvi.models.item_priors import ItemPriors
+from pincvi.models.population import Values
 from pincvi.numerics.soft_clip import SoftClip
 
 
@@ -34,25 +36,27 @@ class Parameters:
         return torch.cat([self.slip, self.guess, *self.population.values()], -1)
 
 
-def priors(population: Population, q: Tensor) -> dict[str, TorchDistribution]:
-    """The prior of each global site, with the type and device of `q`.
-
-    guess | slip ~ Uniform(0, 1 − slip) is written as (1 − slip) × guess_share, since samplers and
-    guides need supports that do not move.
-    """
-    uniform = dist.Uniform(q.new_zeros(len(q)), q.new_ones(len(q)), validate_args=False).to_event(1)
-    return {"slip": uniform, "guess_share": uniform, **population.priors(q.new_ones(q.shape[1]))}
-
-
 class Layout:
     """Moves between flat vectors (..., parameter) and named parameters.
 
     The item sites are on the logit scale, or on that of `SoftClip` given its `sharpness` (2 × item,).
+
+    `held` (2 × item,) has the slips and guesses that are not estimated, and NaN for the rest. Their unconstrained
+    values keep their places, as standard normals that nothing depends on.
     """
 
-    def __init__(self, population: Population, q: Tensor, sharpness: Tensor | None = None) -> None:
-        self.sharpness = sharpness
-        self._priors = priors(population, q)
+    def __init__(
+        self,
+        item_priors: ItemPriors,
+        ones: Tensor,
+        population: Mapping[str, TorchDistribution],
+        held: Tensor | None = None,
+        sharpness: Tensor | None = None,
+    ) -> None:
+        self._arguments = item_priors, ones, population, held
+        self.items, self.device, self.held, self.sharpness = len(ones), ones.device, held, sharpness
+        self._item_priors = item_priors
+        self._priors = {**item_priors.sites(ones), **population}
         self._transforms = {name: biject_to(prior.support) for name, prior in self._priors.items()}
         if sharpness is not None:
             for name, part in zip(("slip", "guess_share"), sharpness.chunk(2), strict=True):
@@ -60,22 +64,28 @@ class Layout:
         shapes = {name: prior.event_shape for name, prior in self._priors.items()}
         self._natural_sizes = [shape[0] for shape in shapes.values()]
         self._sizes = [self._transforms[name].inverse_shape(shape)[0] for name, shape in shapes.items()]
-        self.size = sum(self._sizes)  # of the unconstrained vector
+        self.size, self.natural_size = sum(self._sizes), sum(self._natural_sizes)
+        self.estimates_population = bool(population)
+
+    def sharpened(self, sharpness: Tensor | None) -> "Layout":
+        return Layout(*self._arguments, sharpness)
 
     def sites(self, unconstrained: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         """Each site's value, and the log Jacobian (...) of the map to it."""
         sites = {}
-        for name, part in self._named(unconstrained, self._sizes).items():
+        for name, part in self._named(self._free(unconstrained), self._sizes).items():
             value = self._transforms[name](part)
             sites[name] = value, self._transforms[name].log_abs_det_jacobian(part, value)
         return sites
 
     def unconstrained(self, sites: Values) -> Tensor:
-        return torch.cat([transform.inv(sites[name]) for name, transform in self._transforms.items()], -1)
+        return self._free(torch.cat([each.inv(sites[name]) for name, each in self._transforms.items()], -1))
 
     def natural(self, unconstrained: Tensor) -> Tensor:
         parts = self._named(unconstrained, self._sizes)
-        return Parameters.from_sites({name: self._transforms[name](part) for name, part in parts.items()}).flatten()
+        return self.holding(
+            Parameters.from_sites({name: self._transforms[name](parts[name]) for name in parts}).flatten()
+        )
 
     def population(self, own: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """From the population's unconstrained values alone: its parameters, and their log prior on that scale."""
@@ -96,8 +106,12 @@ class Layout:
         """Natural values, and the prior's log density on the unconstrained scale."""
         sites = self.sites(unconstrained)
         terms = [self._priors[name].log_prob(value) + shift for name, (value, shift) in sites.items()]
-        natural = Parameters.from_sites({name: value for name, (value, _) in sites.items()}).flatten()
-        return natural, torch.stack(terms).sum(0)
+        parameters = Parameters.from_sites({name: value for name, (value, _) in sites.items()})
+        if self._item_priors.guess is not None:
+            terms.append(self._item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
+        if self.held is not None:
+            terms.append((unconstrained - self._free(unconstrained)).square().sum(-1) / -2)
+        return self.holding(parameters.flatten()), torch.stack(terms).sum(0)
 
     def split(self, natural: Tensor) -> Parameters:
         parts = self._named(natural, self._natural_sizes)
@@ -105,3 +119,16 @@ class Layout:
 
     def _named(self, flat: Tensor, sizes: list[int]) -> dict[str, Tensor]:
         return dict(zip(self._priors, flat.split(sizes, -1), strict=True))
+
+    def _free(self, unconstrained: Tensor) -> Tensor:
+        """With zeros in the places of held values."""
+        if self.held is None:
+            return unconstrained
+        return unconstrained.masked_fill(pad(~self.held.isnan(), (0, self.size - len(self.held))), 0)
+
+    def holding(self, natural: Tensor) -> Tensor:
+        """With the held values in their places."""
+        if self.held is None:
+            return natural
+        held = pad(self.held, (0, self.natural_size - len(self.held)), value=torch.nan)
+        return torch.where(held.isnan(), natural, held)

@@ -1,7 +1,7 @@
 """What every population of mastery provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
-Values = Mapping[str, Tensor]  # a population's parameters by name, each (..., attribute) or (..., profile)
+from pincvi.models.families import Betas, Family, Values
+
+__all__ = ["Population", "Values"]
 
 
 @dataclass(frozen=True)
 class Population(ABC):
     """How mastery is distributed over people. Subclasses are frozen dataclasses of their settings.
 
-    A person has *latent* coordinates, which the population maps to mastery. Real ones have a guide that is a
-    Beta over the logistic function of each. The last axis of every tensor here is the attribute or latent.
+    A person has *latent* coordinates, which the population maps to mastery. Real ones have a guide from the
+    population's `family`. The last axis of every tensor here is the attribute or latent.
     """
 
     name: ClassVar[str]  # of the model, in commands and saved files
@@ -28,6 +30,9 @@ class Population(ABC):
     traits: ClassVar[tuple[str, ...]] = ()  # what a person is scored on besides mastery
     ranges: ClassVar[str] = ""  # tells a user which parameter values are possible
     binary: ClassVar[bool] = False  # whether the latent coordinates are a profile of 0s and 1s
+    family: ClassVar[Family] = Betas()
+    # Whether the likelihood's curvature in its parameters is affordable. If not, a fit works from gradients alone.
+    curved: ClassVar[bool] = True
 
     def latent_size(self, attributes: int) -> int:
         return len(self.traits) or attributes
@@ -35,9 +40,13 @@ class Population(ABC):
     def check(self, attributes: int) -> None:  # noqa: B027 (most populations take any number)
         """Raises an `InputError` if there are too many attributes."""
 
-    def labels(self, attributes: Sequence[str]) -> tuple[str, list[str]]:
-        """What the entries of each parameter belong to, and their names."""
-        return "attribute", list(attributes)
+    def labels(self, parameter: str, attributes: Sequence[str]) -> tuple[str, list[tuple[str, ...]]]:
+        """What the entries of a parameter belong to, and the one or two names of each."""
+        return "attribute", [(name,) for name in attributes]
+
+    def freed(self) -> "Population":
+        """The population of a group that may differ from this one."""
+        return self
 
     # The definition, in Pyro's terms.
 
@@ -50,8 +59,8 @@ class Population(ABC):
         """The distribution of one person's site; `ones` is as in `priors`."""
 
     @abstractmethod
-    def guide(self, a: Tensor, b: Tensor) -> TorchDistribution:
-        """The distribution of the site, given the encoder's Beta(a, b) for each latent coordinate."""
+    def guide(self, a: Tensor, b: Tensor, values: Values) -> TorchDistribution:
+        """The distribution of the site, given the encoder's a and b for each latent coordinate."""
 
     @abstractmethod
     def mastery(self, site: Tensor, values: Values) -> Tensor:
@@ -61,16 +70,20 @@ class Population(ABC):
         """The Pyro model's statements for a person. Returns their mastery."""
         return self.mastery(pyro.sample(self.site, self.distribution(values, ones)), values)
 
-    def guide_person(self, a: Tensor, b: Tensor, attributes: int) -> None:
-        """The Pyro guide's statements for a person, from all the encoder's Betas."""
+    def guide_person(self, a: Tensor, b: Tensor, values: Values, attributes: int) -> None:
+        """The Pyro guide's statements for a person, from all the encoder's outputs."""
         latent = slice(-self.latent_size(attributes), None)
-        pyro.sample(self.site, self.guide(a[..., latent], b[..., latent]))
+        pyro.sample(self.site, self.guide(a[..., latent], b[..., latent], values))
 
     # The same population in latent coordinates, for integration.
 
     @abstractmethod
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         """Log mastery (..., attribute) and the log density (...) at `latent`."""
+
+    def prepared(self, values: Values) -> Values:
+        """The values, together with the terms of `evaluate` that depend on them alone and that ONNX cannot compute."""
+        return values
 
     def trait_moments(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         """Each trait's mean and mean square (..., trait) at `latent`."""
@@ -85,9 +98,20 @@ class Population(ABC):
     def grid(self, shape: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
         """Nodes (node, latent) and log volumes (node,) that integrate this density times a likelihood."""
 
+    def on_grid(self, shape: tuple[int, ...], grid: tuple[Tensor, Tensor], values: Values) -> tuple[Tensor, Tensor]:
+        """Log mastery (..., node, attribute) and log weights (..., node) of `grid`, for values (draw, 1, ·)."""
+        log_mastery, log_density = self.evaluate(grid[0][None], values)
+        return log_mastery, log_density + grid[1]
+
     @abstractmethod
+    def powers(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the mean square (draw, attribute) of mastery, under each of the `draws` (draw, ·)."""
+
     def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
-        """Mean and SD of each mastery, then of each trait, pooled over `draws` (draw, ·)."""
+        """Mean and SD of each mastery, then of each trait, pooled over `draws`."""
+        mean, square = (each.mean(0) for each in self.powers(draws, ones))
+        traits = ones.new_ones(len(self.traits))  # each is standard normal
+        return torch.cat([mean, 0 * traits]), torch.cat([(square - mean.square()).clamp(min=0).sqrt(), traits])
 
     @abstractmethod
     def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

@@ -4,17 +4,24 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
-from pincvi.models.parameters import Layout, Parameters, priors
+from pincvi.models.item_priors import ItemPriors
+from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.population import Population
 from pincvi.models.rules import Rule
 
 
 class Program:
-    """A population and a rule on one Q-matrix (item, attribute). Calling it runs the Pyro model."""
+    """A population and a rule on one Q-matrix (item, attribute). Calling it runs the Pyro model.
 
-    def __init__(self, population: Population, rule: Rule, q: Tensor) -> None:
+    `held` is as in `Layout`, and concerns only inference.
+    """
+
+    def __init__(
+        self, population: Population, rule: Rule, q: Tensor, item_priors: ItemPriors, held: Tensor | None = None
+    ) -> None:
         population.check(q.shape[1])
         self.population = population
         self.rule = rule
@@ -22,8 +29,16 @@ class Program:
         self.items, self.attributes = q.shape
         self.latent_size = population.latent_size(self.attributes)
         self.scored_size = self.attributes + len(population.traits)
-        self.layout = Layout(population, self.q)
-        self.estimates_population = self.layout.size > 2 * self.items
+        self.item_priors = item_priors
+        self.layout = Layout(item_priors, self.q.new_ones(self.items), self.population_priors(), held)
+        self.estimates_population = self.layout.estimates_population
+
+    def of(self, population: Population, held: Tensor | None = None) -> "Program":
+        """The same test, taken by another population."""
+        return Program(population, self.rule, self.q, self.item_priors, held)
+
+    def population_priors(self) -> dict[str, TorchDistribution]:
+        return self.population.priors(self.q.new_ones(self.attributes))
 
     @property
     def device(self) -> torch.device:
@@ -38,9 +53,11 @@ class Program:
         """
         responses = floating(responses)
         q = self.q.to(responses)
-        sites = {name: pyro.sample(name, prior) for name, prior in priors(self.population, q).items()}
-        parameters = Parameters.from_sites(sites)
+        priors = self.item_priors.sites(q.new_ones(self.items)) | self.population.priors(q.new_ones(self.attributes))
+        parameters = Parameters.from_sites({name: pyro.sample(name, prior) for name, prior in priors.items()})
         pyro.deterministic("guess", parameters.guess, event_dim=1)
+        if self.item_priors.guess is not None:
+            pyro.factor("guess_prior", self.item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
         with person_plate(responses, subsample):
             batch = responses if subsample is None else responses[subsample]
             mastery = self.population.model_person(parameters.population, q.new_ones(self.attributes))
@@ -62,6 +79,11 @@ class Program:
         """What people are scored on, at real latent coordinates: each mastery, then each trait."""
         mastery = log_mastery.exp()
         return torch.cat([mastery, latent], -1) if self.population.traits else mastery
+
+    def sample_prior(self) -> Parameters:
+        """From torch's global generator."""
+        items = self.item_priors.sample(self.q.new_ones(self.items))
+        return Parameters.from_sites(items | {name: each.sample() for name, each in self.population_priors().items()})
 
     def simulate(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Traits, mastery and right answers (bool) of new people, each (person, ·)."""

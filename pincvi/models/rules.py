@@ -6,6 +6,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
+_LEAST_FACTOR = 1e-20  # as good as zero, yet its logarithm can be multiplied by a 0 of the Q-matrix
+
 
 class Rule(ABC):
     """P(right) = base + span × Π_k factor_k ^ q_k, the form that the integration kernels are written for."""
@@ -37,3 +39,16 @@ class Conjunctive(Rule):
 
     def line(self, slip: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
         return guess, 1 - slip - guess
+
+
+@dataclass(frozen=True)
+class Disjunctive(Rule):
+    """Any one attribute will do: P(right) = guess + (1 − slip − guess) (1 − Π (1 − δ)^q)."""
+
+    name: ClassVar[str] = "disjunctive"
+
+    def log_factors(self, log_mastery: Tensor) -> Tensor:
+        return log_mastery.expm1().neg().clamp(min=_LEAST_FACTOR).log()
+
+    def line(self, slip: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
+        return 1 - slip, slip + guess - 1

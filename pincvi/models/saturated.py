@@ -24,10 +24,10 @@ class Saturated(BinaryPopulation):
     ranges: ClassVar[str] = "Give each profile a share of 0 or more, and make the shares sum to 1."
     most_attributes: ClassVar[int] = 10  # the shares' posterior covariance is dense
 
-    def labels(self, attributes: Sequence[str]) -> tuple[str, list[str]]:
+    def labels(self, parameter: str, attributes: Sequence[str]) -> tuple[str, list[tuple[str, ...]]]:
         """A profile is named by what it has mastered, whatever the order of the Q-matrix's columns."""
         every = product((False, True), repeat=len(attributes))
-        return "profile", ["+".join(sorted(compress(attributes, mastered))) or "(none)" for mastered in every]
+        return "profile", [("+".join(sorted(compress(attributes, mastered))) or "(none)",) for mastered in every]
 
     def priors(self, ones: Tensor) -> dict[str, TorchDistribution]:
         return {"share": dist.Dirichlet(ones.new_ones(2 ** len(ones)), validate_args=False)}

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.special import roots_sh_jacobi
+from torch import Tensor
+from torch.nn.functional import pad
 
 Rule = tuple[NDArray[np.float64], NDArray[np.float64]]
 
@@ -26,3 +29,18 @@ def product(rules: Sequence[Rule]) -> Rule:
     nodes = np.meshgrid(*(nodes for nodes, _ in rules), indexing="ij")
     log_weights = np.meshgrid(*(log_weights for _, log_weights in rules), indexing="ij")
     return np.stack(nodes, -1).reshape(-1, len(rules)), np.sum(log_weights, 0).ravel()
+
+
+def moving_gauss_beta(count: int, a: Tensor, b: Tensor) -> Tensor:
+    """`gauss_beta`, differentiable in a and b (draw,): nodes and weights (2, draw, node).
+
+    They are the eigenvalues of the Jacobi matrix, which is built from the Beta's canonical moments, and the squares of
+    the eigenvectors' first entries.
+    """
+    order, a, b = torch.arange(1, 2 * count, device=a.device), a[:, None], b[:, None]
+    canonical = (order // 2 + order % 2 * a) / (a + b + order - 1)
+    chain = pad(canonical * (1 - pad(canonical[:, :-1], (1, 0))), (1, 0))
+    beside = (chain[:, 1:-1:2] * chain[:, 2::2]).sqrt()
+    jacobi = (chain[:, ::2] + chain[:, 1::2]).diag_embed() + beside.diag_embed(-1) + beside.diag_embed(1)
+    nodes, vectors = torch.linalg.eigh(jacobi)
+    return torch.stack([nodes, vectors[:, 0].square()]).clamp(1e-30, 1)

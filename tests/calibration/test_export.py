@@ -30,7 +30,15 @@ def assert_agree(outputs, scores):
 
 @pytest.mark.parametrize(
     ("model", "method"),
-    [("pinc", "auto"), ("pinc-skewed", "refined"), ("ho-pinc", "amortized"), ("ho-pinc", "exact"), ("ho-dina", "auto")],
+    [
+        ("pinc", "auto"),
+        ("pinc-skewed", "refined"),
+        ("ho-pinc", "amortized"),
+        ("ho-pinc", "exact"),
+        ("ho-dina", "auto"),
+        ("corr-pinc", "auto"),
+        ("free-pinc-linked", "refined"),
+    ],
 )
 def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method, tmp_path):
     fit = pincvi.load(FIXTURES / f"{model}.pincvi").with_cuts({"A1": (0.3, 0.8)})

@@ -13,6 +13,7 @@ from pincvi.calibration.storage import FORMAT_VERSION
 
 METHODS = ("auto", "amortized", "refined", "exact")
 KINDS = ("pinc", "ho-pinc", "dina-nuts", "ho-dina", "pinc-skewed", "pinc-messages", "pinc-bank", "ho-pinc-bank")
+KINDS += ("corr-pinc", "free-pinc-linked")
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = FIXTURES / "format-1" / "pinc.pincvi"
 
@@ -43,6 +44,13 @@ def test_models_of_every_format_give_the_results_they_first_gave(version, model)
     pd.testing.assert_frame_equal(
         scores, expected, rtol=0, atol=1e-5, check_dtype=False, check_names=False, check_index_type=False
     )
+
+
+@pytest.mark.parametrize("table", ["group_means", "functioning", "growth", "drift"])
+def test_a_saved_study_gives_the_tables_it_first_gave(table):
+    found = getattr(pincvi.load(SAVED.with_stem("free-pinc-linked")), table)
+    expected = pd.read_csv(SAVED.with_name(f"free-pinc-linked-{table}.csv"))
+    np.testing.assert_allclose(found, expected[found.columns], atol=1e-5)
 
 
 @given(data=st.data(), cut=st.booleans())

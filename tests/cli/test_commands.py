@@ -162,3 +162,31 @@ def test_the_demo_of_a_binary_model_recovers_profiles(run):
     status, printed, _ = run("demo --model dina")
     assert status == 0
     assert float(re.search(r"^A1 .* (\S+)$", printed, re.MULTILINE)[1]) > 0.9
+
+
+def test_a_programme_builds_links_and_summarises(run):
+    pd.DataFrame({"slip": 0.1, "guess": 0.1}, examples.Q.index).to_csv("published.csv")
+    model = "--q q.csv --model ho-dina --rule disjunctive"
+    assert run(f"build published.csv {model} --population slope=1.5 --population intercept=0 --out old")[0] == 0
+    assert run(f"simulate {model} --population intercept=-1 --n 2000 --out r.csv --truth truth.csv")[0] == 0
+    number = np.arange(1, 2001)
+    pd.DataFrame({"w": number % 3 + 1, "sex": number % 2, "school": number // 10}, number)[::-1].to_csv("p.csv")
+    design = "--persons p.csv --weights w --group sex --cluster school"
+    status, printed, _ = run(
+        f"fit r.csv {model} {design} --anchors old --release i01 --slip-prior i01=3000,7000 --out new"
+    )
+    assert status == 0
+    assert "Sandwich standard errors, with weights and 201 clusters" in printed
+    assert pincvi.load("new").items["slip"]["i01"] > 0.2
+
+    assert run("show new --table growth --out growth.csv")[0] == 0
+    growth, truth = (
+        pd.read_csv("growth.csv").query("parameter == 'mastery'"),
+        pd.read_csv("truth.csv")[examples.Q.columns],
+    )
+    np.testing.assert_allclose(growth["change"], truth.mean() - 0.5, atol=0.05)
+    assert run(f"summarise new r.csv {design} --out summary.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("summary.csv")["mean"][:3], truth.mean(), atol=0.05)
+    status, printed, _ = run("plausible new r.csv --count 2 --seed 4")
+    values = pincvi.load("new").plausible_values("r.csv", count=2, seed=4)
+    np.testing.assert_array_equal(pd.read_csv(io.StringIO(printed), index_col=0), values)

@@ -59,6 +59,17 @@ def test_two_processes_calibrate_a_bank_as_one_does():
     assert examples.apart(pincvi.load("two.pincvi"), pincvi.fit(bank.responses, bank.q, model="pinc")).max() < 0.5
 
 
+def test_two_processes_weigh_group_and_cluster_as_one_does():
+    responses, number = examples.simulate("dina", 4000).responses, pd.RangeIndex(4000)
+    responses.assign(w=number % 5 + 0.5, sex=number % 2, school=number // 20).to_parquet("r.parquet")
+    done = torchrun("fit r.parquet --q q.csv --model dina --weights w --group sex --cluster school --out two.pincvi")
+    assert done.returncode == 0, done.stderr
+    shared = pincvi.load("two.pincvi")
+    alone = pincvi.fit("r.parquet", "q.csv", model="dina", weights="w", group="sex", cluster="school")
+    assert examples.apart(shared, alone).max() < 0.3
+    pd.testing.assert_frame_equal(shared.group_means, alone.group_means, atol=0.002)
+
+
 def test_bad_input_stops_every_process_and_writes_nothing():
     (answers_to_the_form(10) * 2).to_csv("r.csv")
     done = torchrun("score form.pincvi r.csv --out scores.csv")

@@ -85,3 +85,16 @@ def test_an_under_trained_fit_fails_against_chains_that_mixed(sound, small, monk
     monkeypatch.setattr("pincvi.diagnostics.evidence.fit_batches", lambda *_: sound.nuts._contents)  # the same data
     verdicts = pincvi.validate(hasty, responses).verdicts
     assert verdicts == {"sampler": True, "means": False, "uncertainty": False, "scores": False}
+
+
+def test_a_weighted_grouped_and_linked_fit_is_validated_as_such():
+    q = examples.TWO_SKILLS
+    old = pincvi.fit(pincvi.simulate(q, model="dina", n=2000).responses, q, model="dina")
+    responses = pincvi.simulate(q, model="dina", n=1000, seed=1).responses.assign(sex=np.arange(1000) % 2)
+    weights = np.where(responses["i01"] == 1, 2.5, 1)
+    fit = pincvi.fit(responses, q, model="dina", weights=weights, group="sex", anchors=old, release=["i01"])
+    result = pincvi.validate(fit, responses, weights=weights, chains=2, warmup=50)
+    assert result.passed, result
+    assert result.parameters.index[:3].tolist() == ["slip[i01]", "guess[i01]", "share|0[(none)]"]
+    with pytest.raises(pincvi.InputError, match="fitted with a weight"):
+        pincvi.validate(fit, responses)

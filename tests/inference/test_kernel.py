@@ -82,7 +82,7 @@ def test_training_loss_has_the_gradients_of_the_bound_and_of_the_wake_phase(case
     natural, log_prior = program.layout.natural_and_log_prior(position)
     log_weights = pyro_log_weights(case, natural, latent, log_volume)
     site = latent.double().sigmoid() if program.population.site == "mastery" else latent.double()
-    guide = program.population.guide(*(each.double() for each in encoder.guide(sample.signs)))
+    guide = program.population.guide(*(each.double() for each in encoder.guide(sample.signs)), {})
     wake = (log_weights.detach().softmax(0) * guide.log_prob(site)).sum() / latent[0].numel()
     plain = torch.autograd.grad(-log_prior - 7 * log_weights.logsumexp(0).sum() - wake, trained)
     torch.testing.assert_close(tuned, plain, rtol=1e-3, atol=2e-5)

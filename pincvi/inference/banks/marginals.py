@@ -7,7 +7,6 @@ from torch import Tensor
 from pincvi.guides.factored import Factored, even_normal, item_runs, item_values
 from pincvi.inference.banks.ascent import Point
 from pincvi.inference.kernel import item_lines
-from pincvi.models.parameters import Layout
 from pincvi.models.program import Program
 
 _POINTS = 256
@@ -24,7 +23,7 @@ def fit_factored(program: Program, mode: Point) -> Factored:
     items, natural = 2 * program.items, program.layout.natural(mode.position)
     chance = mode.position[:items].sigmoid()
     rate = chance * (1 - chance)
-    layout = Layout(program.population, program.q, 1 / (rate * mode.covariance.sd()[:items]))
+    layout = program.layout.sharpened(1 / (rate * mode.covariance.sd()[:items]))
     mean = layout.position(natural)
     stretch = torch.ones_like(mean)  # from the logit scale to this one
     log_rate = item_values(layout, slice(None), mean[:items].view(2, -1))[1]

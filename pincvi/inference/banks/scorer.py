@@ -1,7 +1,7 @@
 """Scoring people from a calibrated item bank."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
@@ -56,8 +56,8 @@ class _AlongRidges(ExactPosterior):
         if self._spread is None:
             return super().tabulate(draws)
         items = draws[:, : 2 * self.grid.program.items]
-        powers = sum(self.grid.powers(torch.cat([items, own[None]], 1)) for own in self._spread)
-        return self.grid.table(draws), torch.as_tensor(powers / len(self._spread))
+        powers = reduce(torch.add, (self.grid.powers(torch.cat([items, own[None]], 1)) for own in self._spread))
+        return self.grid.table(draws), powers / len(self._spread)
 
 
 class GridNetwork(BuiltIn):

@@ -1,0 +1,151 @@
+"""Counting the people of a fit by weight, group and cluster, as their batches go by."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import csgraph
+
+from pincvi.calibration.design import Design, label_order
+from pincvi.calibration.linking import Link
+from pincvi.data.columns import as_text
+from pincvi.data.names import listing
+from pincvi.data.persons import Facts
+from pincvi.data.responses import Responses
+from pincvi.data.signs import as_dense
+from pincvi.errors import InputError
+from pincvi.inference.cohort import Cohort, Marks
+from pincvi.inference.studies.pipeline import Plan
+
+MOST_GROUPS, MOST_CLUSTERS = 30, 100_000
+_MOST_COUNT = 10  # the mean of whole-number weights that are taken as counts
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The options of a fit that concern its people."""
+
+    columns: dict[str, str | None]  # as in `Design`
+    reference: object
+    link: Link | None
+    cohort: object
+
+    @property
+    def plain(self) -> bool:
+        return not self.columns and self.link is None
+
+    @property
+    def cohorts(self) -> tuple[str, ...]:
+        earlier = self.link.cohorts if self.link else ()
+        name = str(len(earlier) + 1 if self.cohort is None else self.cohort).strip()
+        if name in earlier or not name:
+            raise InputError(f"The cohort's name {name!r} is empty, or an earlier one's. Give it a name of its own.")
+        return name, *earlier
+
+
+class Census:
+    """Turns each batch's facts into marks, and keeps what can be judged only once everyone is counted."""
+
+    def __init__(self, items: int, setting: Setting) -> None:
+        self._setting, self._cohorts = setting, setting.cohorts
+        self._groups: dict[str, int] = {}  # in order of first appearance
+        self._clusters: dict[str, int] = {}
+        self._sizes = np.zeros(MOST_GROUPS, np.int64)
+        self._taken = np.zeros((MOST_GROUPS, items), bool)  # by someone of the group who has any weight
+        self._total, self._weighed, self._whole = 0.0, 0, True
+
+    def mark(self, batches: Iterable[tuple[Responses, Facts]]) -> Iterator[tuple[Responses, Marks | None]]:
+        for batch, facts in batches:
+            if self._setting.plain:
+                yield batch, None
+                continue
+            none = np.zeros(len(batch.people), np.int64)
+            weight = facts.numbers("weight", 1e30) if "weight" in facts.by_role else none + 1.0
+            group, cluster = (
+                _numbered(facts, role, known, most) if role in facts.by_role else none
+                for role, known, most in (
+                    ("group", self._groups, MOST_GROUPS),
+                    ("cluster", self._clusters, MOST_CLUSTERS),
+                )
+            )
+            self._sizes += np.bincount(group, minlength=MOST_GROUPS)
+            for number in np.unique(group).tolist():
+                self._taken[number] |= as_dense(batch.signs)[(group == number) & (weight > 0)].any(0)
+            self._total, self._weighed = self._total + weight.sum(), self._weighed + int(np.count_nonzero(weight))
+            self._whole &= bool((weight % 1 == 0).all())
+            yield batch, np.stack([weight, group, cluster], 1).astype(np.float32)
+
+    def close(self, cohort: Cohort, items: Sequence[str]) -> tuple[Design, Plan | None]:
+        """Finishes the `cohort`'s marks. There is no plan for a plain fit."""
+        design, link = self._design(), self._setting.link
+        if self._setting.plain:
+            return design, None
+        cohort.shard.restate(*self._restatement())
+        self._require_linked(items, None if link is None else ~link.anchors.mean[: len(items)].isnan().cpu().numpy())
+        sandwich = bool({"weight", "cluster"} & set(design.columns))
+        return design, Plan(
+            len(design.groups), design.reference, design.clusters, sandwich, link.anchors if link else None
+        )
+
+    def _restatement(self) -> tuple[float, NDArray[np.int64], NDArray[np.int64]]:
+        """The arguments of `Shard.restate`.
+
+        Small whole weights count as they are, so that they are repeated rows. Others are scaled to a mean of 1, so that
+        the priors keep their weight.
+        """
+        if not self._weighed:
+            raise InputError("Every weight is 0. Give the people who count a weight above 0.")
+        mean = self._total / self._weighed
+        numbers = np.argsort(self._order()) if self._groups else np.zeros(1, np.int64)
+        return 1.0 if self._whole and mean <= _MOST_COUNT else mean, numbers, self._sizes
+
+    def _design(self) -> Design:
+        reference = self._setting.reference
+        groups = [list(self._groups)[number] for number in self._order()]
+        for labels, role in ((groups, "group"), (list(self._clusters), "cluster")):
+            if len(labels) == 1:
+                raise InputError(f"Everyone is in the {role} {labels[0]!r}. Give two or more, or leave the {role} out.")
+        chosen = None if reference is None else as_text(pd.Index([reference]))[0]
+        if chosen is not None and chosen not in groups:
+            remedy = f"Choose from {listing(groups)}." if groups else "Give `group` too, or leave the reference out."
+            raise InputError(f"There is no group {chosen!r} to be the reference. {remedy}")
+        sizes = self._sizes[self._order()].tolist()
+        return Design(
+            self._setting.columns,
+            groups,
+            sizes,
+            0 if chosen is None else groups.index(chosen),
+            len(self._clusters),
+            self._cohorts,
+        )
+
+    def _require_linked(self, items: Sequence[str], held: NDArray[np.bool_] | None) -> None:
+        """Refuses groups that no chain of common items joins to each other, and to the anchors if there are any."""
+        names = [f"group {label!r}" for label in self._groups] or ["this cohort"]
+        taken = self._taken[: len(names)]
+        if idle := [name for name, row in zip(names, taken, strict=True) if not row.any()]:
+            raise InputError(f"Nobody with any weight in {idle[0]} answered an item. Remove those people.")
+        if held is not None:
+            names, taken = [*names, "the anchors"], np.vstack([taken, held])
+        count, part_of = csgraph.connected_components(taken @ taken.T, directed=False)
+        if count > 1:
+            parts = (
+                f"{', '.join(np.array(names)[inside])} (items {listing(np.array(items)[taken[inside].any(0)])})"
+                for inside in part_of == np.arange(count)[:, None]
+            )
+            raise InputError(
+                f"The design falls into {count} parts that share neither items nor a population, so their scales "
+                f"cannot be joined: {'; '.join(parts)}. Give them some items in common, or fit each part on its own."
+            )
+
+    def _order(self) -> list[int]:
+        return sorted(range(len(self._groups)), key=lambda number: label_order(list(self._groups)[number]))
+
+
+def _numbered(facts: Facts, role: str, known: dict[str, int], most: int) -> NDArray[np.int64]:
+    numbers = facts.numbered(role, known)
+    if len(known) > most:
+        raise InputError(f"There are over {most:,} {role}s, which is the limit. Check the column, or merge some.")
+    return numbers

@@ -1,0 +1,107 @@
+"""From an earlier fit to the anchors of a new one."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pincvi.calibration.model import Model
+from pincvi.calibration.storage import Contents
+from pincvi.data.names import hint, listing, speller
+from pincvi.data.qmatrix import QMatrix
+from pincvi.errors import FitWarning, InputError
+from pincvi.inference.studies.study import DRAWS, Anchors, exactly
+
+
+@dataclass(frozen=True)
+class Link:
+    anchors: Anchors
+    cohorts: tuple[str, ...]  # the earlier ones' names, latest first
+
+
+def link_to(
+    old: Contents, model: Model, q: QMatrix, release: Iterable[object], keep_population: bool, device: torch.device
+) -> Link:
+    """Holds the items that `q` shares with the `old` fit, except those to `release`."""
+    if (model.population.freed(), model.rule) != (old.model.population.freed(), old.model.rule):
+        raise InputError(
+            f"The anchors are from a {old.model.rule} {old.model.name} model, and this one is a {model.rule} "
+            f"{model.name}. Fit the same model."
+        )
+    if q.attributes != old.q.attributes:
+        raise InputError(
+            f"The anchors' attributes are {listing(old.q.attributes)}, and the Q-matrix's {listing(q.attributes)}. "
+            "Give it the same ones, in that order."
+        )
+    if not (q.named and old.q.named):
+        raise InputError("Anchors are matched by name. Name the items in both Q-matrices.")
+    old_rows = _shared(old.q, q, [release] if isinstance(release, str) else release)
+    held = torch.as_tensor(np.flatnonzero(old_rows >= 0), device=device)
+    sources = torch.as_tensor(old_rows, device=device)[held]
+    here, there = torch.cat([held, held + len(q.items)]), torch.cat([sources, sources + len(old.q.items)])
+
+    calibration, study = old.calibration, old.calibration.study
+    if study is None:
+        populations, scoring, first = [calibration.scorer.program.population], 0, 2 * len(old.q.items)
+        mean, rng = calibration.mean.to(device), np.random.default_rng(0)
+        kept = torch.cat([there, torch.arange(first, len(mean), device=device)])
+        # A bank's draws are taken a few at a time, for the sake of memory.
+        pieces = [DRAWS] if calibration.chains else DRAWS // 256 * [256]
+        draws = torch.cat([calibration.posterior.sample(count, rng).to(device)[:, kept] for count in pieces])
+    else:
+        populations, scoring, mean = (
+            study.populations[study.groups :],
+            study.scoring - study.groups,
+            study.mean.to(device),
+        )
+        first = len(mean) - sum(len(columns) - 2 * len(old.q.items) for columns in study.joint.columns[study.groups :])
+        draws = study.draws.to(device).double()[:, torch.cat([there, torch.arange(first, len(mean), device=device)])]
+    draws = exactly(draws)
+    item_mean, item_draws = mean.new_full((2 * len(q.items),), torch.nan), mean.new_zeros(DRAWS, 2 * len(q.items))
+    item_mean[here], item_draws[:, here] = mean[there], draws[:, : len(there)]
+    own = mean[first:], draws[:, len(there) :]
+    return Link(
+        Anchors(item_mean, item_draws, populations, *own, scoring if keep_population else None),
+        tuple(old.design.cohorts),
+    )
+
+
+def link_of(fitted: Contents) -> Link | None:
+    """The link that a fit was made with, so that it can be made again."""
+    study = fitted.calibration.study
+    if study is None or not study.held.any():
+        return None
+    items, earlier = 2 * len(study.held), slice(study.groups + 1, None)
+    first = len(study.mean) - sum(len(columns) - items for columns in study.joint.columns[earlier])
+    mean, draws = study.mean[:items].masked_fill(~study.held.repeat(2), torch.nan), exactly(study.draws.double())
+    scoring = None if study.scoring == study.groups else study.scoring - earlier.start
+    anchors = Anchors(mean, draws[:, :items], study.populations[earlier], study.mean[first:], draws[:, first:], scoring)
+    return Link(anchors, tuple(fitted.design.cohorts[1:]))
+
+
+def _shared(old: QMatrix, new: QMatrix, release: Iterable[object]) -> np.ndarray:
+    """For each new item, its row in the old Q-matrix if it is held, or −1."""
+    as_old, place = speller(old.items), {item: row for row, item in enumerate(old.items)}
+    rows = {item: place[as_old(item)] for item in new.items if as_old(item) in place}
+    released = list(map(speller(new.items), (str(item).strip() for item in release)))
+    if unknown := [item for item in released if item not in rows]:
+        raise InputError(
+            f"Item {listing(unknown)} is to be released, but is no anchor.{hint(unknown, list(rows))} Leave it out."
+        )
+    old_rows = np.array([-1 if item in released else rows.get(item, -1) for item in new.items])
+    held = old_rows >= 0
+    if not held.any():
+        raise InputError(
+            f"The two tests share neither items nor a population: the old one has {listing(old.items)}, and the new "
+            f"one {listing(new.items)}. Keep some common items as anchors, under their old names."
+        )
+    if changed := np.array(new.items)[held & (new.needs != old.needs[old_rows]).any(1)].tolist():
+        raise InputError(
+            f"Anchor {listing(changed)} needs other attributes than it did. Restore its row, or release it."
+        )
+    if bare := np.array(new.attributes)[~new.needs[held].any(0)].tolist():
+        message = f"No anchor needs attribute {listing(bare)}, so its growth rests on the model's shape alone. Add one."
+        warnings.warn(message, FitWarning, stacklevel=4)
+    return old_rows

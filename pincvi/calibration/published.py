@@ -1,0 +1,122 @@
+"""A scorer from a published table of item parameters, with no responses."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv
+
+from pincvi.calibration import options
+from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
+from pincvi.calibration.fitting import versions
+from pincvi.calibration.model import Model, as_model, program_for, require_form
+from pincvi.calibration.progress import progress_bar
+from pincvi.calibration.result import Fit, warn_of
+from pincvi.calibration.scores import check_column_names
+from pincvi.calibration.settings import training
+from pincvi.calibration.storage import Contents
+from pincvi.calibration.values import item_values, population_values
+from pincvi.data import columns, names
+from pincvi.data.qmatrix import QMatrix, read_q
+from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
+from pincvi.guides.encoder import new_encoder
+from pincvi.inference.distillation import practice_rows
+from pincvi.inference.finishing import REHEARSAL_ROWS, REHEARSAL_STEPS
+from pincvi.inference.journal import Journal
+from pincvi.inference.studies.pipeline import calibration_of
+from pincvi.inference.studies.study import DRAWS, Study
+from pincvi.inference.svi import rehearse
+from pincvi.models.groups import Groups
+from pincvi.models.parameters import Parameters
+
+_WHERE = "The table of items"
+_EDGE = 1e-6  # how near 0 and 1 a draw may come
+
+
+@torch.inference_mode(False)
+def from_parameters(
+    items: TableLike,
+    q: TableLike,
+    *,
+    model: str | Model,
+    population: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+    cuts: CutsLike = DEFAULT_CUTS,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+) -> Fit:
+    """A `Fit` that scores with given parameters. It saves, exports and serves as anchors like any other.
+
+    Args:
+        items: by item, the columns `slip` and `guess`. With `slip_sd` and `guess_sd`, scores carry that uncertainty.
+        population: values of all the population's parameters, as in `simulate`. They are taken as exact.
+    """
+    model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
+    require_form(matrix, "A table of parameters takes", "Build a scorer for each form.")
+    check_column_names(matrix.attributes, model.population)
+    program, cut_table = program_for(model, matrix, options.resolve_device(device)), read_cuts(cuts, matrix.attributes)
+    table = _read_items(items, matrix)
+    slip, guess = (each.to(program.device) for each in item_values(table["slip"], table["guess"], matrix.items))
+    parameters = Parameters(slip, guess, population_values(program, matrix.attributes, population, examples=False))
+    mean = parameters.flatten()
+    draws = mean.repeat(DRAWS, 1)
+    draws[:, : 2 * program.items] = torch.as_tensor(_item_draws(table, rng), device=program.device)
+    untested = mean.new_full((1, program.items, 5), torch.nan)
+    held = torch.zeros_like(slip, dtype=torch.bool)
+    study = Study(Groups(program, [model.population]), 0, 0, mean, draws.float(), held, untested[0], untested[:0])
+
+    with progress_bar(progress) as listener, training(seed, program.device):
+        encoder, journal = new_encoder(program, rng), Journal(listener)
+        typical = 2 * program.simulate(parameters, REHEARSAL_ROWS, rng)[2].to(torch.int8) - 1
+        if not program.population.binary:
+            rehearse(
+                program, encoder, mean, practice_rows(program, mean, typical, REHEARSAL_ROWS, rng), REHEARSAL_STEPS, rng
+            )
+        calibration = calibration_of(study, encoder, None, typical, rng, journal)
+    provenance = {"method": "published", "seed": seed, "device": program.device.type, "people": 0}
+    provenance |= {"data_fingerprint": "", "versions": versions()}
+    history, problems = tuple(journal.entries), tuple(journal.problems)
+    return warn_of(Fit(Contents(model, matrix, cut_table, calibration, history, problems, provenance)))
+
+
+def _read_items(source: TableLike, q: QMatrix) -> pd.DataFrame:
+    """In the Q-matrix's order, with SDs of 0 where none are given."""
+    table = columns.read_keyed(source, "item", ["slip", "guess"], ["slip_sd", "guess_sd"], _WHERE)
+    numbered = isinstance(source, pd.DataFrame) and names.labels(source.index) is None and "item" not in source
+    if q.named and not numbered:
+        table = table.set_axis(names.respell(table.index, q.items))
+        names.require_distinct(list(table.index), "item", _WHERE)
+        if lacking := [item for item in q.items if item not in table.index]:
+            raise InputError(
+                f"{_WHERE} has no row for item {names.listing(lacking)}.{names.hint(lacking, list(table.index))} Add "
+                "one, or remove the item from the Q-matrix."
+            )
+        table = table.loc[list(q.items)]
+    elif len(table) != len(q.items):
+        raise InputError(
+            f"{_WHERE} has {len(table)} rows, and the Q-matrix {len(q.items)}. Give one for each, or name them."
+        )
+
+    def numbers(name: str) -> np.ndarray:
+        remedy = "Give a number from 0 to 1."
+        return columns.as_numbers(table[name], lambda row: f"The {name} of item {q.items[row]!r}", remedy, 1)
+
+    found = pd.DataFrame({name: numbers(name) for name in table}, q.item_index())
+    return found.reindex(columns=["slip", "guess", "slip_sd", "guess_sd"], fill_value=0.0)
+
+
+def _item_draws(table: pd.DataFrame, rng: np.random.Generator) -> np.ndarray:
+    """(draw, 2 × item): independent Betas with those means and SDs, in antithetic pairs that cover each evenly."""
+    mean, sd = (table[pair].to_numpy().T.ravel() for pair in (["slip", "guess"], ["slip_sd", "guess_sd"]))
+    # An estimate printed as 0.00 may have an SD. No Beta has such moments, so it gets one that is at most exponential.
+    mean = mean.clip(_EDGE, 1 - _EDGE)
+    total = mean * (1 - mean) / np.minimum(sd, np.minimum(mean, 1 - mean) * 0.999).clip(1e-4 * _EDGE) ** 2 - 1
+    lower = rng.permuted(np.tile((np.arange(DRAWS // 2)[:, None] + 0.5) / DRAWS, len(mean)), axis=0)
+    lower = np.where(rng.random(lower.shape) < 0.5, lower, 1 - lower)
+    levels, draws, loose = np.stack([lower, 1 - lower], 1).reshape(DRAWS, -1), np.tile(mean, (DRAWS, 1)), sd > _EDGE
+    draws[:, loose] = betaincinv((mean * total)[loose], ((1 - mean) * total)[loose], levels[:, loose])
+    slip, guess = np.split(draws.clip(_EDGE, 1 - 2 * _EDGE), 2, 1)
+    return np.hstack([slip, np.minimum(guess, 1 - slip - _EDGE)])

@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.show import describe
+
+
+def build(
+    items: Annotated[
+        Path,
+        typer.Argument(
+            metavar="ITEMS",
+            help="An item's name, then the columns slip and guess; slip_sd and guess_sd are optional.",
+            show_default=False,
+        ),
+    ],
+    q: arguments.Q,
+    model: arguments.ModelName,
+    out: arguments.ModelOut,
+    population: arguments.Population = None,
+    beta: arguments.Beta = None,
+    rule: arguments.Rule = "conjunctive",
+    cuts: arguments.Cuts = None,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Make a model from a published table of item parameters, with no responses."""
+    from pincvi.data.qmatrix import read_q
+
+    arguments.check_output(out, [items, q], table=False)
+    result = pincvi.from_parameters(
+        items,
+        q,
+        model=arguments.model_from(model, beta, rule),
+        population=arguments.population_from(population),
+        cuts=arguments.cuts_from(cuts, read_q(q).attributes),
+        seed=seed,
+        device=device,
+    )
+    result.save(out)
+    print(describe(result))

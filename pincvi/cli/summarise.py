@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+
+
+def summarise(
+    model: arguments.ModelFile,
+    responses: arguments.Responses,
+    out: Annotated[Path | None, typer.Option(help="Also write the table to a .csv or .parquet file.")] = None,
+    group: arguments.Group = None,
+    weights: arguments.Weights = None,
+    cluster: arguments.Cluster = None,
+    jackknife: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="ZONE HALF", help="Columns of jackknife zones, and of halves as 0 or 1."),
+    ] = None,
+    replicates: Annotated[str | None, typer.Option(metavar="COLUMN,...", help="Replicate weights.")] = None,
+    replicate_factor: Annotated[
+        float | None, typer.Option(help="Multiplies the replicates' sum of squared deviations.")
+    ] = None,
+    persons: arguments.Persons = None,
+    count: Annotated[int, typer.Option(help="Of plausible values.")] = 20,
+    allow_subset: arguments.AllowSubset = False,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Print mean mastery, by group, with standard errors that follow the sampling design."""
+    arguments.check_output(out, [model, responses, persons], table=True)
+    table = pincvi.summarise(
+        pincvi.load(model, device=device),
+        responses,
+        group=group,
+        weights=weights,
+        cluster=cluster,
+        jackknife=jackknife,
+        replicates=None if replicates is None else replicates.split(","),
+        replicate_factor=replicate_factor,
+        persons=persons,
+        count=count,
+        seed=seed,
+        allow_subset=allow_subset,
+    )
+    print(table.reset_index().to_string(index=False, float_format="%.4f", na_rep=""))
+    if out is not None:
+        arguments.write([table], out)

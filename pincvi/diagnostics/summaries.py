@@ -1,0 +1,169 @@
+"""Mean mastery of a sample and its groups, from plausible values, with standard errors by replication."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pincvi.calibration import options, scoring
+from pincvi.calibration.by_group import Imputer, group_numbers
+from pincvi.calibration.design import label_order
+from pincvi.calibration.result import Fit
+from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.tables import TableLike
+from pincvi.errors import FitWarning, InputError
+
+EVERYONE = "(all)"
+_RANDOM_CLUSTERS = 2000  # that people sampled one by one are dealt into
+
+
+def summarise(
+    fit: Fit,
+    responses: TableLike,
+    *,
+    group: Column | None = None,
+    weights: Column | None = None,
+    cluster: Column | None = None,
+    jackknife: tuple[Column, Column] | None = None,
+    replicates: Sequence[Column] | pd.DataFrame | None = None,
+    replicate_factor: float | None = None,
+    persons: TableLike | None = None,
+    count: int = 20,
+    seed: int = 0,
+    allow_subset: bool = False,
+) -> pd.DataFrame:
+    """By group and attribute: `people`, `mean`, `se`, `sampling_se`, and the `difference` from the reference group.
+
+    The sampling variance comes from one of `cluster`, `jackknife` and `replicates`, or else takes people as
+    independent. `se` adds the variance between `count` plausible values, by Rubin's rules.
+
+    Args:
+        jackknife: each person's zone, and their half of it as 0 or 1. A replicate doubles half 1 and drops half 0.
+        replicates: columns of replicate weights.
+        replicate_factor: multiplies the sum of the replicates' squared deviations. It is 1 for `jackknife`, and must
+            be given for `replicates`.
+    """
+    if not isinstance(fit, Fit):
+        raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
+    sources = {"group": group, "weight": weights} | _replication(cluster, jackknife, replicates, replicate_factor)
+    contents, rng = fit._contents, options.generator(seed)
+    imputer = Imputer(contents, options.count(count, 2), rng)
+    if group is not None and not contents.design.groups:
+        message = (
+            "This fit has one population for everyone, which shrinks differences between groups. Fit with `group`."
+        )
+        warnings.warn(message, FitWarning, stacklevel=2)
+
+    groups = {label: number for number, label in enumerate(contents.design.groups)}
+    cells: dict[str, int] = {}
+    parts: list[pd.DataFrame] = []
+    for batch, facts in scoring.batches(contents, responses, Persons(sources, persons), allow_subset):
+        values = imputer(batch.signs, group_numbers(contents, facts) if contents.design.groups else None)
+        numbers = facts.numbered("group", groups) if group is not None else np.zeros(len(values), np.int64)
+        parts = [pd.concat([*parts, *_sums(values, facts, numbers, cells, rng)]).groupby(level=[0, 1]).sum()]
+    sums = parts[0].unstack(fill_value=0.0)
+    present = list(sums[0].columns) if group is not None else []
+    totals = sums.to_numpy().reshape(len(sums), len(parts[0].columns), -1).swapaxes(1, 2)  # (cell, group, sum)
+    totals = np.concatenate([totals.sum(1, keepdims=True), totals[:, : len(present)]], 1)
+
+    whole, factor = totals[0], 1.0 if replicate_factor is None else replicate_factor
+    if jackknife is not None:
+        replicated = whole + totals[1:]
+    elif replicates is not None:
+        replicated = totals[1:]
+    else:
+        replicated, factor = whole - totals[1:], 1 - 1 / (len(totals) - 1)
+    if len(replicated) < 2 or not (whole[:, 1] > 0).all():
+        raise InputError(
+            "A summary needs two or more clusters or replicates, and some weight in every group. Check them."
+        )
+    labels = [EVERYONE, *(list(groups)[number] for number in present)]
+    reference = contents.design.groups[contents.design.reference] if contents.design.groups else None
+    order = [0, *sorted(range(1, len(labels)), key=lambda row: label_order(labels[row]))]
+    base = labels.index(reference) if reference in labels else order[min(1, len(present))]
+    means = _means(np.concatenate([whole[None], replicated]), len(imputer.names))
+    mean, se, sampling = _combine(means, factor)
+    difference, difference_se, _ = _combine(means - means[:, base : base + 1], factor)
+    columns = {
+        "people": whole[:, :1].astype(int) + np.zeros_like(mean, int),
+        "mean": mean,
+        "se": se,
+        "sampling_se": sampling,
+    }
+    if present:
+        difference[0] = difference_se[0] = np.nan
+        columns |= {"difference": difference, "difference_se": difference_se}
+    index = pd.MultiIndex.from_product([[labels[row] for row in order], imputer.names], names=["group", "attribute"])
+    return pd.DataFrame({name: column[order].ravel() for name, column in columns.items()}, index)
+
+
+def _replication(
+    cluster: Column | None,
+    jackknife: tuple[Column, Column] | None,
+    replicates: Sequence[Column] | pd.DataFrame | None,
+    factor: float | None,
+) -> dict[str, Column | None]:
+    """The columns that the sampling variance needs, by role."""
+    if sum(each is not None for each in (cluster, jackknife, replicates)) > 1:
+        raise InputError("Give only one of clusters, jackknife zones and replicate weights.")
+    if factor is not None and jackknife is None and replicates is None:
+        raise InputError("A replicate factor is given, but no replicates. Leave it out.")
+    if (factor is not None or replicates is not None) and not (isinstance(factor, Real) and 0 < factor < np.inf):
+        raise InputError(
+            f"The replicate factor is {factor!r}. Give what multiplies the sum of squared deviations: 1 for a paired "
+            "jackknife, (R − 1) / R for a delete-one jackknife of R replicates, or 4 / R for Fay's method at 0.5."
+        )
+    if jackknife is not None:
+        if not isinstance(jackknife, list | tuple) or len(jackknife) != 2:
+            raise InputError("`jackknife` takes two columns: each person's zone, and their half of it as 0 or 1.")
+        return dict(zip(("zone", "half"), jackknife, strict=True))
+    if replicates is None:
+        return {"cluster": cluster}
+    each = [column for _, column in replicates.items()] if isinstance(replicates, pd.DataFrame) else replicates
+    each = list(each.T) if isinstance(each, np.ndarray) else [each] if isinstance(each, str) else each
+    return {f"replicate weight {number}": column for number, column in enumerate(each, 1)}
+
+
+def _sums(
+    values: NDArray[np.float32],
+    facts: Facts,
+    groups: NDArray[np.int64],
+    cells: dict[str, int],
+    rng: np.random.Generator,
+) -> list[pd.DataFrame]:
+    """By cell and group: the people, their weight, and their weighted values. Cell −1 is everyone."""
+    ones = np.ones(len(values))
+    weight, terms = facts.numbers("weight") if "weight" in facts.by_role else ones, values.reshape(len(values), -1)
+
+    def add(cell: NDArray[np.int64] | int, weight: NDArray[np.float64]) -> pd.DataFrame:
+        table = pd.DataFrame(np.column_stack([ones, weight, weight[:, None] * terms]))
+        return table.groupby([np.broadcast_to(cell, len(ones)), groups]).sum()
+
+    if "zone" in facts.by_role:
+        half = facts.numbers("half", 1)
+        if (half % 1).any():
+            raise InputError("A jackknife half is a fraction. Give 0 or 1.")
+        others = [add(facts.numbered("zone", cells), weight * (2 * half - 1))]
+    elif replicates := [role for role in facts.by_role if role.startswith("replicate")]:
+        others = [add(number, facts.numbers(role)) for number, role in enumerate(replicates)]
+    elif "cluster" in facts.by_role:
+        others = [add(facts.numbered("cluster", cells), weight)]
+    else:
+        others = [add(rng.integers(_RANDOM_CLUSTERS, size=len(ones)), weight)]
+    return [add(-1, weight), *others]
+
+
+def _means(sums: NDArray[np.float64], quantities: int) -> NDArray[np.float64]:
+    """(replicate, group, value, quantity), the whole sample first. A group that a replicate drops has NaN there."""
+    weight = np.where(sums[..., 1:2] > 1e-9 * sums[:1, :, 1:2], sums[..., 1:2], np.nan)
+    return (sums[..., 2:] / weight).reshape(*sums.shape[:2], -1, quantities)
+
+
+def _combine(means: NDArray[np.float64], factor: float) -> tuple[NDArray[np.float64], ...]:
+    """The estimate (group, quantity), its standard error, and the sampling part of that."""
+    sampling = factor * np.square(means[1:] - means[0]).sum(0).mean(1)
+    between = means[0].var(1, ddof=1) * (1 + 1 / means.shape[2])
+    return means[0].mean(1), np.sqrt(sampling + between), np.sqrt(sampling)

@@ -1,0 +1,1 @@
+"""Fits with weights, clusters, groups or anchors."""

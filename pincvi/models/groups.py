@@ -1,0 +1,35 @@
+"""Several populations that take one test."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pincvi.models.parameters import Layout
+from pincvi.models.population import Population
+from pincvi.models.program import Program
+
+
+class Groups:
+    """The global parameters are the items', then those of each population in turn. `held` is as in `Layout`."""
+
+    def __init__(self, program: Program, populations: Sequence[Population], held: Tensor | None = None) -> None:
+        self.members = [program.of(population) for population in populations]
+        priors = {
+            f"{name} {number}": prior
+            for number, member in enumerate(self.members)
+            for name, prior in member.population_priors().items()
+        }
+        self.layout = Layout(program.item_priors, program.q.new_ones(program.items), priors, held)
+        sizes = [2 * program.items, *(each.layout.natural_size - 2 * program.items for each in self.members)]
+        items, *own = torch.arange(sum(sizes), device=program.device).split(sizes)
+        self.columns = [torch.cat([items, each]) for each in own]  # of each member's natural parameters
+
+    def start(self, program: Program, position: Tensor) -> Tensor:
+        """Unconstrained values that make every member like `program`'s population at `position`, if it is of a kind."""
+        items, own = position.tensor_split([2 * program.items])
+        parts = (
+            own if member.population == program.population else own.new_zeros(member.layout.size - len(items))
+            for member in self.members
+        )
+        return torch.cat([items, *parts])

@@ -1,0 +1,53 @@
+"""The prior of slip and guess."""
+
+from dataclasses import dataclass
+
+import pyro.distributions as dist
+import torch
+from pyro.distributions.torch_distribution import TorchDistribution
+from torch import Tensor
+
+_TRIES = 1024  # draws for each item, among which one is chosen
+
+
+@dataclass(frozen=True)
+class ItemPriors:
+    """By default slip ~ Uniform(0, 1) and guess | slip ~ Uniform(0, 1 − slip).
+
+    The latter is written as (1 − slip) × guess_share, since samplers and guides need supports that do not move. An
+    item with its own prior on guess has the product of the two Betas, cut off where guess + slip reaches 1.
+    """
+
+    slip: Tensor | None = None  # (2, item): the a and b of a Beta, or NaN for the default
+    guess: Tensor | None = None
+
+    @property
+    def default(self) -> bool:
+        return self.slip is None and self.guess is None
+
+    def sites(self, ones: Tensor) -> dict[str, TorchDistribution]:
+        """`ones` (item,) gives their type and device."""
+        uniform = dist.Uniform(0 * ones, ones, validate_args=False).to_event(1)
+        return {"slip": uniform if self.slip is None else _beta(self.slip, ones).to_event(1), "guess_share": uniform}
+
+    def log_factors(self, slip: Tensor, guess: Tensor) -> Tensor:
+        """What the sites leave out of each item's log density, up to a constant: (..., item)."""
+        if self.guess is None:
+            return torch.zeros_like(guess)
+        return (_beta(self.guess, guess).log_prob(guess) + (-slip).log1p()).masked_fill(self.guess[0].isnan(), 0)
+
+    def sample(self, ones: Tensor) -> dict[str, Tensor]:
+        """The sites' values, from torch's global generator."""
+        sites = self.sites(ones)
+        if self.guess is None:
+            return {name: prior.sample() for name, prior in sites.items()}
+        tries = torch.Size([_TRIES])
+        slip, share = (prior.sample(tries) for prior in sites.values())
+        share = torch.where(self.guess[0].isnan(), share, _beta(self.guess, ones).sample(tries) / (1 - slip))
+        first = (share < 1).byte().argmax(0, keepdim=True)
+        return {"slip": slip.gather(0, first)[0], "guess_share": share.gather(0, first)[0].clamp(max=1)}
+
+
+def _beta(shapes: Tensor, like: Tensor) -> dist.Beta:
+    a, b = shapes.to(like).nan_to_num(1)
+    return dist.Beta(a, b, validate_args=False)

@@ -1,0 +1,89 @@
+import pickle
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from examples import GUESS, INTERCEPT, SLIP, SLOPE, Q, rms
+
+import pincvi
+
+SHIFT = {"north": 0.0, "south": -0.7}
+BIASED = "i04"
+
+
+def true_mean(group):
+    nodes, weights = oracle.theta_nodes(SLOPE, INTERCEPT + SHIFT[group])
+    return weights @ nodes[:, :3]
+
+
+@pytest.fixture(scope="module")
+def responses():
+    parts = []
+    for seed, (group, shift) in enumerate(SHIFT.items()):
+        guess, population = GUESS + 0.25 * seed * (Q.index == BIASED), {"slope": SLOPE, "intercept": INTERCEPT + shift}
+        simulation = pincvi.simulate(
+            Q, model="ho-pinc", n=3000, slip=SLIP, guess=guess, population=population, seed=seed
+        )
+        parts.append(simulation.responses.assign(region=group))
+    return pd.concat(parts[::-1], ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def grouped(responses):
+    return pincvi.fit(responses, Q, model="ho-pinc", group="region")
+
+
+def test_group_means_and_their_difference_are_recovered(grouped):
+    north, south = (grouped.group_means.loc[group] for group in SHIFT)
+    assert (north["difference"] == 0).all()
+    assert (abs(north["mean"] - true_mean("north")) < 3 * north["se"]).all()
+    assert (abs(south["difference"] - (true_mean("south") - true_mean("north"))) < 3 * south["difference_se"]).all()
+    assert (south["difference"] > 4 * south["difference_se"]).all()
+
+
+def test_the_biased_item_stands_out(grouped):
+    tests = grouped.functioning.loc["south"]
+    assert tests["chi_square"].idxmax() == BIASED
+    assert tests["adjusted_p"][BIASED] < 0.01
+    assert tests["guess_difference"][BIASED] == pytest.approx(0.25, abs=2.5 * tests["guess_difference_se"][BIASED])
+
+
+def test_a_score_depends_on_the_group_only_on_request(grouped, responses):
+    some = responses[2900:3100]
+    common, items = grouped.score(some).mean, some[Q.index]
+    assert common.equals(grouped.score(some.assign(region="north")).mean)
+    own = grouped.score(some, group="region").mean
+    assert rms(common - oracle.posterior_under(grouped, items)[0][:, :3]) < 0.01 < rms(own - common)
+    for group, rows in some.groupby("region").groups.items():
+        assert rms(own.loc[rows] - oracle.posterior_under(grouped, items.loc[rows], group)[0][:, :3]) < 0.01
+    with pytest.raises(pincvi.InputError, match=r"no group 'east'.*'north', 'south'"):
+        grouped.score(some.assign(region="east"), group="region")
+
+
+def test_the_common_population_is_the_groups_together(grouped):
+    nodes, weights = oracle.nodes_of(grouped.model, grouped.population.query("group.isna()")["mean"].to_numpy(), 3)
+    np.testing.assert_allclose(
+        weights @ nodes[:, :3], grouped.group_means["mean"].unstack().mean()[Q.columns], atol=0.01
+    )
+
+
+def test_a_summary_by_plausible_values_agrees_with_the_model(grouped, responses):
+    summary = pincvi.summarise(grouped, responses, group="region").loc["south"].loc[Q.columns]
+    model = grouped.group_means.loc["south"]
+    assert (abs(summary["difference"] - model["difference"]) < model["difference_se"]).all()
+
+
+def test_it_saves_whole(grouped, responses, tmp_path):
+    grouped.save(tmp_path / "model")
+    for copy in (pincvi.load(tmp_path / "model"), pickle.loads(pickle.dumps(grouped))):
+        for table in ("parameters", "population", "group_means", "functioning"):
+            assert getattr(copy, table).equals(getattr(grouped, table))
+        assert copy.score(responses[:9], group="region").mean.equals(grouped.score(responses[:9], group="region").mean)
+    assert grouped.to_datatree()["posterior"]["slope|south"].shape == (4, 512, 3)
+
+
+def test_groups_that_share_no_item_are_refused_by_name(responses):
+    apart = responses[Q.index].mask((responses["region"] == "north").to_numpy()[:, None] == (Q.index < "i07"))
+    with pytest.raises(pincvi.InputError, match=r"2 parts.*group 'south' \(items 'i01'.*; group 'north' \(items 'i07'"):
+        pincvi.fit(apart, Q, model="ho-pinc", group=responses["region"])

@@ -1,0 +1,57 @@
+"""Every population under both rules, against brute force."""
+
+import numpy as np
+import pytest
+import torch
+from examples import Case, rms
+
+import pincvi
+from pincvi.guides.encoder import new_encoder
+from pincvi.inference import grid
+from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.likelihood import GridLikelihood, ParticleLikelihood
+from pincvi.inference.person_gradients import person_gradients
+from pincvi.inference.svi import rehearse
+from pincvi.numerics.particles import BasePoints
+
+
+def likelihoods(case, shape):
+    program, rng = case.program, np.random.default_rng(0)
+    yield GridLikelihood(grid.Grid(program, shape), case.sample), 0.002
+    if not program.population.binary:
+        encoder, points = new_encoder(program, rng), BasePoints.draw(program.latent_size, 4096, 64, rng, program.device)
+        rehearse(program, encoder, case.natural, case.sample.signs, 60, rng)
+        yield ParticleLikelihood(program, encoder, case.sample, points), 0.05
+
+
+def test_scores_likelihoods_and_each_persons_gradient_are_the_true_ones(any_case):
+    case, natural = any_case, any_case.natural
+    shape = grid.settled_shape(case.program, natural[None], case.sample.signs)
+    ours, truth = grid.ExactPosterior(case.program, shape, natural[None])(case.sample.signs), case.truth()
+    np.testing.assert_allclose(np.column_stack(ours), np.column_stack(truth), atol=3e-4)
+
+    direction = torch.tensor(np.random.default_rng(0).normal(size=len(natural)))
+    below, above = (case.truth(natural + step * direction)[2] for step in (-1e-5, 1e-5))
+    for likelihood, tolerance in likelihoods(case, shape):
+        found = torch.zeros(len(natural), len(case.responses))
+        for block, used, gradients in person_gradients(likelihood, natural):
+            found[used, block.people] = gradients
+        assert rms(direction.float() @ found - torch.tensor((above - below) / 2e-5)) < tolerance
+        value, gradient = likelihood(natural)
+        assert value == pytest.approx(truth[2].sum(), abs=3 * tolerance)
+        torch.testing.assert_close(gradient.float(), found.sum(1), atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("correlation", [0.5, 0.99, 1.0])
+def test_few_particles_suffice_however_near_one_the_correlations_are(correlation):
+    case, rng = Case.of(pincvi.Correlated()), np.random.default_rng(0)
+    program, natural, signs = case.program, case.natural, case.sample.signs
+    natural[-3:] = correlation
+    encoder = new_encoder(program, rng)
+    rehearse(program, encoder, natural, signs, 100, rng)
+    points = BasePoints.draw(3, 64, 256, rng, program.device)
+    mean, sd, log_marginal = SampledPosterior(program, encoder, natural[None], points)(signs)
+    errors = [
+        rms(ours.numpy() - true) for ours, true in zip((mean, sd, log_marginal), case.truth(natural), strict=True)
+    ]
+    assert np.less(errors, [0.01, 0.01, 0.04]).all()
