@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pincvi.errors import FitWarning, InputError
+from pincvi.errors import FitWarning, InputError, InputWarning
 
 if TYPE_CHECKING:
     from pincvi import datasets
@@ -13,9 +13,13 @@ if TYPE_CHECKING:
     from pincvi.calibration.result import Fit, load
     from pincvi.calibration.scores import Scores
     from pincvi.calibration.simulation import Simulation, simulate
+    from pincvi.cli import run
+    from pincvi.data.coding import Coding
+    from pincvi.data.source import Source
     from pincvi.diagnostics.approximation import importance_diagnostics, inference_gaps
     from pincvi.diagnostics.comparison import Comparison, compare
     from pincvi.diagnostics.rank_check import RankCheck, simulation_based_calibration
+    from pincvi.diagnostics.screening import Check, check
     from pincvi.diagnostics.summaries import summarise
     from pincvi.diagnostics.validation import validate
     from pincvi.diagnostics.verdicts import Validation
@@ -29,6 +33,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Check",
+    "Coding",
     "Comparison",
     "Correlated",
     "EstimatedBeta",
@@ -38,12 +44,15 @@ __all__ = [
     "HigherOrderBinary",
     "IndependentBeta",
     "InputError",
+    "InputWarning",
     "Model",
     "RankCheck",
     "Saturated",
     "Scores",
     "Simulation",
+    "Source",
     "Validation",
+    "check",
     "compare",
     "datasets",
     "fit",
@@ -51,6 +60,7 @@ __all__ = [
     "importance_diagnostics",
     "inference_gaps",
     "load",
+    "run",
     "simulate",
     "simulation_based_calibration",
     "summarise",
@@ -59,6 +69,8 @@ __all__ = [
 
 # Imported on first use, so that `pincvi --help` does not wait for torch.
 _HOMES = {
+    "Check": "diagnostics.screening",
+    "Coding": "data.coding",
     "Comparison": "diagnostics.comparison",
     "Correlated": "models.correlated",
     "EstimatedBeta": "models.estimated_beta",
@@ -71,13 +83,16 @@ _HOMES = {
     "Saturated": "models.saturated",
     "Scores": "calibration.scores",
     "Simulation": "calibration.simulation",
+    "Source": "data.source",
     "Validation": "diagnostics.verdicts",
+    "check": "diagnostics.screening",
     "compare": "diagnostics.comparison",
     "fit": "calibration.fitting",
     "from_parameters": "calibration.published",
     "importance_diagnostics": "diagnostics.approximation",
     "inference_gaps": "diagnostics.approximation",
     "load": "calibration.result",
+    "run": "cli",
     "simulate": "calibration.simulation",
     "simulation_based_calibration": "diagnostics.rank_check",
     "summarise": "diagnostics.summaries",

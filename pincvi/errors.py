@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class FitWarning(UserWarning):
     """The fit finished, but part of it deserves less trust than usual."""
+
+
+class InputWarning(UserWarning):
+    """Part of a table was left out, as is usually meant."""

@@ -10,10 +10,10 @@ from scipy.sparse import csgraph
 
 from pincvi.calibration.design import Design, label_order
 from pincvi.calibration.linking import Link
+from pincvi.data.batch import Responses
 from pincvi.data.columns import as_text
-from pincvi.data.names import listing
+from pincvi.data.names import fold, listing
 from pincvi.data.persons import Facts
-from pincvi.data.responses import Responses
 from pincvi.data.signs import as_dense
 from pincvi.errors import InputError
 from pincvi.inference.cohort import Cohort, Marks
@@ -71,7 +71,7 @@ class Census:
                 )
             )
             self._sizes += np.bincount(group, minlength=MOST_GROUPS)
-            for number in np.unique(group).tolist():
+            for number in map(int, np.unique(group)):
                 self._taken[number] |= as_dense(batch.signs)[(group == number) & (weight > 0)].any(0)
             self._total, self._weighed = self._total + weight.sum(), self._weighed + int(np.count_nonzero(weight))
             self._whole &= bool((weight % 1 == 0).all())
@@ -107,6 +107,8 @@ class Census:
         for labels, role in ((groups, "group"), (list(self._clusters), "cluster")):
             if len(labels) == 1:
                 raise InputError(f"Everyone is in the {role} {labels[0]!r}. Give two or more, or leave the {role} out.")
+        if alike := [label for label in groups if sum(fold(label) == fold(other) for other in groups) > 1]:
+            raise InputError(f"The groups {listing(alike)} differ only in letter case or spaces. Spell each one way.")
         chosen = None if reference is None else as_text(pd.Index([reference]))[0]
         if chosen is not None and chosen not in groups:
             remedy = f"Choose from {listing(groups)}." if groups else "Give `group` too, or leave the reference out."

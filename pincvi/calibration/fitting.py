@@ -4,7 +4,7 @@ import hashlib
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pyro
@@ -22,12 +22,14 @@ from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import make_encoder, read_settings, training
 from pincvi.calibration.storage import Contents
+from pincvi.data.batch import Responses
+from pincvi.data.coding import Coder, Coding, for_items, read_coding
 from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing
 from pincvi.data.persons import Column, Facts, Persons
-from pincvi.data.qmatrix import QMatrix, read_q
-from pincvi.data.responses import Reader, Responses
+from pincvi.data.qmatrix import QLike, QMatrix, read_q
+from pincvi.data.responses import Reader
 from pincvi.data.signs import Signs, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
@@ -42,9 +44,10 @@ MOST_NUTS_PEOPLE = 100_000
 
 def fit(
     responses: TableLike,
-    q: TableLike,
+    q: QLike,
     *,
     model: str | Model,
+    coding: Coding | None = None,
     method: str = "svi",
     cuts: CutsLike = DEFAULT_CUTS,
     seed: int = 0,
@@ -71,10 +74,11 @@ def fit(
     """Calibrates a test. It stops by itself, and warns with a `FitWarning` if it did not converge.
 
     Args:
-        responses: person × item, holding 1, 0 or missing: a DataFrame, an array, or the path of a CSV file, a
-            Parquet file or a folder of those. A long table, of person, item and response, serves too.
+        responses: person × item, holding 1, 0 or missing: a DataFrame, an array, the path of a file or folder, or a
+            `Source`, which adds options for reading those. A long table, of person, item and response, serves too.
         q: item × attribute, holding 1 where the item needs the attribute; in the same forms. Items match by
             name when both sides have names, otherwise by position.
+        coding: a key for raw answers, and the codes and policies of missing ones.
         model: "pinc", "free-pinc", "ho-pinc", "corr-pinc", "dina", "ho-dina", or a `Model`.
         method: "svi", or "nuts" for MCMC.
         cuts: the means below which someone is a non-master and above which a master: one pair for all
@@ -104,7 +108,7 @@ def fit(
     model = as_model(model)
     settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
     seed, team = options.whole_number(seed, 0, "The seed"), options.team(options.resolve_device(device), distributed)
-    matrix = read_q(q)
+    matrix, coding = read_q(q, responses), read_coding(coding)
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
     cut_table = read_cuts(cuts, matrix.attributes)
@@ -119,9 +123,11 @@ def fit(
     known = Persons({"weight": weights, "cluster": cluster, "group": group}, persons)
     setting = Setting({role: known.names.get(role) for role in known.sources}, reference, link, cohort)
     remedy = "Add the column, or remove the item from the Q-matrix."
-    batches = known.attach(Reader(matrix, "the Q-matrix", remedy, list(known.names.values())).batches(responses))
+    reader = Reader(matrix, "the Q-matrix", remedy, list(known.names.values()), Coder(coding, "calibration"))
+    batches = known.attach(reader.batches(responses))
     arguments = model, matrix, batches, setting, cut_table, settings, encoder, seed, team, progress
-    return warn_of(Fit(fit_batches(*arguments, review=True)))
+    contents = fit_batches(*arguments, review=True)
+    return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q))))
 
 
 @torch.inference_mode(False)

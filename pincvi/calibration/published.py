@@ -19,7 +19,8 @@ from pincvi.calibration.settings import training
 from pincvi.calibration.storage import Contents
 from pincvi.calibration.values import item_values, population_values
 from pincvi.data import columns, names
-from pincvi.data.qmatrix import QMatrix, read_q
+from pincvi.data.coding import Coding, for_items, read_coding
+from pincvi.data.qmatrix import QLike, QMatrix, read_q
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.guides.encoder import new_encoder
@@ -39,10 +40,11 @@ _EDGE = 1e-6  # how near 0 and 1 a draw may come
 @torch.inference_mode(False)
 def from_parameters(
     items: TableLike,
-    q: TableLike,
+    q: QLike,
     *,
     model: str | Model,
     population: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+    coding: Coding | None = None,
     cuts: CutsLike = DEFAULT_CUTS,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -55,6 +57,7 @@ def from_parameters(
         population: values of all the population's parameters, as in `simulate`. They are taken as exact.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
+    coding = for_items(read_coding(coding), matrix)
     require_form(matrix, "A table of parameters takes", "Build a scorer for each form.")
     check_column_names(matrix.attributes, model.population)
     program, cut_table = program_for(model, matrix, options.resolve_device(device)), read_cuts(cuts, matrix.attributes)
@@ -79,7 +82,7 @@ def from_parameters(
     provenance = {"method": "published", "seed": seed, "device": program.device.type, "people": 0}
     provenance |= {"data_fingerprint": "", "versions": versions()}
     history, problems = tuple(journal.entries), tuple(journal.problems)
-    return warn_of(Fit(Contents(model, matrix, cut_table, calibration, history, problems, provenance)))
+    return warn_of(Fit(Contents(model, matrix, cut_table, calibration, history, problems, provenance, coding=coding)))
 
 
 def _read_items(source: TableLike, q: QMatrix) -> pd.DataFrame:

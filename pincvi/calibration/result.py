@@ -15,6 +15,7 @@ from pincvi.calibration.by_group import Imputer, group_numbers
 from pincvi.calibration.cuts import CutsLike, read_cuts
 from pincvi.calibration.model import Model, require_form
 from pincvi.calibration.scores import Scores
+from pincvi.data.coding import Coding, changed, for_items
 from pincvi.data.files import PathLike
 from pincvi.data.persons import Column, Persons
 from pincvi.data.tables import TableLike
@@ -112,6 +113,11 @@ class Fit:
         return pd.DataFrame(self._contents.cuts.T.copy(), self._contents.q.attribute_index(), ["lower", "upper"])
 
     @property
+    def coding(self) -> Coding:
+        """The key, the codes of missing answers, and how those count."""
+        return replace(self._contents.coding)
+
+    @property
     def converged(self) -> bool:
         return not self._contents.problems
 
@@ -151,6 +157,11 @@ class Fit:
         """The same fit with other cuts: one (lower, upper) pair for all attributes, or pairs by name."""
         contents = self._contents
         return Fit(replace(contents, cuts=read_cuts(cuts, contents.q.attributes, contents.cuts)))
+
+    def with_coding(self, **changes: Any) -> "Fit":
+        """The same fit with some arguments of its `Coding` changed, such as `key=None` for scored responses."""
+        contents = self._contents
+        return Fit(replace(contents, coding=for_items(changed(contents.coding, changes), contents.q)))
 
     def score(
         self,

@@ -14,7 +14,7 @@ from scipy.special import betainc, betaincinv
 from pincvi.calibration import options
 from pincvi.calibration.cuts import CLASSES, class_codes
 from pincvi.data.files import PathLike
-from pincvi.data.names import require_distinct
+from pincvi.data.names import listing, require_distinct
 from pincvi.data.output import write_table
 from pincvi.errors import InputError
 from pincvi.models.population import Population
@@ -58,6 +58,7 @@ class Scores:
     _answered: NDArray[np.int32]
     _cuts: NDArray[np.float64]  # (2, attribute)
     _profiles: tuple[NDArray[np.int64], Floats] | None  # for binary mastery: the likeliest's number and probability
+    _kept: Mapping[str, pd.Series]
 
     def __len__(self) -> int:
         return len(self._people)
@@ -113,6 +114,11 @@ class Scores:
         """How many items each person answered."""
         return pd.Series(self._answered, self._people.copy(), name="answered", copy=True)
 
+    @property
+    def kept(self) -> pd.DataFrame:
+        """The columns that the responses' `Source` was told to keep, as text."""
+        return pd.DataFrame({name: column.array for name, column in self._kept.items()}, self._people.copy())
+
     def interval(self, level: float = 0.9) -> Interval:
         """The central interval of each Beta."""
         return Interval(*(self._table(betaincinv(*self._beta, tail)) for tail in options.tails(level)))
@@ -163,7 +169,10 @@ class Scores:
                 columns[name + ending] = self._trait(values, name, ending).array
         if self._profiles is not None:
             columns["profile_probability"] = self._profiles[1]
-        return pd.DataFrame({**columns, "answered": self._answered}, self._people.copy())
+        columns["answered"] = self._answered
+        if clashing := self._kept.keys() & columns.keys():
+            raise InputError(f"The kept column {listing(clashing)} is named as a column of results is. Rename it.")
+        return pd.DataFrame({name: column.array for name, column in self._kept.items()} | columns, self._people.copy())
 
     def save(
         self,
@@ -172,7 +181,7 @@ class Scores:
         interval: float | None = None,
         above: float | Mapping[str, float] | None = None,
     ) -> None:
-        """Writes `to_frame` as CSV or Parquet, by the path's ending."""
+        """Writes `to_frame` as CSV, Parquet or a workbook, by the path's ending."""
         write_table([self.to_frame(interval=interval, above=above)], path)
 
     @cached_property

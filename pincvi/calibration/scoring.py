@@ -8,8 +8,9 @@ import torch
 from pincvi.calibration.by_group import Arrays, for_each_group, group_numbers, group_scorer
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
+from pincvi.data.batch import Responses
 from pincvi.data.persons import Facts, Persons
-from pincvi.data.responses import Reader, Responses
+from pincvi.data.responses import Reader
 from pincvi.data.signs import Signs
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
@@ -24,9 +25,9 @@ _SUBSET_REMEDY = (
 )
 
 
-def reader(contents: Contents, persons: Persons, allow_subset: bool) -> Reader:
-    spare = (*contents.design.spare, *persons.names.values())
-    return Reader(contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY, spare)
+def reader(contents: Contents, persons: Persons, allow_subset: bool, purpose: str = "scoring") -> Reader:
+    spare, coder = (*contents.design.spare, *persons.names.values()), contents.coding._coders[purpose]
+    return Reader(contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY, spare, coder)
 
 
 def batches(contents: Contents, responses: TableLike, persons: Persons, allow_subset: bool) -> Iterator[Batch]:
@@ -75,4 +76,6 @@ def _label(contents: Contents, responses: Responses, method: str, estimates: Arr
         raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
     names = responses.q.attributes, contents.model.population.traits
     profiles = (likeliest[0], likeliest[1]) if likeliest else None
-    return Scores(method, responses.people, *names, mean, sd, answered, contents.cuts, profiles)
+    return Scores(
+        method, responses.people, *names, mean, sd, answered, contents.cuts, profiles, responses.kept_columns()
+    )

@@ -15,7 +15,9 @@ from safetensors import SafetensorError, safe_open
 from pincvi.calibration.design import Design
 from pincvi.calibration.model import Model, program_for
 from pincvi.calibration.settings import make_encoder
+from pincvi.data.coding import Coding
 from pincvi.data.files import PARQUET_SUFFIXES, PathLike
+from pincvi.data.keys import SCORED
 from pincvi.data.output import whole_file
 from pincvi.data.qmatrix import QMatrix
 from pincvi.errors import InputError
@@ -58,6 +60,7 @@ class Contents:
     problems: tuple[str, ...]
     provenance: dict[str, Any]  # settings, package versions, and the size and hash of the data
     design: Design = field(default_factory=Design)
+    coding: Coding = field(default_factory=Coding)
 
 
 def write(contents: Contents, path: PathLike) -> None:
@@ -105,6 +108,7 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "cuts": contents.cuts.T.tolist(),
         "scoring": {name: getattr(scorer, name) for name in ("grid", "auto_is_exact", "margin", "near_grid")},
         "design": asdict(contents.design),
+        "coding": _described(contents.coding),
         "history": [asdict(entry) for entry in contents.history],
         "problems": contents.problems,
         "provenance": contents.provenance,
@@ -189,7 +193,13 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, netwo
         tuple(metadata["problems"]),
         metadata["provenance"],
         design,
+        Coding(**metadata.get("coding", {})),
     )
+
+
+def _described(coding: Coding) -> dict[str, Any]:
+    key = coding.key and {item: list(answers) or SCORED for item, answers in coding.key.items()}
+    return asdict(coding) | {"key": key}
 
 
 def _population(described: dict[str, Any]) -> Population:

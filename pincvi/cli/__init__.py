@@ -1,5 +1,6 @@
 """The `pincvi` command. Each verb imports the library only when it runs, so that `--help` is instant."""
 
+import os
 import sys
 import warnings
 from typing import Annotated
@@ -8,10 +9,13 @@ import typer
 
 import pincvi
 from pincvi.cli.build import build
+from pincvi.cli.check import check
 from pincvi.cli.compare import compare
+from pincvi.cli.config import Command, configurable
 from pincvi.cli.demo import demo
 from pincvi.cli.export import export
 from pincvi.cli.fit import fit
+from pincvi.cli.groups import expanded
 from pincvi.cli.plausible import plausible
 from pincvi.cli.score import score
 from pincvi.cli.show import show
@@ -20,7 +24,21 @@ from pincvi.cli.summarise import summarise
 from pincvi.cli.validate import validate
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _command in (demo, fit, build, score, plausible, summarise, show, simulate, validate, compare, export):
+_VERBS: tuple[Command, ...] = (
+    demo,
+    check,
+    fit,
+    build,
+    score,
+    plausible,
+    summarise,
+    show,
+    simulate,
+    validate,
+    compare,
+    export,
+)
+for _command in configurable(list(map(expanded, _VERBS))):
     app.command()(_command)
 
 
@@ -37,10 +55,23 @@ def _root(
     """Estimate each examinee's mastery of each skill from right/wrong answers and a Q-matrix."""
 
 
+def run(verb: str, config: str | os.PathLike[str]) -> None:
+    """Does what `pincvi VERB --config FILE` does, but raises where that would exit with an error."""
+    try:
+        status = app([verb, "--config", str(config)], prog_name="pincvi", standalone_mode=False)
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # typer's own errors have no public base class
+            raise
+        raise pincvi.InputError(f"{config}: {error.format_message()}") from None
+    if status:
+        raise RuntimeError(f"The check of 'pincvi {verb}' failed; its output says why.")
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 2 on bad input, and 1 if a validation failed or a file could not be written."""
     with warnings.catch_warnings():
         warnings.simplefilter("default", pincvi.FitWarning)
+        warnings.simplefilter("default", pincvi.InputWarning)
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         try:
             app(arguments, prog_name="pincvi")

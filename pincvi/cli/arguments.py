@@ -16,13 +16,12 @@ Responses = Annotated[
     Path,
     typer.Argument(
         metavar="RESPONSES",
-        help="CSV, Parquet or a folder of Parquet: a person's id, then 1, 0 or nothing for each item; or a long table "
-        "with the columns person, item and response.",
+        help="Text, Parquet, Excel, SPSS or Stata, or a folder of Parquet: a row for each person with a column for "
+        "each item, or a row for each answer with the columns person, item and response.",
         show_default=False,
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'pincvi fit'.", show_default=False)]
-Q = Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
 ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME", help="pinc, free-pinc, ho-pinc, corr-pinc, dina or ho-dina.")
 ]
@@ -49,7 +48,7 @@ AllowSubset = Annotated[
     bool, typer.Option("--allow-subset", help="Count calibrated items that have no column as missing.")
 ]
 ModelOut = Annotated[Path, typer.Option(help="Where to save the model, such as form.pincvi.")]
-TableOut = Annotated[Path | None, typer.Option(help="A .csv or .parquet file.  [default: CSV on stdout]")]
+TableOut = Annotated[Path | None, typer.Option(help="A .csv, .parquet or .xlsx file.  [default: CSV on stdout]")]
 Beta = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="A B", help="The Beta population of pinc.  [default: 1 1]"),

@@ -5,6 +5,7 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, QFile, Text
 from pincvi.cli.show import describe
 
 
@@ -17,7 +18,9 @@ def build(
             show_default=False,
         ),
     ],
-    q: arguments.Q,
+    q: QFile,
+    text: Text,
+    codes: Codes,
     model: arguments.ModelName,
     out: arguments.ModelOut,
     population: arguments.Population = None,
@@ -28,15 +31,15 @@ def build(
     device: arguments.Device = "auto",
 ) -> None:
     """Make a model from a published table of item parameters, with no responses."""
-    from pincvi.data.qmatrix import read_q
-
-    arguments.check_output(out, [items, q], table=False)
+    matrix = q.read(text)
+    arguments.check_output(out, [items, q.q, codes.key_file], table=False)
     result = pincvi.from_parameters(
-        items,
-        q,
+        pincvi.Source(items, encoding=text.encoding),
+        matrix,
+        coding=codes.coding(text),
         model=arguments.model_from(model, beta, rule),
         population=arguments.population_from(population),
-        cuts=arguments.cuts_from(cuts, read_q(q).attributes),
+        cuts=arguments.cuts_from(cuts, matrix.attributes),
         seed=seed,
         device=device,
     )

@@ -5,16 +5,18 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Reading
 
 
 def compare(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Models fitted to RESPONSES.")],
     responses: arguments.Responses,
+    reading: Reading,
     held_out: Annotated[Path | None, typer.Option(help="Responses of other people, to predict.")] = None,
     folds: Annotated[int | None, typer.Option(help="Cross-validate, refitting each model this many times.")] = None,
     draws: Annotated[int | None, typer.Option(help="For the conditional indices.  [default: up to 1,024]")] = None,
-    out: Annotated[Path | None, typer.Option(help="Also write the indices to a .csv or .parquet file.")] = None,
-    items: Annotated[Path | None, typer.Option(help="Write each item's -2LCPO to a .csv or .parquet file.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write the indices to a file.")] = None,
+    items: Annotated[Path | None, typer.Option(help="Write each item's -2LCPO to a file.")] = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
 ) -> None:
@@ -28,7 +30,14 @@ def compare(
     stems = [path.stem for path in models]
     names = stems if len(set(stems)) == len(stems) else list(map(str, models))
     fits = {name: pincvi.load(path, device=device) for name, path in zip(names, models, strict=True)}
-    result = pincvi.compare(fits, responses, held_out=held_out, folds=folds, draws=draws, seed=seed)
+    result = pincvi.compare(
+        fits,
+        reading.responses(responses),
+        held_out=held_out and reading.responses(held_out),
+        folds=folds,
+        draws=draws,
+        seed=seed,
+    )
     print(result)
     for path, table in ((out, result.to_frame()), (items, result.items)):
         if path is not None:

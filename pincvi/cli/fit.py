@@ -8,13 +8,16 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, QFile, Reading
 from pincvi.cli.launch import launched
 from pincvi.cli.show import describe
 
 
 def fit(
     responses: arguments.Responses,
-    q: arguments.Q,
+    q: QFile,
+    reading: Reading,
+    codes: Codes,
     model: arguments.ModelName,
     out: arguments.ModelOut,
     method: Annotated[str, typer.Option(metavar="NAME", help="svi, or nuts for MCMC.")] = "svi",
@@ -50,9 +53,8 @@ def fit(
     steps: Annotated[int | None, typer.Option(help="For research: run only this many minibatch steps.")] = None,
 ) -> None:
     """Calibrate a test, save the model, and print its parameters."""
-    from pincvi.data.qmatrix import read_q
-
-    matrix = read_q(q)
+    source = reading.responses(responses)
+    matrix = q.read(reading, source)
     chosen_cuts = arguments.cuts_from(cuts, matrix.attributes)
     slips, guesses = (
         arguments.numbers_from(texts, matrix.items, option, "2,8 or as ITEM=2,8")
@@ -61,11 +63,12 @@ def fit(
     chosen_model = replace(arguments.model_from(model, beta, rule), slip_prior=slips, guess_prior=guesses)
     with launched(device) as process:
         if process.first:
-            arguments.check_output(out, [responses, q, persons, anchors], table=False)
+            arguments.check_output(out, [responses, q.q, persons, anchors, codes.key_file], table=False)
         start = time.perf_counter()
         result = pincvi.fit(
-            responses,
-            q,
+            source,
+            matrix,
+            coding=codes.coding(reading),
             model=chosen_model,
             cuts=chosen_cuts,
             seed=seed,
@@ -82,7 +85,7 @@ def fit(
             cluster=cluster,
             group=group,
             reference=reference,
-            persons=persons,
+            persons=reading.table(persons),
             anchors=anchors,
             release=release or (),
             keep_population=keep_population,

@@ -2,13 +2,15 @@ from typing import Annotated
 
 import typer
 
-import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading
 
 
 def plausible(
     model: arguments.ModelFile,
     responses: arguments.Responses,
+    reading: Reading,
+    codes: Codes,
     out: arguments.TableOut = None,
     count: Annotated[int, typer.Option(help="Of values for each person and attribute.")] = 5,
     group: arguments.Group = None,
@@ -18,11 +20,16 @@ def plausible(
     device: arguments.Device = "auto",
 ) -> None:
     """Draw plausible values of mastery, for statistics of populations."""
-    arguments.check_output(out, [model, responses, persons], table=True)
-    fit = pincvi.load(model, device=device)
+    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    fit = codes.load(model, reading, device)
     arguments.write(
         fit.plausible_batches(
-            responses, count=count, seed=seed, allow_subset=allow_subset, group=group, persons=persons
+            reading.responses(responses),
+            count=count,
+            seed=seed,
+            allow_subset=allow_subset,
+            group=group,
+            persons=reading.table(persons),
         ),
         out,
     )

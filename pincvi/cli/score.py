@@ -2,14 +2,16 @@ from typing import Annotated
 
 import typer
 
-import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading
 from pincvi.cli.launch import launched
 
 
 def score(
     model: arguments.ModelFile,
     responses: arguments.Responses,
+    reading: Reading,
+    codes: Codes,
     out: arguments.TableOut = None,
     method: Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")] = "auto",
     interval: Annotated[float | None, typer.Option(metavar="LEVEL", help="Add intervals, such as 0.9.")] = None,
@@ -24,17 +26,17 @@ def score(
 ) -> None:
     """Score examinees with a saved model, in batches."""
     with launched(device) as process:
-        fit = pincvi.load(model, device=device)
+        fit = codes.load(model, reading, device)
         fit = fit.with_cuts(arguments.cuts_from(cuts, list(fit.q.columns)))
         batches = fit.score_batches(
-            responses,
+            reading.responses(responses),
             method=method,
             allow_subset=allow_subset,
             distributed=process.distributed,
             group=group,
-            persons=persons,
+            persons=reading.table(persons),
         )
         frames = (scores.to_frame(interval=interval, above=above) for scores in batches)
         out = out if process.first else None  # the other processes get no frames, and write nothing
-        arguments.check_output(out, [model, responses, persons], table=True)
+        arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
         arguments.write(frames, out)

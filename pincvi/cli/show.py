@@ -18,7 +18,7 @@ _SOME_ITEMS = f"The first {_MOST_ITEMS} items ('pincvi show MODEL --out FILE' wr
 
 def show(
     model: arguments.ModelFile,
-    out: Annotated[Path | None, typer.Option(help="Also write one table to a .csv or .parquet file.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
     table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "items",
 ) -> None:
     """Print a saved model's parameters."""
@@ -44,6 +44,7 @@ def describe(fit: "pincvi.Fit") -> str:
         f"pincvi {provenance['versions']['pincvi']})",
         *_mixing(fit),
         *_design(fit),
+        *_coding(fit.coding),
         *fit.problems,
     ]
     tables = {
@@ -76,6 +77,16 @@ def _design(fit: "pincvi.Fit") -> list[str]:
     for name, what in (("functioning", "tests show differential functioning"), ("drift", "anchors drifted")):
         if hasattr(fit, name):
             lines.append(f"{len(_flagged(tests := getattr(fit, name)))} of {tests['p'].count()} {what}")
+    return lines
+
+
+def _coding(coding: "pincvi.Coding") -> list[str]:
+    lines = ["Takes raw answers, by a saved key"] * (coding.key is not None)
+    for kind, counts in coding.calibration.items():
+        blank = ["blank"] * (kind == coding.blank) + ["trailing blanks"] * (coding.trailing and kind == "not_reached")
+        if (codes := [*getattr(coding, kind), *blank]) and coding != pincvi.Coding():
+            name = kind.replace("_", " ").capitalize()
+            lines.append(f"{name} ({', '.join(codes)}): {counts} in calibration, {coding.scoring[kind]} in scoring")
     return lines
 
 

@@ -5,10 +5,12 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import QFile, Text
 
 
 def simulate(
-    q: arguments.Q,
+    q: QFile,
+    text: Text,
     model: arguments.ModelName,
     n: Annotated[int, typer.Option("--n", help="How many examinees.")] = 1000,
     out: arguments.TableOut = None,
@@ -22,11 +24,11 @@ def simulate(
     seed: arguments.Seed = 0,
 ) -> None:
     """Simulate responses to the items of a Q-matrix."""
-    arguments.check_output(out, [q, truth], table=True)
-    arguments.check_output(truth, [q], table=True)
+    arguments.check_output(out, [q.q, truth], table=True)
+    arguments.check_output(truth, [q.q], table=True)
     chosen, values = arguments.model_from(model, beta, rule), arguments.population_from(population)
     simulation = pincvi.simulate(
-        q, model=chosen, n=n, slip=slip, guess=guess, population=values, missing=missing, seed=seed
+        q.read(text), model=chosen, n=n, slip=slip, guess=guess, population=values, missing=missing, seed=seed
     )
     if truth is not None:
         arguments.write([simulation.mastery.join(simulation.traits)], truth)

@@ -5,12 +5,15 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading
 
 
 def summarise(
     model: arguments.ModelFile,
     responses: arguments.Responses,
-    out: Annotated[Path | None, typer.Option(help="Also write the table to a .csv or .parquet file.")] = None,
+    reading: Reading,
+    codes: Codes,
+    out: Annotated[Path | None, typer.Option(help="Also write the table to a file.")] = None,
     group: arguments.Group = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
@@ -29,17 +32,17 @@ def summarise(
     device: arguments.Device = "auto",
 ) -> None:
     """Print mean mastery, by group, with standard errors that follow the sampling design."""
-    arguments.check_output(out, [model, responses, persons], table=True)
+    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
     table = pincvi.summarise(
-        pincvi.load(model, device=device),
-        responses,
+        codes.load(model, reading, device),
+        reading.responses(responses),
         group=group,
         weights=weights,
         cluster=cluster,
         jackknife=jackknife,
         replicates=None if replicates is None else replicates.split(","),
         replicate_factor=replicate_factor,
-        persons=persons,
+        persons=reading.table(persons),
         count=count,
         seed=seed,
         allow_subset=allow_subset,

@@ -5,14 +5,15 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading
 
 
 def validate(
     model: arguments.ModelFile,
     responses: arguments.Responses,
-    out: Annotated[
-        Path | None, typer.Option(help="Also write the parameters' table to a .csv or .parquet file.")
-    ] = None,
+    reading: Reading,
+    codes: Codes,
+    out: Annotated[Path | None, typer.Option(help="Also write the parameters' table to a file.")] = None,
     subsample: Annotated[int, typer.Option(help="The most people that NUTS is run on.")] = 3000,
     chains: arguments.Chains = None,
     warmup: arguments.Warmup = None,
@@ -27,11 +28,11 @@ def validate(
     """Check a variational fit against NUTS, on the responses that it was fitted to. Exits with 1 if it fails."""
     from pincvi.data.output import write_table
 
-    arguments.check_output(out, [model, responses, persons], table=True)
-    fit = pincvi.load(model, device=device)
+    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    fit = codes.load(model, reading, device)
     result = pincvi.validate(
         fit,
-        responses,
+        reading.responses(responses),
         subsample=subsample,
         chains=chains,
         warmup=warmup,
@@ -40,7 +41,7 @@ def validate(
         weights=weights,
         cluster=cluster,
         group=group,
-        persons=persons,
+        persons=reading.table(persons),
     )
     print(result)
     if out is not None:

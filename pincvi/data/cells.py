@@ -1,38 +1,96 @@
-"""Cells that should hold 0, 1 or nothing, as signs: +1 for 1, −1 for 0, and 0 for nothing."""
+"""What cells say, as marks: +1 for right, −1 for wrong, 0 for a blank, or a kind of missing answer."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from pincvi.data.signs import Dense
 
-INVALID = 2
-_WORDS = {"true": 1, "false": -1, "": 0, "na": 0, "n/a": 0, "#n/a": 0, "<na>": 0, "nan": 0, "null": 0}
+RIGHT, WRONG, BLANK = 1, -1, 0
+OMITTED, NOT_REACHED, NOT_ADMINISTERED = 2, 3, 4
+INVALID = 5
+
+_SCORES = {"1": RIGHT, "true": RIGHT, "0": WRONG, "false": WRONG}
+_BLANKS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null"])  # as R, Excel, pandas and SQL write one
+_NUMBER = re.compile(r"([-+]?)(?=[.,]?\d)0*(\d*)(?:[.,](\d*?)0*)?(?:e\+00)?")
 _NUMERIC_KINDS = "biuf"
 _CHUNK = 2**17  # cells compared at once, so that the comparisons run in cache
+_TEXT = pd.ArrowDtype(pa.string())
 
 
-def to_signs(table: pd.DataFrame | NDArray[Any]) -> Dense:
-    """Shaped as the table. Any other value becomes INVALID."""
-    if isinstance(table, np.ndarray) and table.dtype.kind in _NUMERIC_KINDS:
+def token(value: object) -> str:
+    """One spelling for each value: " A" is "a", and 9, 9.0, "09" and "9,0" are "9"."""
+    text = "" if value is None else str(value).strip().casefold().replace("−", "-")
+    if len(text) < 40 and (number := _NUMBER.fullmatch(text)):
+        sign, whole, fraction = number.groups()
+        return sign.strip("+") + (whole or "0") + (f".{fraction}" if fraction else "")
+    return text
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Marks the cells of one item, given as tokens."""
+
+    codes: tuple[tuple[str, int], ...] = ()  # of missing answers
+    key: tuple[str, ...] = ()  # the right options; none for an item that comes scored
+    options: tuple[str, ...] | None = None  # all that can be chosen; None for any
+
+    def __call__(self, text: str) -> int:
+        anything = bool(self.key) and self.options is None
+        return self._marks.get(text, WRONG if anything else INVALID)
+
+    @cached_property
+    def by_byte(self) -> Dense:
+        return np.array([self(token(chr(byte))) for byte in range(256)], np.int8)
+
+    @cached_property
+    def _marks(self) -> dict[str, int]:
+        answers = dict.fromkeys(self.options or (), WRONG) | dict.fromkeys(self.key, RIGHT) if self.key else _SCORES
+        return dict.fromkeys(_BLANKS, BLANK) | answers | dict(self.codes)
+
+
+SCORED = Marker()
+
+
+def to_marks(table: pd.DataFrame | NDArray[Any], markers: Sequence[Marker] | None = None) -> Dense:
+    """Shaped as the table, with a marker for each column. By default cells hold 1, 0 or nothing."""
+    if markers is None and isinstance(table, np.ndarray) and table.dtype.kind in _NUMERIC_KINDS:
         return _from_numbers(table)
-    frame = pd.DataFrame(table)
+    frame = pd.DataFrame(table, copy=False)
     types = set(frame.dtypes)
-    if len(types) == 1 and _is_numeric(types.pop()):
+    if markers is None and len(types) == 1 and _is_numeric(types.pop()):
         return _from_numbers(frame.to_numpy())
-    signs = np.empty(frame.shape[::-1], np.int8)
-    for row, (_, column) in zip(signs, frame.items(), strict=True):
-        row[:] = _from_numbers(column.to_numpy()[:, None])[:, 0] if _is_numeric(column.dtype) else _from_any(column)
-    return signs.T
+    marks = np.empty(frame.shape[::-1], np.int8)
+    for row, (_, column), marker in zip(marks, frame.items(), markers or len(marks) * [SCORED], strict=True):
+        if marker is SCORED and _is_numeric(column.dtype):
+            row[:] = _from_numbers(column.to_numpy()[:, None])[:, 0]
+        elif not (column.dtype == _TEXT and _from_letters(column.array.__arrow_array__(), marker.by_byte, row)):
+            codes, tokens = tokenise(column)
+            row[:] = np.array(list(map(marker, tokens)), np.int8)[codes]
+    return marks.T
 
 
-def first_invalid(signs: Dense) -> tuple[int, int] | None:
+def tokenise(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:
+    """Each cell's place among the tokens, and those. Two of them may be the same."""
+    try:
+        codes, values = column.factorize()
+    except (TypeError, NotImplementedError):  # cells that hold lists or the like
+        codes, values = column.map(str).factorize()
+    return codes, [*map(token, values.tolist()), ""]  # a missing cell's code is −1
+
+
+def first_invalid(marks: Dense) -> tuple[int, int] | None:
     """The row and column of the first INVALID cell."""
-    if signs.max(initial=0) < INVALID:
+    if marks.max(initial=0) < INVALID:
         return None
-    row, column = np.unravel_index(np.argmax(signs), signs.shape)
+    row, column = np.unravel_index(np.argmax(marks), marks.shape)
     return int(row), int(column)
 
 
@@ -47,31 +105,33 @@ def _is_numeric(dtype: object) -> bool:
 
 
 def _from_numbers(numbers: NDArray[Any]) -> Dense:
-    signs = np.empty_like(numbers, np.int8, subok=False)
+    marks = np.empty_like(numbers, np.int8, subok=False)
     step = max(_CHUNK // max(numbers.shape[1], 1), 1)
     for start in range(0, len(numbers), step):
-        part, out = numbers[start : start + step], signs[start : start + step]
+        part, out = numbers[start : start + step], marks[start : start + step]
         np.subtract((part == 1).view(np.int8), (part == 0).view(np.int8), out=out)
         if not out.all():
             invalid = (out == 0) & (part == part)
             if invalid.any():
                 out[invalid] = INVALID
-    return signs
+    return marks
 
 
-def _from_any(column: pd.Series) -> Dense:
-    try:
-        codes, values = column.factorize()
-    except (TypeError, NotImplementedError):  # cells that hold lists or the like
-        codes, values = column.map(str).factorize()
-    return np.array([*map(_sign, values), 0], np.int8)[codes]  # a missing cell's code is −1
-
-
-def _sign(value: object) -> int:
-    text = str(value).strip().lower()
-    if text in _WORDS:
-        return _WORDS[text]
-    try:
-        return {1.0: 1, 0.0: -1}.get(float(text.replace(",", ".")), INVALID)
-    except ValueError:
-        return INVALID
+def _from_letters(column: pa.ChunkedArray, by_byte: Dense, out: Dense) -> bool:
+    """Fills `out` straight from Arrow's buffers, if no cell is longer than one byte, as in most large files."""
+    done = 0
+    for chunk in filter(len, column.chunks):
+        _, offsets, content = chunk.buffers()
+        ends = np.frombuffer(offsets, np.int32, len(chunk) + 1, 4 * chunk.offset)
+        filled = ends[1:] != ends[:-1]
+        if chunk.null_count or np.count_nonzero(filled) != ends[-1] - ends[0]:
+            return False
+        letters = content[ends[0] : ends[-1]].to_pybytes() if content else b""
+        marks = np.frombuffer(letters.translate(by_byte.tobytes()), np.int8)
+        part, done = out[done : done + len(chunk)], done + len(chunk)
+        if len(marks) == len(part):
+            part[:] = marks
+        else:
+            part[:] = BLANK
+            part[filled] = marks
+    return True

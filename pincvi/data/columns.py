@@ -1,14 +1,16 @@
 """Tables of further facts about people or items, and their cells as numbers or labels."""
 
-import os
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.data import cells, files, names
+from pincvi.data.header import Clues
+from pincvi.data.opened import of_frame
+from pincvi.data.source import Source
 from pincvi.data.tables import TableLike, as_table
 from pincvi.errors import InputError
 
@@ -17,33 +19,24 @@ _THOUSANDS = r"[1-9]\d{0,2},\d{3}"
 Place = Callable[[int], str]  # says where a row is, for a message
 
 
-def places(header: Iterable[str], wanted: Iterable[str]) -> dict[str, int]:
-    """Where each of the `wanted` names that `header` has is, in any letter case."""
-    folded = [name.casefold() for name in header]
-    return {name: folded.index(name.strip().casefold()) for name in wanted if name.strip().casefold() in folded}
-
-
-def read_keyed(source: TableLike, key: str, needed: Sequence[str], optional: Sequence[str], where: str) -> pd.DataFrame:
+def read_keyed(given: TableLike, key: str, needed: Sequence[str], optional: Sequence[str], where: str) -> pd.DataFrame:
     """Some columns, by the text of a key: the column named `key`, or else a file's first or a frame's index."""
-    if isinstance(source, str | os.PathLike):
-        where, header = f"{where} {source}", files.read_header(Path(source))
-        found = places(header.names, [*needed, *optional])
-        first = next((column for column, name in enumerate(header.names) if name and column not in found.values()), 0)
-        keyed = places(header.names, [key]).get(key, 0 if first > 1 else first)
-        used, given = [keyed, *found.values()], header.names
-        parts = [batch[used].set_axis(range(len(used)), axis=1) for batch in files.read_batches(Path(source), header)]
-        table = (pd.concat(parts) if parts else pd.DataFrame(columns=range(len(used)))).set_index(0)
+    source = Source.of(given)
+    if source.path:
+        opened = files.open_file(source.path, source, Clues.naming([key, *needed, *optional]))
+        opened = replace(opened, where=f"{where} {source.path}")
     else:
-        whole = pd.DataFrame(as_table(source, where))
-        given = names.labels(whole.columns) or []
-        found, keyed = places(given, [*needed, *optional]), places(given, [key]).get(key, -1)
-        table = whole.iloc[:, list(found.values())].set_axis(whole.index if keyed < 0 else whole.iloc[:, keyed])
-    if lacking := [name for name in needed if name not in found]:
-        raise InputError(
-            f"{where} has no column {names.listing(lacking)}.{names.hint(lacking, given)} Its columns are "
-            f"{names.listing(filter(None, given))}."
-        )
-    return by_text(table.set_axis(list(found), axis=1), where)
+        opened = of_frame(pd.DataFrame(as_table(source.data, where)), where)
+    found = opened.require(needed) | opened.find(optional)
+    keyed = opened.require([source.id]) or opened.find([key])
+    used = [*keyed.values(), *found.values()]
+    if source.path and not keyed:
+        first = next((column for column, name in enumerate(opened.names) if name and column not in used), 0)
+        used.insert(0, 0 if first > 1 else first)
+    parts = [batch[used].set_axis(range(len(used)), axis=1) for batch in opened.batches()]
+    table = pd.concat(parts) if parts else pd.DataFrame(columns=range(len(used)))
+    table = table.set_index(0) if len(used) > len(found) else table
+    return by_text(table.set_axis(list(found), axis=1), opened.where)
 
 
 def by_text(table: pd.DataFrame, where: str) -> pd.DataFrame:

@@ -1,41 +1,34 @@
-"""Delimited text and Parquet files, read in batches of rows."""
+"""Opening a file or a folder, in the format that its name gives."""
 
-import csv
-import io
-import itertools
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
+from os import PathLike as _PathLike
 from pathlib import Path
-from statistics import median
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
+from pincvi.data import formats, strings, text
+from pincvi.data.header import Clues
+from pincvi.data.names import in_order
+from pincvi.data.opened import Opened
+from pincvi.data.source import Source, option
 from pincvi.errors import InputError
 
-PathLike = str | os.PathLike[str]
+PathLike = str | _PathLike[str]
 
 MOST_BYTES = 200 * 10**9  # of one table
 PARQUET_SUFFIXES = (".parquet", ".pq")
-_FOREIGN_SUFFIXES = (".xlsx", ".xls", ".ods", ".sav", ".dta", ".rds", ".rda", ".rdata", ".zip", ".json")
-_SEPARATORS = ",;\t|"
-_HEADER_LINES = 20  # how far down the header may be
-_LONGEST_HEADER = 2**23  # characters
-_BATCH_ROWS = 2**16
-_BATCH_CELLS = 2**24
-_BATCH_BYTES = 2**22
-
-
-@dataclass(frozen=True)
-class Header:
-    names: list[str]  # stripped of spaces; a saved pandas index comes first
-    line: int = 0  # of a text file, counted from 1
-    separator: str = ","
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+# By suffix: the format, its reader, and the most bytes of one that is read whole.
+_FORMATS = {
+    **dict.fromkeys(PARQUET_SUFFIXES, ("Parquet file", formats.open_parquet, MOST_BYTES)),
+    **dict.fromkeys(_WORKBOOK_SUFFIXES, ("workbook", formats.open_workbook, 10**8)),
+    **dict.fromkeys((".sav", ".zsav"), ("SPSS file", formats.open_spss, 10**9)),
+    ".dta": ("Stata file", formats.open_stata, 10**9),
+}
+_TEXT = ("text file", text.open_delimited, MOST_BYTES)
+_FOREIGN_SUFFIXES = (".rds", ".rda", ".rdata", ".sas7bdat", ".zip", ".json", ".numbers", ".pdf", ".pincvi")
 
 
 def table_files(path: Path) -> list[Path]:
@@ -44,9 +37,7 @@ def table_files(path: Path) -> list[Path]:
     if path.is_dir():
         # Spark and Dask keep their bookkeeping under names that start with these.
         shown = (each for each in path.rglob("*") if not any(p[0] in "._" for p in each.relative_to(path).parts))
-        found = sorted(
-            filter(Path.is_file, shown), key=lambda each: re.sub(r"\d+", lambda m: m[0].zfill(20), str(each))
-        )
+        found = sorted(filter(Path.is_file, shown), key=lambda each: in_order(str(each)))
         if not found:
             raise InputError(f"The folder {path} holds no Parquet file. Check the path.")
         if strays := [each for each in found if each.suffix.lower() not in PARQUET_SUFFIXES]:
@@ -59,114 +50,45 @@ def table_files(path: Path) -> list[Path]:
     return found
 
 
-def read_header(path: Path) -> Header:
-    with _reading(path):
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            with pyarrow.parquet.ParquetFile(path) as file:
-                ranges, order = _parquet_layout(file)
-                labels = file.schema_arrow.names
-                return Header([*ranges, *(_parquet_label(labels[column]) for column in order)])
-        with io.TextIOWrapper(pa.input_stream(str(path)), encoding="utf-8-sig") as text:
-            lines = list(itertools.islice(iter(lambda: text.readline(_LONGEST_HEADER), ""), _HEADER_LINES))
-        candidates = []
-        for number, line in enumerate(lines, 1):
-            splits = {each: next(csv.reader([line], delimiter=each), []) for each in _SEPARATORS}
-            separator = max(splits, key=lambda each: len(splits[each]))
-            names = [name.strip() for name in splits[separator]]
-            if any(names):
-                candidates.append(Header(names, number, separator))
-    if not candidates:
-        raise InputError(f"{path} is empty. Give a table with a header and at least one row.")
-    # A line with nothing beyond its first cell is a title, and so is one several cells short of the rows.
-    least = median(len(line.names) for line in candidates) - 1
-    return next((line for line in candidates if any(line.names[1:]) and len(line.names) >= least), candidates[0])
-
-
-def read_batches(path: Path, header: Header) -> Iterator[pd.DataFrame]:
-    """The rows under the header, with columns numbered from 0. Text stays text, exactly as typed."""
-    with _reading(path):
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
-                ranges, order = _parquet_layout(file)
-                start = 0
-                for batch in file.iter_batches(min(_BATCH_ROWS, _BATCH_CELLS // max(len(order), 1))):
-                    index = [pa.array(labels[start : start + len(batch)], pa.int64()) for labels in ranges.values()]
-                    start += len(batch)
-                    yield _frame([*index, *batch.select(order).columns])
-            return
-        names = [str(column) for column in range(len(header.names))]
-        # Past the first column there are few distinct values, so each is decoded and parsed only once.
-        types = dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string())) | {"0": pa.string()}
-        ragged: list[pyarrow.csv.InvalidRow] = []
-
-        def judge(row: pyarrow.csv.InvalidRow) -> str:
-            if not row.text.strip(f" \t{header.separator}"):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        try:
-            with pyarrow.csv.open_csv(
-                str(path),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=_BATCH_BYTES, skip_rows=header.line, column_names=names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=header.separator, newlines_in_values=True, invalid_row_handler=judge
-                ),
-                pyarrow.csv.ConvertOptions(column_types=types),
-            ) as reader:
-                yield from (_frame(batch.columns) for batch in reader)
-        except pa.ArrowInvalid as error:
-            if ragged:
-                row = ragged[0]
-                raise InputError(
-                    f"{path}: line {row.number} ({row.text[:40]!r}) has {row.actual_columns} cells, but the header "
-                    f"on line {header.line} has {row.expected_columns}. Give every row one cell for each "
-                    "column, and remove any notes above or below the table."
-                ) from None
-            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
-                raise
-
-
-def _frame(columns: list[pa.Array]) -> pd.DataFrame:
-    # pandas would make floats of integers with gaps, and so round long ids.
-    series = (
-        column.to_pandas(types_mapper=pd.ArrowDtype if column.null_count and pa.types.is_integer(column.type) else None)
-        for column in columns
-    )
-    return pd.DataFrame(dict(enumerate(series)), copy=False)
-
-
-def _parquet_layout(file: pyarrow.parquet.ParquetFile) -> tuple[dict[str, range], list[int]]:
-    """An evenly spaced index by its name, since pandas stores no column for it; then the columns, index first."""
-    schema, rows = file.schema_arrow, file.metadata.num_rows
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    ranges = {}
-    for level in index:
-        if isinstance(level, dict):
-            name, labels = str(level["name"] or ""), range(level["start"], level["stop"], level["step"])
-            if len(labels) == rows and (name or labels != range(rows)):
-                ranges[name] = labels
-    labels = schema.names
-    return ranges, sorted(range(len(labels)), key=lambda column: labels[column] not in index)
-
-
-def _parquet_label(name: str) -> str:
-    return "" if name.startswith(("__index_level_", "__null_dask_index__")) else name.strip()
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def open_file(path: Path, source: Source, clues: Clues) -> Opened:
+    """Any name that is no other format's is a text file's."""
+    suffix = path.suffix.lower()
+    kind, opener, most = _FORMATS.get(suffix, _TEXT)
     if not path.exists():
         raise InputError(f"There is no file {path}. Check the path.")
     if not path.is_file():
-        raise InputError(f"{path} is a folder or a pipe. Give one CSV or Parquet file.")
-    if path.suffix.lower() in _FOREIGN_SUFFIXES:
-        raise InputError(f"{path} is in a format that pincvi does not read. Save it as CSV or Parquet.")
+        raise InputError(f"{path} is a folder or a pipe. Give one file.")
+    if suffix in _FOREIGN_SUFFIXES:
+        raise InputError(f"{path} is no table in a format that pincvi reads. Save it as CSV or Parquet.")
+    if (size := path.stat().st_size) > most:
+        raise InputError(
+            f"{path} holds {size / 1e6:,.0f} MB, and the limit of a {kind} is {most / 1e6:,.0f} MB. Save it as CSV "
+            "or Parquet, which are read in batches."
+        )
+    if source.sheet is not None and suffix not in _WORKBOOK_SUFFIXES:
+        raise InputError(f"{path} is no workbook, so it has no sheet {source.sheet!r}. Leave the sheet out.")
+    with _reading(path, kind):
+        fixed = suffix not in _FORMATS and strings.is_fixed(source)
+        table = strings.open_fixed(path, source) if fixed else opener(path, source, clues)
+
+    def batches() -> Iterator[pd.DataFrame]:
+        with _reading(path, kind):
+            yield from table.batches()
+
+    return replace(table, batches=batches)
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
     try:
         yield
-    except (UnicodeDecodeError, OSError, csv.Error, pa.ArrowException) as error:
-        raise InputError(
-            f"{path} cannot be read ({error}). Check that it is a whole Parquet file, or CSV saved as UTF-8."
-        ) from None
+    except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:  # each library fails in its own ways on a damaged file, and Rust's by a panic
+        if isinstance(error, UnicodeError) and kind != "Parquet file":
+            raise InputError(
+                f"{path} cannot be decoded ({error}). Give its {option('encoding')}: Excel writes cp1252 in western "
+                "Europe and the Americas, and utf-16 as 'Unicode text'. Or save it as UTF-8."
+            ) from None
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{path} cannot be read ({cause}). Check that it is a whole {kind}.") from None

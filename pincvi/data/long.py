@@ -1,124 +1,175 @@
 """Long tables, with a row for each answer: person, item, response. They stay sparse."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import sparse
 
 from pincvi.data import cells, names
+from pincvi.data.coding import Coder
+from pincvi.data.columns import as_text
+from pincvi.data.opened import Opened
+from pincvi.data.source import Source, option
 from pincvi.data.spool import Spool
+from pincvi.data.wide import Wanted, id_rank, is_id_name
 from pincvi.errors import InputError
 
-_ITEM = ("item", "item_id", "itemid")
-_RESPONSE = ("response", "resp", "score", "correct")
+ITEM_NAMES = ("item", "item_id", "itemid", "task", "question")
+RESPONSE_NAMES = ("response", "resp", "score", "correct", "answer")
 _PEOPLE = 2**14  # in a batch
-_ENTRY = np.dtype([("person", np.int16), ("item", np.int32), ("sign", np.int8)])  # the person within their batch
-
-
-def long_columns(header: Sequence[str], items: Sequence[str], where: str) -> list[int] | None:
-    """Where the person, the item and the response are, if the header is that of a long table."""
-    folded = [name.casefold() for name in header]
-    item, response = ([column for column, name in enumerate(folded) if name in known] for known in (_ITEM, _RESPONSE))
-    if not (item and response) or {folded[item[0]], folded[response[0]]} & {name.casefold() for name in items}:
-        return None
-    # An unnamed first column holds the ids, unless a named one does: R and pandas write row numbers there.
-    others = [column for column, name in enumerate(header) if name and column not in (item[0], response[0])]
-    person = others or [0] * (not header[0])
-    if len(person) != 1:
-        raise InputError(
-            f"{where}: a long table has three columns: the person's id, {header[item[0]]!r} and "
-            f"{header[response[0]]!r}. This one has {names.listing(filter(None, header))}. Keep just those three; "
-            "weights and groups go in a table of persons."
-        )
-    return [*person, item[0], response[0]]
+_ENTRY = np.dtype([("person", np.int16), ("item", np.int32), ("mark", np.int8), ("choice", np.int32)])
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Some rows of a long table."""
+class LongLayout:
+    person: int
+    item: int
+    response: int
+    spare: dict[str, int]
+    extra: list[str]
 
-    person: pd.Series
-    item: pd.Series
-    response: pd.Series
-    where: str
-    first: int  # the number of the first among the data rows there
+
+def lay_out_long(table: Opened, source: Source, wanted: Wanted) -> LongLayout | None:
+    """None if the table is wide."""
+    if source.item is None and source.response is None:
+        folded = set(map(names.fold, table.names))
+        if folded.isdisjoint(ITEM_NAMES) or folded.isdisjoint(RESPONSE_NAMES):
+            return None
+        if wanted.q.named and not folded.isdisjoint(map(names.fold, wanted.q.items)):
+            return None
+    given = table.require([source.id, source.item, source.response, *source.keep, *source.ignore])
+    spare = table.find(wanted.spare) | {name: given[name] for name in source.keep}
+    free = [
+        column for column, name in enumerate(table.names) if name and column not in (*given.values(), *spare.values())
+    ]
+
+    def settle(role: str, chosen: str | None, candidates: list[int]) -> int:
+        if chosen is None and len(candidates) != 1:
+            raise InputError(
+                f"{table.where} is a long table, but which of its columns {names.listing(filter(None, table.names))} "
+                f"holds the {role} is unclear. Name it with `{role}` (--{role}{'-column' * (role != 'id')})."
+            )
+        column = candidates[0] if chosen is None else given[chosen]
+        free[:] = [each for each in free if each != column]
+        return column
+
+    item = settle("item", source.item, [each for each in free if names.fold(table.names[each]) in ITEM_NAMES])
+    response = settle(
+        "response", source.response, [each for each in free if names.fold(table.names[each]) in RESPONSE_NAMES]
+    )
+    # An unnamed first column holds the ids, unless a named one does: R and pandas write row numbers there. Beside
+    # another column of ids, a bare "id" may number the rows too.
+    likely = [each for each in free if is_id_name(table.names[each])]
+    likely += [
+        each
+        for each in free
+        if len(likely) == 1 and id_rank(table.names[likely[0]]) == 1 and id_rank(table.names[each]) == 3
+    ]
+    person = settle("id", source.id, likely or list(free) or [0] * (not table.names[0]))
+    spare = {name: column for name, column in spare.items() if column != person}
+    return LongLayout(person, item, response, spare, [table.names[column] for column in free])
 
 
 class Gatherer:
-    """Collects each person's answers from rows in any order. Only the ids must fit in memory."""
+    """Collects each person's answers from rows in any order. Only ids and spare columns must fit in memory."""
 
-    def __init__(self, items: Sequence[str], owner: str) -> None:
-        self._items, self._owner = items, owner
-        self._respell = names.speller(items)
-        self._positions = {item: position for position, item in enumerate(items)}
+    def __init__(self, wanted: Wanted, coder: Coder, repeats: str | None, choices: dict[str, int] | None) -> None:
+        """Given `choices`, it numbers the cells' tokens in it."""
+        self._items, self._owner, self._coder = wanted.q.items, wanted.owner, coder
+        self._repeats, self._choices = repeats, choices
+        markers = coder.markers(wanted.q)
+        self._markers = list(dict.fromkeys(markers))
+        self._marker_of = np.array([*map(self._markers.index, markers), 0])
+        self._respell = names.speller(self._items)
+        self._positions = {item: position for position, item in enumerate(self._items)}
         self._numbers: dict[object, int] = {}  # of people, in order of first appearance
+        self._spare: dict[str, dict[int, str]] = defaultdict(dict)  # by name, then by person
         self._spool = Spool()
         self._entries: dict[int, list[Callable[[], NDArray[np.void]]]] = defaultdict(list)  # by batch
 
-    def add(self, rows: Rows) -> None:
-        signs = cells.to_signs(rows.response.to_frame())[:, 0]
-        if faulty := cells.first_invalid(signs[:, None]):
-            raise InputError(
-                f"{self._place(rows, faulty[0])} holds {cells.show(rows.response.iloc[faulty[0]])}. Write 1 for "
-                "right and 0 for wrong, and leave a missing response empty."
-            )
-        person, item = self._people(rows), self._item_positions(rows)
-        blank = (person < 0) & (item < 0) & (signs == 0)
+    def add(self, rows: pd.DataFrame, layout: LongLayout, where: str, first: int) -> None:
+        """`first` is the number of the first of the `rows` among the data rows there."""
+
+        def place(row: int) -> str:
+            person, item = (cells.show(rows[column].iloc[row]) for column in (layout.person, layout.item))
+            return f"{where}: data row {first + row} (person {person}), item {item}"
+
+        person, item = self._people(rows[layout.person]), self._item_positions(rows[layout.item], place)
+        codes, tokens = cells.tokenise(rows[layout.response])
+        marks = np.array([list(map(marker, tokens)) for marker in self._markers], np.int8)[self._marker_of[item], codes]
+        blank = (person < 0) & (item < 0) & (marks == cells.BLANK)
         for numbers, what in ((person, "person id"), (item, "item")):
             if (lacking := (numbers < 0) & ~blank).any():
-                raise InputError(f"{rows.where}: data row {rows.first + lacking.argmax()} has no {what}. Fill it in.")
+                raise InputError(f"{where}: data row {first + lacking.argmax()} has no {what}. Fill it in.")
+        if faulty := cells.first_invalid(marks[:, None]):
+            row = faulty[0]
+            remedy = self._coder.remedy(self._markers[self._marker_of[item[row]]])
+            raise InputError(f"{place(row)} holds {cells.show(rows[layout.response].iloc[row])}. {remedy}")
+
         kept = np.flatnonzero(~blank)
+        for name, column in layout.spare.items():
+            self._note(name, person[kept], rows[column].iloc[kept], where)
         kept = kept[np.argsort(person[kept] // _PEOPLE, kind="stable")]
-        entries = np.empty(len(kept), _ENTRY)
+        entries = np.zeros(len(kept), _ENTRY)
         batch, entries["person"] = np.divmod(person[kept], _PEOPLE)
-        entries["item"], entries["sign"] = item[kept], signs[kept]
+        entries["item"], entries["mark"] = item[kept], marks[kept]
+        if (choices := self._choices) is not None:
+            entries["choice"] = np.array([choices.setdefault(each, len(choices)) for each in tokens])[codes[kept]]
         numbers, firsts = np.unique(batch, return_index=True)
         for number, part in zip(numbers, np.split(entries, firsts)[1:], strict=True):
             self._entries[number].append(self._spool.put(part, part.nbytes))
 
-    def batches(self, name: str, where: str) -> Iterator[tuple[sparse.csr_array, pd.Index]]:
-        """Signs (person, item), and ids under `name`."""
+    def batches(self, name: str, where: str) -> Iterator[tuple[NDArray[np.void], pd.Index, dict[str, pd.Series]]]:
+        """Entries in order of person and item; ids under `name`; and the spare columns."""
         everyone = pd.Index(list(self._numbers), name=name or "id")
         for number in sorted(self._entries):
-            people = everyone[number * _PEOPLE : (number + 1) * _PEOPLE]
-            entries = np.concatenate([get() for get in self._entries[number]])
-            places = entries["person"].astype(np.int32), entries["item"]
-            signs = sparse.csr_array((entries["sign"], places), (len(people), len(self._items)))
-            if signs.nnz < len(entries):  # repeats have been summed
-                person, item, _ = entries[pd.MultiIndex.from_arrays(places).duplicated().argmax()]
+            numbers = range(len(everyone))[number * _PEOPLE : (number + 1) * _PEOPLE]
+            people, entries = (
+                everyone[numbers.start : numbers.stop],
+                np.concatenate([get() for get in self._entries[number]]),
+            )
+            pairs = entries["person"].astype(np.int64) * len(self._items) + entries["item"]
+            order = np.argsort(pairs, kind="stable")
+            repeated = np.diff(pairs[order]) == 0
+            if repeated.any() and self._repeats is None:
+                twice = entries[order[repeated.argmax()]]
                 raise InputError(
-                    f"{where}: person {cells.show(people[person])} has more than one row for item "
-                    f"{self._items[item]!r}. Keep one."
+                    f"{where}: person {cells.show(people[twice['person']])} has more than one row for item "
+                    f"{self._items[twice['item']]!r}. Keep one, or choose the first or last with {option('repeats')}."
                 )
-            signs.eliminate_zeros()
-            yield signs, people
+            dropped = np.append(False, repeated) if self._repeats == "first" else np.append(repeated, False)
+            spare = {key: pd.Series([known.get(each, "") for each in numbers]) for key, known in self._spare.items()}
+            yield entries[order[~dropped]], people, spare
 
-    def _people(self, rows: Rows) -> NDArray[np.int64]:
+    def _people(self, column: pd.Series) -> NDArray[np.int64]:
         """Each row's person, by number; −1 for none."""
-        codes, ids = rows.person.factorize()
+        codes, ids = column.factorize()
         known = self._numbers
-        bare = (each.strip() if isinstance(each, str) else each for each in ids.tolist())
+        given = ids.tolist()
+        bare = map(names.label, given) if any(isinstance(each, str) for each in given) else given
         numbers = [-1 if each == "" else known.setdefault(each, len(known)) for each in bare]
         return np.array([*numbers, -1])[codes]
 
-    def _item_positions(self, rows: Rows) -> NDArray[np.int64]:
-        codes, labels = rows.item.factorize()
-        # A column of whole numbers turns to floats when it has a gap.
-        whole = (int(each) if isinstance(each, float) and each.is_integer() else each for each in labels.tolist())
-        spelled = [self._respell(str(each).strip()) for each in whole]
+    def _item_positions(self, column: pd.Series, place: Callable[[int], str]) -> NDArray[np.int64]:
+        codes, labels = column.factorize()
+        spelled = [self._respell(names.label(each)) for each in labels.tolist()]
         if unknown := [name for name in spelled if name and name not in self._positions]:
-            row = int((codes == spelled.index(unknown[0])).argmax())
             raise InputError(
-                f"{self._place(rows, row)} is not an item of {self._owner}.{names.hint(unknown, self._items)} "
-                "Rename the item, or remove its rows."
+                f"{place(int((codes == spelled.index(unknown[0])).argmax()))} is not an item of "
+                f"{self._owner}.{names.hint(unknown, self._items)} Rename the item, or remove its rows."
             )
         return np.array([*(self._positions.get(name, -1) for name in spelled), -1])[codes]
 
-    @staticmethod
-    def _place(rows: Rows, row: int) -> str:
-        person, item = (cells.show(column.iloc[row]) for column in (rows.person, rows.item))
-        return f"{rows.where}: data row {rows.first + row} (person {person}), item {item}"
+    def _note(self, name: str, person: NDArray[np.int64], column: pd.Series, where: str) -> None:
+        """A spare column holds one value for each person, in any of their rows."""
+        codes, values = column.factorize()
+        texts, known = [*as_text(values), ""], self._spare[name]
+        for number, code in pd.DataFrame({"person": person, "code": codes}).drop_duplicates().to_numpy().tolist():
+            if texts[code] and known.setdefault(number, texts[code]) != texts[code]:
+                raise InputError(
+                    f"{where}: person {cells.show(list(self._numbers)[number])} has both {cells.show(known[number])} "
+                    f"and {cells.show(texts[code])} in column {name!r}. Give each person one value."
+                )

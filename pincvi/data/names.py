@@ -1,28 +1,62 @@
 """Labels of items and attributes, and matching one side's items to the other's."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+from functools import lru_cache
 
 import pandas as pd
 
 from pincvi.data.cells import show
 from pincvi.errors import InputError
 
-_LISTED = 5
+_UNSEEN = re.compile(r"[\s\u200b-\u200f\ufeff]+")
 
 
 def labels(index: pd.Index) -> list[str] | None:
     """The labels as text, so that item 7 is item "7". None where they are only pandas' row numbers."""
     if isinstance(index, pd.RangeIndex) and (index.start, index.step, index.name) == (0, 1, None):
         return None
-    return ["" if pd.isna(label) is True else str(label).strip() for label in index]
+    return list(map(label, index))
 
 
-def listing(names: Iterable[object]) -> str:
+def are_row_numbers(index: pd.Index) -> bool:
+    """Whether it may be no more than what is left of pandas' own."""
+    return index.name is None and index.dtype.kind == "i"
+
+
+def label(value: object) -> str:
+    """7, 7.0 and " 7" are all "7", and a missing value is ""."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if pd.isna(value) is True else str(value).strip()
+
+
+@lru_cache(2**17)
+def fold(name: str) -> str:
+    """What is left of a name without its letter case, spaces and invisible characters."""
+    bare = _UNSEEN.sub("", unicodedata.normalize("NFKC", name).casefold())
+    return bare[:-2] if bare.endswith(".0") and bare[:-2].isdigit() else bare
+
+
+def pattern(name: str) -> str:
+    """The same for names that differ in their numbers alone, such as Q1 and Q12."""
+    return re.sub(r"\d+", "#", fold(name))
+
+
+def in_order(name: str) -> str:
+    """A key that puts Q2 before Q10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
     shown = [show(name) for name in names]
-    more = f" and {len(shown) - _LISTED:,} more" if len(shown) > _LISTED else ""
-    return ", ".join(shown[:_LISTED]) + more
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
 
 
 def require_distinct(names: Sequence[str], kind: str, where: str, advice: str = "") -> None:
@@ -35,10 +69,10 @@ def require_distinct(names: Sequence[str], kind: str, where: str, advice: str = 
 
 
 def speller(items: Sequence[str]) -> Callable[[str], str]:
-    """Spells a name as the item that it differs from in letter case alone, if there is just one."""
-    counts = Counter(item.casefold() for item in items)
-    spelling = {item.casefold(): item for item in items if counts[item.casefold()] == 1}
-    return lambda name: spelling.get(name.casefold(), name)
+    """Spells a name as the item that it differs from in letter case and spaces alone, if there is just one."""
+    counts = Counter(map(fold, items))
+    spelling = {fold(item): item for item in items if counts[fold(item)] == 1}
+    return lambda name: spelling.get(fold(name), name)
 
 
 def respell(columns: Sequence[str], items: Sequence[str]) -> list[str]:
@@ -58,25 +92,3 @@ def hint(unknown: Sequence[str], candidates: Sequence[str]) -> str:
     if {name.lstrip("0") for name in unknown} <= {item.lstrip("0") for item in candidates}:
         text += " Names read as numbers lose their leading zeros: read them as text, or pass the file's path."
     return text
-
-
-def match(columns: Sequence[str], items: Sequence[str], where: str, other: str, remedy: str | None) -> list[int]:
-    """Each column's position among `items`, which belong to `other`.
-
-    Every column must be an item. Every item must have a column too, unless there is no `remedy` to advise.
-    """
-    position = {item: index for index, item in enumerate(items)}
-    present = set(columns)
-    absent = [item for item in items if item not in present]
-    if unknown := [column for column in columns if column not in position]:
-        advice = hint(unknown, absent)
-        if len(unknown) == len(columns):
-            advice += f" The header should name the items: {listing(items)}."
-            advice += " Or, in a long table, name the columns person, item and response." * (len(columns) in (2, 3))
-        raise InputError(
-            f"{where}: column {listing(unknown)} is not an item of {other}.{advice} Rename or remove the column. "
-            "Person ids belong in the first column of a file, or in the index of a DataFrame."
-        )
-    if absent and remedy is not None:
-        raise InputError(f"{where}: there is no column for item {listing(absent)} of {other}. {remedy}")
-    return [position[column] for column in columns]

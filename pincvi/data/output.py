@@ -17,6 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from pincvi.data.files import PARQUET_SUFFIXES, PathLike
+from pincvi.data.workbooks import write_workbook
 from pincvi.errors import InputError
 
 # Text that a spreadsheet would calculate. Plain tokens such as -17 or -aB_x are harmless and left alone.
@@ -26,8 +27,8 @@ _FORMULA = r"^(\s*=|\s*[-+@].*[^\w .@-])"
 def check_destination(path: PathLike, *, table: bool = False) -> Path:
     """The file that writing to `path` would make or replace."""
     target = Path(path).resolve()
-    if table and Path(path).suffix.lower() not in (".csv", *PARQUET_SUFFIXES):
-        raise InputError(f"Cannot tell which format to write {path} in. End the name with .csv or .parquet.")
+    if table and Path(path).suffix.lower() not in (".csv", ".xlsx", *PARQUET_SUFFIXES):
+        raise InputError(f"Cannot tell which format to write {path} in. End the name with .csv, .parquet or .xlsx.")
     if target.exists() and not target.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
     if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
@@ -73,10 +74,14 @@ def _drafting(draft: Path, mode: int) -> Iterator[BinaryIO]:
 
 
 def write_table(frames: Iterable[pd.DataFrame], path: PathLike) -> None:
-    """Writes the frames one under another, index first, as CSV or Parquet by the path's ending."""
+    """Writes the frames one under another, index first, as CSV, Parquet or a workbook by the path's ending."""
     check_destination(path, table=True)
+    suffix = Path(path).suffix.lower()
     with whole_file(path) as file:
-        write_stream(frames, file, parquet=Path(path).suffix.lower() in PARQUET_SUFFIXES)
+        if suffix == ".xlsx":
+            write_workbook((_arrow(frame, "iu") for frame in frames), file)
+        else:
+            write_stream(frames, file, parquet=suffix in PARQUET_SUFFIXES)
 
 
 def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: bool = False) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, columns
-from pincvi.data.responses import Responses
+from pincvi.data.batch import Responses
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from pincvi.data.files import PathLike
+from pincvi.data.source import Source
 from pincvi.errors import InputError
 
-TableLike: TypeAlias = pd.DataFrame | ArrayLike | Mapping[str, Any] | PathLike
+TableLike: TypeAlias = pd.DataFrame | ArrayLike | Mapping[str, Any] | PathLike | Source
 
 
 def as_table(source: Any, where: str) -> pd.DataFrame | NDArray[Any]:
@@ -28,7 +29,7 @@ def as_table(source: Any, where: str) -> pd.DataFrame | NDArray[Any]:
     if table.ndim not in (1, 2):
         raise InputError(
             f"{where}: a {type(source).__name__} of shape {table.shape} is no table. Give a DataFrame, a "
-            "two-dimensional array, or the path of a CSV or Parquet file."
+            "two-dimensional array, or the path of a file."
         )
     return table if table.ndim == 2 else table[None]
 

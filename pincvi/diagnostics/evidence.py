@@ -10,15 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pincvi.calibration import scoring
 from pincvi.calibration.census import Setting
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_of
 from pincvi.calibration.model import require_form
 from pincvi.calibration.result import Fit
 from pincvi.calibration.storage import Contents
+from pincvi.data.batch import Responses
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.persons import Facts, Persons
-from pincvi.data.responses import Reader, Responses
 from pincvi.data.signs import Dense, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
@@ -41,8 +42,8 @@ class Evidence:
         contents = fit._contents
         require_form(contents.q, "The checks take", "Fit and check a part of the bank, with the people who took it.")
         persons = persons or Persons({}, None)
-        spare = (*contents.design.spare, *persons.names.values())
-        reader = Reader(contents.q, "the calibrated model", "Add the column, empty if nobody took it.", spare)
+        reader = scoring.reader(contents, persons, False, "calibration")
+        reader = replace(reader, remedy="Add the column, empty if nobody took it.")
         ((data, facts),) = persons.attach([reader.read(responses)])
         data = replace(data, signs=as_dense(data.signs))
         if not data.signs.any():
@@ -97,7 +98,7 @@ class Evidence:
         reference = design.groups[design.reference] if design.groups else None
         setting = Setting(design.columns, reference, link_of(old), design.cohorts[0])
         new = fit_batches(old.model, old.q, [batch], setting, old.cuts, settings, network, seed, team, progress)
-        return replace(self, contents=new)
+        return replace(self, contents=replace(new, coding=old.coding))
 
     def settings(self) -> Settings:
         """Those that the fit was made with."""

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from pincvi import InputError
+from pincvi import InputError, InputWarning, Source
 from pincvi.data.qmatrix import read_q
 from pincvi.data.responses import Reader
 
@@ -77,7 +77,9 @@ def test_rows_in_any_order_give_the_wide_table_however_they_are_batched(signs, o
         (CLEAN + ",A,1\n", "data row 6 has no person id"),
         (CLEAN + "Al,,1\n", "data row 6 has no item"),
         ("person,item,response\n", "the table is empty"),
-        ("person,school,item,response\n1,x,A,1\n", "a long table has three columns"),
+        ("who,school,item,response\n1,x,A,1\n", "holds the id is unclear.*--id"),
+        ("id,kid_id,item,score\n1,x,A,1\n", "holds the id is unclear"),
+        ("name,subject,item,score\nx,maths,A,1\n", "holds the id is unclear"),
         ("who,what,how\n1,A,1\n", "name the columns person, item and response"),
     ],
 )
@@ -89,3 +91,20 @@ def test_a_fault_is_named(read, text, message):
 def test_a_wide_table_may_have_items_named_like_a_long_ones_columns():
     reader = Reader(read_q(pd.DataFrame({"skill": 1}, ["person", "item", "response"])), "the Q-matrix", None)
     assert reader.read({"person": [1], "item": [0], "response": [1]}).signs.tolist() == [[1, -1, 1]]
+
+
+@pytest.mark.parametrize(("repeats", "sign"), [("first", 1), ("last", -1)])
+def test_one_of_repeated_answers_can_be_chosen(repeats, sign):
+    again = pd.DataFrame({"person": "007", "item": "A", "response": [None, 0]})
+    responses = READER.read(Source(pd.concat([FRAME, again], ignore_index=True), repeats=repeats))
+    assert responses.signs.toarray().tolist() == [[sign, 0, -1], *SIGNS[1:]]
+
+
+def test_named_columns_and_a_value_for_each_person():
+    table = FRAME.set_axis(["who", "what", "how"], axis=1).assign(room=["4a", "4b", None, "4a", "4b"], seconds=9)
+    options = {"id": "who", "item": "what", "response": "how", "keep": "room"}
+    with pytest.warns(InputWarning, match="column 'seconds'"):
+        responses = READER.read(Source(table, **options))
+    assert (responses.signs.toarray().tolist(), responses.spare["room"].tolist()) == (SIGNS, ["4a", "4b", "4a"])
+    with pytest.raises(InputError, match="person '007' has both '4a' and '5' in column 'room'"):
+        READER.read(Source(table.fillna({"room": "5"}), ignore="seconds", **options))

@@ -1,5 +1,6 @@
 import csv
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -45,7 +46,7 @@ def test_formulas_stay_text_in_csv_and_unchanged_in_parquet(tmp_path):
     assert pd.read_parquet(tmp_path / "out.parquet").set_index("id").equals(table)
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
 def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path, name):
     def frames():
         yield frame(["a"])
@@ -57,7 +58,18 @@ def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path,
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "earlier"}
 
 
-@pytest.mark.parametrize(("name", "message"), [("out.xlsx", "End the name with"), ("no/out.csv", "Create it first")])
+@pytest.mark.parametrize(("name", "message"), [("out.sav", "End the name with"), ("no/out.csv", "Create it first")])
 def test_a_destination_that_cannot_be_used_is_refused(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         write_table([frame(["a"])], tmp_path / name)
+
+
+def test_a_workbook_holds_text_as_text(tmp_path):
+    ids = ["=1+1", "007", "{=A1}", "http://a.example", "<r>x</r>"]
+    write_table([frame(part).assign(**{"=B2": "@A1"}) for part in (ids[:2], ids[2:])], tmp_path / "out.xlsx")
+    found = list(openpyxl.load_workbook(tmp_path / "out.xlsx").active.rows)
+    assert [[cell.value for cell in row] for row in found] == [
+        ["id", "mean", "=B2"],
+        *([each, -0.25, "@A1"] for each in ids),
+    ]
+    assert {cell.data_type for row in found for cell in row} == {"s", "n"}

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pincvi import InputError
-from pincvi.data import files
 from pincvi.data.qmatrix import read_q
 from pincvi.data.responses import Reader
 
@@ -48,6 +47,14 @@ FORMS = {
     "a title with a comma": "My test, spring\n" + CLEAN,
     "row numbers before the ids": ",id,A,B,7\n1,007,1,0,1\n2,NA,,1,0\n3,Zoë,0,0,\n",
     "an empty first column": "," + CLEAN.rstrip().replace("\n", "\n,"),
+    "spaces": 'id  A B\t7\n 007 1 0 1 \nNA NA 1 0\n"Zoë" 0 0 NA\n',
+    "R's write.table": '"A" "B" "7"\n"007" 1 0 1\n"NA" NA 1 0\n"Zoë" 0 0 NA\n',
+    "no header": CLEAN.partition("\n")[2],
+    "no header, and trailing separators": CLEAN.partition("\n")[2].replace("\n", ",\n"),
+    "a trailing separator on one row": CLEAN.replace("0,1\n", "0,1,\n"),
+    "a trailing separator on the header": CLEAN.replace("7\n", "7,\n", 1),
+    "a wide title and a row of points": "Form,spring,2026,grade 4\npoints,1,1,1\n" + CLEAN,
+    "a name as Excel stores a number": CLEAN.replace(",7\n", ",7.0\n"),
     "ids last": "7,B,A,id\n1,0,1,007\n0,1,,NA\n,0,0,Zoë\n",
 }
 
@@ -113,14 +120,14 @@ def test_items_numbered_from_0_under_a_heading_match_by_name():
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(1001, 1004), pd.RangeIndex(2, -1, -1), pd.RangeIndex(3, name="id")])
 def test_evenly_spaced_ids_survive_parquet(read, index, monkeypatch):
-    monkeypatch.setattr(files, "_BATCH_ROWS", 2)
+    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 2)
     assert read(FRAME.set_axis(index).to_parquet(), "a.parquet").people.tolist() == index.tolist()
     with_column = FRAME.rename_axis("pupil").reset_index().set_axis(index.rename(None))
     assert read(with_column.to_parquet(), "a.parquet").people.tolist() == PEOPLE
 
 
 def test_long_ids_survive_a_blank_row_in_parquet(read, monkeypatch):
-    monkeypatch.setattr(files, "_BATCH_ROWS", 2)
+    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 2)
     ids = [2**53 + 1, 2**53 + 3, 2**53 + 7]
     table = FRAME.reindex([*PEOPLE, "blank"]).set_axis(pd.Index([*ids, None], "Int64", name="id"))
     assert read(table.to_parquet(), "a.parquet").people.tolist() == ids
@@ -152,19 +159,22 @@ FAULTS = {
     "id,A,B,7\n,1,0,1\n": "row 1 has responses but no person id",
     "id,A,a,7\nx,1,0,1\n": "duplicate item name 'A'",
     "id,A,7\nx,1,0\n": "no column for item 'B' of the Q-matrix. Add the column",
-    "id,A,B,7,C\nx,1,0,1,1\n": "column 'C' is not an item of the Q-matrix",
-    "A,B,7,C\n1,0,1,1\n": "column 'C' is not an item of the Q-matrix",
     "AA,B,7\n1,0,1\n": "Is 'AA' meant to be 'A'",
     "id,A,B,007\nx,1,0,1\n": "lose their leading zeros",
     "id,A,B,7,\nx,1,0,1,1\n": "column 5 has values but no name",
-    "id,A,B,7\nx,1,0\n": "has 3 cells, but the header on line 1 has 4",
-    "x,1,0,1\ny,1,1,0\n": "has no header",
-    "id A B 7\nx 1 0 1\n": "single column",
+    "id,A,B,7\nx,1,0\n": "line 2 .* has 3 cells, but the table has 4 columns",
+    "x,1,0,1,1\ny,1,1,0,1\n": "5 item columns, but the Q-matrix has 3",
+    "1,0,1,1\n1,1,0,1\n": "4 item columns, but the Q-matrix has 3",
+    'id,room,A,B,7\nx,",1,1,1\ny,",0,0,0\n': "a quotation mark joins several rows",
+    "id,A,B,7\nMax points,1,1,1\nx,1,0,1\n": "'Max points' seems to be no examinee",
+    "s1,8,9,M\ns2,1,1,0\n": "item 'A' holds '8'",
+    "x 101\ny 110\n": "--answers",
+    "id,A,B,7\nx,1,0,1\ny,1,1,0,1\n": "line 3 .* has 5 cells",
     "id,A,B,7\n": "the table is empty",
     "id,A,B,7": "the table is empty",
     "": "is empty",
-    CLEAN.encode("utf-16"): "saved as UTF-8",
-    CLEAN.encode("cp1252"): "saved as UTF-8",
+    CLEAN.encode("utf-16"): "--encoding",
+    CLEAN.encode("cp1252"): "--encoding",
 }
 
 
@@ -181,7 +191,6 @@ def test_a_faulty_file_is_refused_with_the_place_and_the_remedy(read, content):
         (FRAME.fillna(np.inf), "holds inf"),
         (np.full((1, 3), 257), "holds 257"),
         (FRAME.set_axis(list("xyx")), "duplicate person id 'x'"),
-        (FRAME.reset_index(), "column 'index' is not an item.*in the index of a DataFrame"),
         (FRAME[:0], "empty"),
         (np.ones((2, 4)), "4 item columns, but the Q-matrix has 3 items"),
         (np.ones((2, 3, 1)), "is no table"),
@@ -198,13 +207,13 @@ def test_a_faulty_table_is_refused(table, message):
 
 def test_files_of_other_kinds_are_refused(read):
     with pytest.raises(InputError, match="Save it as CSV or Parquet"):
-        read(b"PK", "book.xlsx")
+        read(b"PK", "book.rds")
     with pytest.raises(InputError, match="whole Parquet file"):
         read(FRAME.to_parquet()[:-20], "cut.parquet")
 
 
 def test_faults_are_placed_across_batches(read, monkeypatch):
-    monkeypatch.setattr(files, "_BATCH_BYTES", 256)
+    monkeypatch.setattr("pincvi.data.text._BLOCK", 256)
     rows = "id,A,B,7\n" + "".join(f"p{row},1,0,{row % 2}\n" for row in range(1, 201))
     assert read(rows).signs[:, 2].tolist() == 100 * [1, -1]
     with pytest.raises(InputError, match="duplicate person id 'p3'"):

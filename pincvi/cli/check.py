@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, QFile, Reading
+
+
+def check(
+    responses: arguments.Responses,
+    q: QFile,
+    reading: Reading,
+    codes: Codes,
+    out: Annotated[Path | None, typer.Option(help="Also write the table of items to a file.")] = None,
+) -> None:
+    """Say how the responses and the Q-matrix were read, and what in them needs attention."""
+    arguments.check_output(out, [responses, q.q, codes.key_file], table=True)
+    source = reading.responses(responses)
+    result = pincvi.check(source, q.read(reading, source), coding=codes.coding(reading))
+    print(result)
+    if out is not None:
+        arguments.write([result.items], out)

@@ -1,0 +1,166 @@
+"""Options that several verbs take together: how tables are read, and how their cells are coded."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pincvi
+from pincvi.data.source import names_a_file
+
+if TYPE_CHECKING:
+    from pincvi.data.qmatrix import QMatrix
+
+
+def expanded(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with each parameter that is a dataclass replaced by that one's fields."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        built = {name: group(**{field: given.pop(field) for field in members[name]}) for name, group in groups.items()}
+        command(**given, **built)
+
+    flat = [
+        *(each for name, each in own.items() if name not in groups),
+        *(each for group in members.values() for each in group.values()),
+    ]
+    return with_parameters(run, flat)
+
+
+def with_parameters(command: Callable[..., None], parameters: list[inspect.Parameter]) -> Callable[..., None]:
+    """Declares them, as typer reads them."""
+    vars(command)["__signature__"] = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    return command
+
+
+def _text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+def listed(texts: list[str] | None) -> list[str]:
+    """Of an option that may be repeated, or given as a list with commas."""
+    return [part.strip() for text in texts or () for part in text.split(",")]
+
+
+def pairs(texts: list[str] | None, option: str, example: str) -> dict[str, str]:
+    if odd := [text for text in texts or () if "=" not in text]:
+        raise pincvi.InputError(f"Cannot read {option} {odd[0]}. Write it as {example}.")
+    return {name.strip(): value.strip() for name, _, value in (text.rpartition("=") for text in texts or ())}
+
+
+@dataclass(frozen=True)
+class Text:
+    encoding: Annotated[str | None, _text("NAME", "Of text files, such as cp1252.  [default: utf-8]")] = None
+
+    def table(self, path: Path | None) -> "pincvi.Source | None":
+        return None if path is None else pincvi.Source(path, encoding=self.encoding)
+
+
+@dataclass(frozen=True)
+class Reading(Text):
+    sheet: Annotated[str | None, _text("NAME", "Of a workbook of responses; or its number.")] = None
+    header: Annotated[bool | None, typer.Option(help="Whether a row names the columns, where that is in doubt.")] = None
+    id: Annotated[str | None, _text("COLUMN", "Of person ids; in a fixed-width file their positions, as in 1-5.")] = (
+        None
+    )
+    keep: Annotated[list[str] | None, _text("COLUMN,...", "To carry to the scores.")] = None
+    ignore: Annotated[list[str] | None, _text("COLUMN,...", "To pass over without a warning.")] = None
+    item_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
+    response_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
+    repeats: Annotated[str | None, _text("first|last", "Which of a long table's repeated answers counts.")] = None
+    answers: Annotated[
+        str | None, _text("WHERE", "Positions in a fixed-width file, as in 12-23; or a column of strings.")
+    ] = None
+    field: Annotated[list[str] | None, _text("NAME=POSITIONS", "A further column of a fixed-width file.")] = None
+
+    def responses(self, path: Path) -> "pincvi.Source":
+        return pincvi.Source(
+            path,
+            encoding=self.encoding,
+            sheet=self.sheet,
+            header=self.header,
+            id=self.id,
+            keep=listed(self.keep),
+            ignore=listed(self.ignore),
+            item=self.item_column,
+            response=self.response_column,
+            repeats=self.repeats,
+            answers=self.answers,
+            fields=pairs(self.field, "--field", "sex=7 or school=8-11"),
+        )
+
+
+@dataclass(frozen=True)
+class QFile:
+    q: Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
+    q_sheet: Annotated[str | None, _text("NAME", "Of a workbook; or its number.")] = None
+    q_layout: Annotated[str | None, _text("NAME", "rows, transposed or pairs, where the file leaves doubt.")] = None
+    q_columns: Annotated[tuple[str, str] | None, _text("ITEM ATTRIBUTE", "Of a Q-matrix that is a list of pairs.")] = (
+        None
+    )
+
+    def read(self, text: Text, responses: "pincvi.Source | None" = None) -> "QMatrix":
+        from pincvi.data.qmatrix import read_q
+
+        item, attribute = self.q_columns or (None, None)
+        source = pincvi.Source(
+            self.q, encoding=text.encoding, sheet=self.q_sheet, layout=self.q_layout, item=item, attribute=attribute
+        )
+        return read_q(source, responses)
+
+
+@dataclass(frozen=True)
+class Codes:
+    key: Annotated[str | None, _text("KEY", "For raw answers: as in acdb or a,c|d,b; or a file of item and key.")] = (
+        None
+    )
+    options: Annotated[
+        str | None, _text("A,B,...", "All that can be chosen, or any.  [default: up to the key's last]")
+    ] = None
+    scored: Annotated[bool, typer.Option("--scored", help="The responses are 1 and 0, whatever key is saved.")] = False
+    missing: Annotated[list[str] | None, _text("CODE,...", "Codes that mean the same as an empty cell.")] = None
+    omitted: Annotated[list[str] | None, _text("CODE,...", "Codes of an answer that was skipped.")] = None
+    not_reached: Annotated[list[str] | None, _text("CODE,...", "Codes of an item that time ran out for.")] = None
+    not_administered: Annotated[list[str] | None, _text("CODE,...", "Codes of an item that was not given.")] = None
+    blank: Annotated[str | None, _text("KIND", "Which of those an empty cell is.  [default: not-administered]")] = None
+    trailing: Annotated[bool | None, typer.Option(help="Whether blanks after the last answer are not reached.")] = None
+    calibrate_as: Annotated[list[str] | None, _text("KIND=wrong|missing", "By default only omitted is wrong.")] = None
+    score_as: Annotated[list[str] | None, _text("KIND=wrong|missing", "The same, when people are scored.")] = None
+
+    @property
+    def key_file(self) -> Path | None:
+        return Path(self.key) if self.key is not None and names_a_file(self.key) else None
+
+    def changes(self, text: Text) -> dict[str, Any]:
+        """The fields of a `Coding` that are given."""
+        if self.scored and self.key is not None:
+            raise pincvi.InputError("Both --key and --scored are given. Choose one.")
+        given: dict[str, Any] = {"key": text.table(self.key_file) or self.key, "options": self.options}
+        given |= {"blank": self.blank, "trailing": self.trailing}
+        given |= {
+            name: listed(getattr(self, name)) or None
+            for name in ("missing", "omitted", "not_reached", "not_administered")
+        }
+        for name, option, texts in (
+            ("calibration", "--calibrate-as", self.calibrate_as),
+            ("scoring", "--score-as", self.score_as),
+        ):
+            given[name] = pairs(listed(texts), option, "omitted=missing or not-reached=wrong") or None
+        return {name: value for name, value in given.items() if value is not None} | (
+            {"key": None} if self.scored else {}
+        )
+
+    def coding(self, text: Text) -> "pincvi.Coding":
+        return pincvi.Coding(**self.changes(text))
+
+    def load(self, model: Path, text: Text, device: str) -> "pincvi.Fit":
+        """The saved model, with these in place of its own."""
+        return pincvi.load(model, device=device).with_coding(**self.changes(text))

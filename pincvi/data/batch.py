@@ -1,0 +1,44 @@
+"""Some people's responses, as they were read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pincvi.data import names
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.signs import Signs
+
+
+@dataclass(frozen=True)
+class Detail:
+    """Each cell that the table has, in order of person and item, before any policy is applied."""
+
+    person: NDArray[np.integer]  # the row in the batch
+    item: NDArray[np.integer]
+    mark: NDArray[np.int8]  # as in `cells`
+    choice: NDArray[np.integer]  # the cell's place among the tokens
+    tokens: list[str]  # later batches add to the end
+
+
+@dataclass(frozen=True)
+class Responses:
+    signs: Signs  # (person, item), in the Q-matrix's order; sparse if the table was long, or is very wide
+    people: pd.Index
+    q: QMatrix  # if it had no item names, it has taken the table's
+    spare: Mapping[str, pd.Series] = field(default_factory=dict)  # the reader's spare columns, and the user's to keep
+    kept: Sequence[str] = ()  # the names of the latter
+    notes: Sequence[str] = ()  # how the table was read
+    detail: Detail | None = None
+
+    def kept_columns(self) -> dict[str, pd.Series]:
+        """As text, so that every batch has one type."""
+        return {name: _as_typed(self.spare[name]) for name in self.kept}
+
+
+def _as_typed(column: pd.Series) -> pd.Series:
+    codes, values = column.factorize()
+    texts = [each if isinstance(each, str) else names.label(each) for each in values.tolist()]
+    return pd.Series(np.array([*texts, ""], object)[codes], dtype="string")

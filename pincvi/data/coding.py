@@ -1,0 +1,205 @@
+"""How raw cells become right, wrong and missing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pincvi.data import cells, keys
+from pincvi.data.cells import Marker, token
+from pincvi.data.names import listing
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.signs import Dense
+from pincvi.data.source import option, several
+from pincvi.errors import InputError
+
+KINDS = {"omitted": cells.OMITTED, "not_reached": cells.NOT_REACHED, "not_administered": cells.NOT_ADMINISTERED}
+ANY = "any"
+_PURPOSES = ("calibration", "scoring")
+_DEFAULT_POLICY = {"omitted": "wrong", "not_reached": "missing", "not_administered": "missing"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coding:
+    """An answer key, codes for missing answers, and how those count. It is saved with a model.
+
+    Args:
+        key: the right options: a string in the Q-matrix's order, as in "acdb"; a sequence; a mapping by item; or a
+            table with the columns item and key. "a|c" allows either, and "scored" marks an item that holds 1 and 0.
+        options: all that can be chosen, or "any". By default the letters from a, or the numbers from 1, up to the last
+            in the key. Anything else is refused, so that an undeclared code cannot pass for a wrong answer.
+        missing: codes that mean the same as an empty cell, a *blank*.
+        omitted, not_reached, not_administered: the codes of each kind of missing answer.
+        blank: which of those kinds a blank is.
+        trailing: whether the blanks after a person's last answer, in the Q-matrix's order, are not reached.
+        calibration, scoring: "wrong" or "missing", by kind. By default only an omitted answer is wrong.
+    """
+
+    key: Any = None
+    options: Any = None
+    missing: Any = ()
+    omitted: Any = ()
+    not_reached: Any = ()
+    not_administered: Any = ()
+    blank: str = "not_administered"
+    trailing: bool = False
+    calibration: Mapping[str, str] = field(default_factory=dict)
+    scoring: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        key = None if self.key is None else keys.read_key(self.key)
+        settled: dict[str, object] = {"key": key, "blank": _kind(self.blank), "trailing": bool(self.trailing)}
+        settled |= {name: _tokens(getattr(self, name)) for name in ("missing", *KINDS)}
+        settled |= {name: _policy(getattr(self, name), name) for name in _PURPOSES}
+        settled["options"] = _options(self.options) if self.options is not None and key is not None else None
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+        codes = [code for code, _ in self._codes]
+        if "" in codes:
+            raise InputError(f"A code is empty. Say what an empty cell means with {option('blank')}.")
+        if twice := sorted({code for code in codes if codes.count(code) > 1}):
+            raise InputError(f"The code {listing(twice)} is given two meanings. Keep one.")
+        if clashing := [code for code in codes if code in self._answers]:
+            raise InputError(
+                f"The code {listing(clashing)} is an answer too. Remove it, or list the {option('options')} without it."
+            )
+        if strays := sorted(self._right - set(self._choices or self._right)):
+            raise InputError(f"The key holds {listing(strays)}, which is not among the options. Mend one or the other.")
+
+    @cached_property
+    def _coders(self) -> dict[str, "Coder"]:
+        return {purpose: Coder(self, purpose) for purpose in _PURPOSES}
+
+    @cached_property
+    def _codes(self) -> tuple[tuple[str, int], ...]:
+        return tuple(
+            (code, mark) for name, mark in {"missing": cells.BLANK, **KINDS}.items() for code in getattr(self, name)
+        )
+
+    @cached_property
+    def _right(self) -> set[str]:
+        every = self.key.values() if isinstance(self.key, dict) else self.key or ()
+        return {answer for answers in every for answer in answers}
+
+    @cached_property
+    def _choices(self) -> tuple[str, ...] | None:
+        """None for any."""
+        if self.options == ANY or not self._right:
+            return None
+        return self.options or keys.implied_options(self._right)
+
+    @cached_property
+    def _answers(self) -> set[str]:
+        return {*self._right, *(self._choices or ())} or {"0", "1"}
+
+
+class Coder:
+    """A coding at work, for the `purpose` "calibration" or "scoring"."""
+
+    def __init__(self, coding: Coding, purpose: str) -> None:
+        self.coding, self.codes = coding, frozenset(code for code, _ in coding._codes)
+        wrong = [KINDS[kind] for kind, counts in getattr(coding, purpose).items() if counts == "wrong"]
+        self._signs = np.array([0, 1, *(-(mark in wrong) for mark in KINDS.values()), -1], np.int8)  # by mark
+        self.blanks_count = KINDS[coding.blank] in wrong or (coding.trailing and cells.NOT_REACHED in wrong)
+        self.plain = coding.key is None and not self.codes
+
+    def is_value(self, text: str) -> bool:
+        return text in self.codes or text in self.coding._answers or cells.SCORED(text) != cells.INVALID
+
+    def markers(self, q: QMatrix) -> list[Marker]:
+        """For each item. Those with the same key share one."""
+        coding = self.coding
+        key = (
+            list(keys.by_item(coding.key, q.items, q.named).values()) if coding.key is not None else len(q.items) * [()]
+        )
+        shared = {
+            each: Marker(coding._codes, each, coding._choices) if each or self.codes else cells.SCORED
+            for each in set(key)
+        }
+        return [shared[each] for each in key]
+
+    def settle(self, marks: Dense, starts: NDArray[np.int64]) -> Dense:
+        """Gives each blank its kind, except in a row of nothing else: that person was absent.
+
+        `marks` is flat, each person's in the Q-matrix's order from their place in `starts`.
+        """
+        blank, lengths = marks == cells.BLANK, np.diff(starts, append=len(marks))
+        kinds = np.full(len(marks), KINDS[self.coding.blank], np.int8)
+        if self.coding.trailing:
+            places = np.arange(len(marks))
+            last = np.maximum.reduceat(np.where(blank | (marks > cells.OMITTED), -1, places), starts)
+            kinds[places > last.repeat(lengths)] = cells.NOT_REACHED
+        absent = np.logical_and.reduceat(blank | (marks == cells.NOT_ADMINISTERED), starts)
+        return np.where(blank & ~absent.repeat(lengths), kinds, marks)
+
+    def signs(self, marks: Dense) -> Dense:
+        return self._signs[marks]
+
+    def remedy(self, marker: Marker) -> str:
+        """For a cell that the `marker` finds INVALID."""
+        declare = f"If it stands for no answer, declare it with {option('missing')} or {option('omitted')}."
+        if marker.key:
+            return (
+                f"The options are {listing(marker.options or ())}. {declare} If it is another option, list the "
+                f"{option('options')}. Responses that are scored already need no key (--scored)."
+            )
+        return (
+            f"Write 1 for right and 0 for wrong: there is no partial credit, and no row of totals. {declare} Raw "
+            f"answers need a {option('key')}."
+        )
+
+
+def read_coding(given: object) -> Coding:
+    if not isinstance(given, Coding | None):
+        raise InputError(f"A {type(given).__name__} is no coding. Give a pincvi.Coding.")
+    return given or Coding()
+
+
+def changed(coding: Coding, changes: Mapping[str, Any]) -> Coding:
+    """A policy changes only for the kinds named, and a code that gets a new meaning loses its old one."""
+    if unknown := changes.keys() - {each.name for each in fields(Coding)}:
+        raise InputError(f"A coding has no {listing(unknown)}. Name the arguments of pincvi.Coding.")
+    lists = ("missing", *KINDS)
+    moved = {code for name in lists for code in _tokens(changes.get(name))}
+    kept: dict[str, Any] = {name: [code for code in getattr(coding, name) if code not in moved] for name in lists}
+    policies = {name: _policy(changes[name], name, getattr(coding, name)) for name in _PURPOSES if name in changes}
+    kept |= {**changes, **policies}
+    return replace(coding, **kept)
+
+
+def for_items(coding: Coding, q: QMatrix) -> Coding:
+    """With a key of just these items, by name, and its options spelled out, so that a later key cannot change them."""
+    if coding.key is None:
+        return coding
+    return replace(coding, key=keys.by_item(coding.key, q.items, q.named), options=coding._choices or coding.options)
+
+
+def _tokens(given: object) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(token, several(given.split(",") if isinstance(given, str) else given))))
+
+
+def _options(given: object) -> tuple[str, ...] | str:
+    if isinstance(given, str):
+        return (
+            ANY if token(given) == ANY else _tokens(given.split(",") if "," in given else list("".join(given.split())))
+        )
+    return _tokens(given)
+
+
+def _kind(given: object) -> str:
+    name = "_".join(str(given).lower().replace("-", " ").split())
+    if name not in KINDS:
+        raise InputError(f"There is no kind of missing answer {given!r}. Choose from {listing(KINDS)}.")
+    return name
+
+
+def _policy(given: object, purpose: str, defaults: Mapping[str, str] = _DEFAULT_POLICY) -> dict[str, str]:
+    if not isinstance(given, Mapping) or not {token(each) for each in given.values()} <= {"wrong", "missing"}:
+        raise InputError(
+            f"The policy for {purpose} is {given!r}. Give 'wrong' or 'missing' by kind, as in omitted=wrong."
+        )
+    return dict(defaults) | {_kind(kind): token(counts) for kind, counts in given.items()}

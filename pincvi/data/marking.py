@@ -1,0 +1,86 @@
+"""From a batch's cells to its signs, by a coding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from pincvi.data import cells
+from pincvi.data.batch import Detail, Responses
+from pincvi.data.coding import Coder
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.signs import Signs, as_sparse
+from pincvi.data.wide import Layout
+from pincvi.errors import InputError
+
+_MOST_DENSE_ITEMS = 1000
+
+
+@dataclass(frozen=True)
+class Marking:
+    coder: Coder
+    choices: dict[str, int] | None  # where batches have their detail: the number of each token so far
+
+    def wide(
+        self,
+        table: pd.DataFrame | NDArray[Any],
+        people: pd.Index,
+        layout: Layout,
+        where: str,
+        rows: NDArray[np.int64] | None,
+    ) -> Responses:
+        """`table` holds the items' columns alone, in the Q-matrix's order."""
+        coder, q, positions, detail = self.coder, layout.q, layout.positions, None
+        markers = None if coder.plain else list(map(coder.markers(q).__getitem__, positions))
+        signs = marks = cells.to_marks(table, markers)
+        if faulty := cells.first_invalid(marks):
+            row, column = faulty
+            value = table.iat[row, column] if isinstance(table, pd.DataFrame) else table[row, column]
+            raise InputError(
+                f"{where}: data row {row + 1 if rows is None else rows[row]} (person {cells.show(people[row])}), item "
+                f"{q.items[positions[column]]!r} holds {cells.show(value)}. "
+                + coder.remedy(markers[column] if markers else cells.SCORED)
+            )
+        if coder.blanks_count or self.choices is not None:
+            marks = coder.settle(marks.ravel(), np.arange(len(marks)) * len(positions)).reshape(marks.shape)
+        if coder.codes or marks is not signs:
+            signs = coder.signs(marks)
+        if (known := self.choices) is not None:
+            tokenised = (cells.tokenise(column) for _, column in pd.DataFrame(table).items())
+            choices = [
+                np.array([known.setdefault(each, len(known)) for each in tokens], np.int32)[codes]
+                for codes, tokens in tokenised
+            ]
+            person, item = (
+                np.arange(len(marks), dtype=np.int32).repeat(len(positions)),
+                np.tile(np.array(positions, np.int32), len(marks)),
+            )
+            detail = Detail(person, item, marks.ravel(), np.stack(choices, 1).ravel(), list(known))
+        return Responses(_placed(signs, positions, len(q.items)), people, q, detail=detail)
+
+    def long(self, entries: NDArray[np.void], people: pd.Index, q: QMatrix) -> Responses:
+        """`entries` are a `Gatherer`'s."""
+        starts, marks, detail = np.searchsorted(entries["person"], np.arange(len(people) + 1)), entries["mark"], None
+        if self.coder.blanks_count or self.choices is not None:
+            marks = self.coder.settle(marks, starts[:-1])
+        if self.choices is not None:
+            detail = Detail(entries["person"], entries["item"], marks, entries["choice"], list(self.choices))
+        parts = self.coder.signs(marks), entries["item"].copy(), starts.astype(np.int32)
+        signs = sparse.csr_array(parts, (len(people), len(q.items)))
+        signs.eliminate_zeros()
+        return Responses(signs, people, q, detail=detail)
+
+
+def _placed(signs: NDArray[np.int8], positions: list[int], items: int) -> Signs:
+    if items > _MOST_DENSE_ITEMS:  # a short form of a large bank must not grow to the bank's width
+        listed = as_sparse(signs)
+        return sparse.csr_array(
+            (listed.data, np.array(positions, np.int32)[listed.indices], listed.indptr), (len(signs), items)
+        )
+    if len(positions) < items:
+        given, signs = signs, np.zeros((len(signs), items), np.int8, order="F")
+        signs[:, positions] = given
+    return np.ascontiguousarray(signs)

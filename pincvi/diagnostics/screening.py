@@ -1,0 +1,158 @@
+"""A look at responses before any model is fitted."""
+
+import textwrap
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from pincvi.data import cells
+from pincvi.data.batch import Responses
+from pincvi.data.coding import KINDS, Coder, Coding, read_coding
+from pincvi.data.names import listing
+from pincvi.data.qmatrix import QLike, QMatrix, read_q
+from pincvi.data.responses import Reader
+from pincvi.data.signs import as_sparse
+from pincvi.data.tables import TableLike
+from pincvi.diagnostics.q_weaknesses import q_weaknesses
+from pincvi.errors import InputWarning
+
+_MOST_SHOWN = 200  # items
+_LEAST_TAKERS = 20  # for a correlation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check:
+    """What `pincvi.check` found."""
+
+    reading: tuple[str, ...]  # how the responses were read
+    people: int
+    items: pd.DataFrame  # answered, share_missing, share_correct, item_rest, and counts of each kind of missing answer
+    findings: dict[str, str]  # what needs attention, by kind
+
+    def __repr__(self) -> str:
+        counts = self.items[list(KINDS)]
+        shown = self.items.drop(columns=counts.columns[~counts.any()])[:_MOST_SHOWN].reset_index()
+        findings = [
+            textwrap.fill(each, 110, initial_indent="- ", subsequent_indent="  ") for each in self.findings.values()
+        ]
+        parts = [
+            "How the responses were read\n" + "\n".join(f"- {note}" for note in self.reading),
+            f"{self.people:,} people, {len(self.items):,} items, {self.items['answered'].sum():,} answers",
+            shown.to_string(index=False, float_format="%.3f", na_rep="") + "\n..." * (len(self.items) > _MOST_SHOWN),
+            "\n".join(["Needs attention", *findings]) if findings else "Nothing needs attention.",
+        ]
+        return "\n\n".join(parts)
+
+
+def check(responses: TableLike, q: QLike, *, coding: Coding | None = None) -> Check:
+    """Reads the tables as `fit` would, in batches, and looks for faults that would spoil a calibration."""
+    matrix, coder = read_q(q, responses), Coder(read_coding(coding), "calibration")
+    reader = Reader(matrix, "the Q-matrix", "Add the column, or remove the item from the Q-matrix.", (), coder, True)
+    sums = _Sums(len(matrix.items))
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # the notes list extra columns
+        for batch in reader.batches(responses):
+            sums.add(batch)
+    items = sums.table(batch.q)
+    return Check(tuple(batch.notes), sums.people, items, _findings(items, sums, coder) | q_weaknesses(batch.q))
+
+
+class _Sums:
+    """A person's *rest* for an item is their share right among the other items that they answered."""
+
+    def __init__(self, items: int) -> None:
+        self.people, self.empty, self.some_empty = 0, 0, list[object]()
+        self.part_of = np.arange(items)  # items that people's answers join have one number
+        self.choices: list[pd.DataFrame] = []  # by item and wrong option: the count, and the sum of the rest
+        self._marks, self._answers = np.zeros((items, cells.INVALID + 1), np.int64), np.zeros((2, items), np.int64)
+        self._moments = np.zeros((5, items))  # 1, right, rest, rest², right × rest
+
+    def add(self, batch: Responses) -> None:
+        signs, detail, items = as_sparse(batch.signs), batch.detail, len(self.part_of)
+        assert detail is not None
+        counts, item, right = np.diff(signs.indptr), signs.indices, signs.data > 0
+        self.people, self.empty = self.people + len(counts), self.empty + int((counts == 0).sum())
+        self.some_empty = [*self.some_empty, *batch.people[counts == 0][:5]][:5]
+        places = detail.item.astype(np.int64) * self._marks.shape[1] + detail.mark % self._marks.shape[1]
+        self._marks += np.bincount(places, minlength=self._marks.size).reshape(self._marks.shape)
+        self._answers += np.stack([np.bincount(each, minlength=items) for each in (item, item[right])])
+
+        total = (signs.sum(1, dtype=np.int64) + counts) // 2
+        paired, rest = (
+            counts.repeat(counts) > 1,
+            (total.repeat(counts) - right) / np.maximum(counts - 1, 1).repeat(counts),
+        )
+        self._moments += [np.bincount(item, each * paired, items) for each in (1, right, rest, rest**2, right * rest)]
+        if len(detail.tokens) > 3:  # raw answers
+            wrong = (detail.mark == cells.WRONG) & (counts[detail.person] > 1)
+            person, choice = detail.person[wrong], pd.Categorical.from_codes(detail.choice[wrong], detail.tokens)
+            chosen = pd.Series(total[person] / (counts[person] - 1)).groupby(
+                [detail.item[wrong], choice], observed=True
+            )
+            self.choices = [
+                pd.concat([*self.choices, chosen.agg(["size", "sum"])]).groupby(level=[0, 1], observed=True).sum()
+            ]
+
+        first = item[signs.indptr[:-1][counts > 0]].repeat(counts[counts > 0])
+        ends = self.part_of[first], self.part_of[item]
+        links = sparse.coo_array(
+            (np.ones(len(item), bool)[ends[0] != ends[1]], np.array(ends)[:, ends[0] != ends[1]]), (items, items)
+        )
+        self.part_of = csgraph.connected_components(links, directed=False)[1][self.part_of]
+
+    @property
+    def mean_rest(self) -> NDArray[np.float64]:
+        return self._moments[2] / np.maximum(self._moments[0], 1)
+
+    def table(self, q: QMatrix) -> pd.DataFrame:
+        (answered, correct), takers = self._answers, self._moments[0]
+        right, rest, square, product = self._moments[1:] / np.maximum(takers, 1)
+        variance = right * (1 - right) * (square - rest**2)
+        variance = np.where((variance > 1e-12) & (takers >= _LEAST_TAKERS), variance, np.nan)
+        columns = {
+            "answered": answered,
+            "share_missing": 1 - answered / self.people,
+            "share_correct": correct / np.where(answered, answered, np.nan),
+            "item_rest": (product - right * rest) / np.sqrt(variance),
+        }
+        return pd.DataFrame(columns | {kind: self._marks[:, mark] for kind, mark in KINDS.items()}, q.item_index())
+
+
+def _findings(items: pd.DataFrame, sums: _Sums, coder: Coder) -> dict[str, str]:
+    found, taken = {}, (items["answered"] > 0).to_numpy()
+    if not taken.all():
+        found["untaken items"] = f"Nobody answered item {listing(items.index[~taken])}. Check the data, or remove it."
+    if (constant := items["share_correct"].isin([0, 1])).any():
+        found["constant items"] = (
+            f"Everyone who took item {listing(items.index[constant])} did alike, so it says almost nothing about "
+            "mastery. Check its key."
+        )
+    if len(suspects := np.flatnonzero(items["item_rest"] < 0)):
+        found["likely miskeys"] = (
+            f"People who got item {listing(items.index[suspects], 20)} right did worse on the others. Check its key."
+            + "".join(_better_option(sums, item, items.index[item]) for item in suspects[:20] if coder.coding.key)
+        )
+    if sums.empty:
+        found["empty people"] = (
+            f"{sums.empty:,} of the people answered nothing, and will get no class: {listing(sums.some_empty)}"
+            + (" and others." if sums.empty > len(sums.some_empty) else ".")
+        )
+    if len(parts := np.unique(sums.part_of[taken])) > 1:
+        described = "; ".join(listing(items.index[sums.part_of == part], 3) for part in parts[:5])
+        found["unconnected booklets"] = (
+            f"The items fall into {len(parts):,} sets that nobody's answers join: {described}. They share a scale only "
+            "if the booklets were dealt at random within one population."
+        )
+    return found
+
+
+def _better_option(sums: _Sums, item: int, name: str) -> str:
+    """The wrong option that covaries most with the rest."""
+    if not sums.choices or item not in sums.choices[0].index.get_level_values(0):
+        return ""
+    options = sums.choices[0].loc[item]
+    return f" On {name!r} the ablest chose {(options['sum'] - options['size'] * sums.mean_rest[item]).idxmax()!r}."
