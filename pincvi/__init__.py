@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pincvi.data.coding import Coding
     from pincvi.data.source import Source
     from pincvi.diagnostics.approximation import importance_diagnostics, inference_gaps
+    from pincvi.diagnostics.assessment.assessing import assess
+    from pincvi.diagnostics.assessment.result import Assessment
     from pincvi.diagnostics.comparison import Comparison, compare
     from pincvi.diagnostics.rank_check import RankCheck, simulation_based_calibration
     from pincvi.diagnostics.screening import Check, check
@@ -29,10 +31,13 @@ if TYPE_CHECKING:
     from pincvi.models.higher_order_binary import HigherOrderBinary
     from pincvi.models.independent_beta import IndependentBeta
     from pincvi.models.saturated import Saturated
+    from pincvi.reporting import plots
+    from pincvi.reporting.pages import report
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Assessment",
     "Check",
     "Coding",
     "Comparison",
@@ -52,6 +57,7 @@ __all__ = [
     "Simulation",
     "Source",
     "Validation",
+    "assess",
     "check",
     "compare",
     "datasets",
@@ -60,6 +66,8 @@ __all__ = [
     "importance_diagnostics",
     "inference_gaps",
     "load",
+    "plots",
+    "report",
     "run",
     "simulate",
     "simulation_based_calibration",
@@ -68,7 +76,9 @@ __all__ = [
 ]
 
 # Imported on first use, so that `pincvi --help` does not wait for torch.
+_MODULES = {"datasets": "pincvi.datasets", "plots": "pincvi.reporting.plots"}
 _HOMES = {
+    "Assessment": "diagnostics.assessment.result",
     "Check": "diagnostics.screening",
     "Coding": "data.coding",
     "Comparison": "diagnostics.comparison",
@@ -85,6 +95,7 @@ _HOMES = {
     "Simulation": "calibration.simulation",
     "Source": "data.source",
     "Validation": "diagnostics.verdicts",
+    "assess": "diagnostics.assessment.assessing",
     "check": "diagnostics.screening",
     "compare": "diagnostics.comparison",
     "fit": "calibration.fitting",
@@ -92,6 +103,7 @@ _HOMES = {
     "importance_diagnostics": "diagnostics.approximation",
     "inference_gaps": "diagnostics.approximation",
     "load": "calibration.result",
+    "report": "reporting.pages",
     "run": "cli",
     "simulate": "calibration.simulation",
     "simulation_based_calibration": "diagnostics.rank_check",
@@ -101,8 +113,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return import_module("pincvi.datasets")
+    if name in _MODULES:
+        return import_module(_MODULES[name])
     if name not in _HOMES:
         raise AttributeError(f"module 'pincvi' has no attribute {name!r}")
     return getattr(import_module(f"pincvi.{_HOMES[name]}"), name)

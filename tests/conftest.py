@@ -1,6 +1,7 @@
 import functools
 import itertools
 import os
+import shutil
 
 import examples
 import pytest
@@ -20,6 +21,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
+    if item.get_closest_marker("browser") and not shutil.which("chromium"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on the PATH")
     if item.get_closest_marker("real_data") and not os.environ.get("PINCVI_DATA"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PINCVI_DATA is not set; see CONTRIBUTING.md")
 

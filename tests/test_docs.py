@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pyro
+import pytest
 
 import pincvi
 
@@ -52,6 +53,18 @@ def test_the_linking_example_finds_the_growth():
     growth = names["new"].growth.loc["2025"].loc["location"]
     assert (abs(growth["change"] - 0.3) < 3 * growth["se"]).all()
     assert (growth["se"] < 0.1).all()
+
+
+@pytest.mark.real_data
+def test_the_ecpe_walk_gives_the_figures_that_it_quotes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {}
+    exec("".join(examples("docs/ecpe.md", "python")), names)
+    found = names["found"]
+    assert (found.srmsr, found.q_review.index[0]) == (pytest.approx(0.026, abs=0.001), "E21")
+    assert found.attributes.eval("reliability > 0.75 and 0.7 < accuracy < 0.85 and reversed < 0.03").all()
+    assert "ECPE grammar" in Path("report.html").read_text(encoding="utf-8")
 
 
 def test_the_api_page_names_everything_public():

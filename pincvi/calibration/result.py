@@ -4,13 +4,14 @@ import copy
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from pincvi.calibration import export, options, posterior, scoring, storage, study_tables
+from pincvi.calibration import description, export, options, posterior, scoring, storage, study_tables
 from pincvi.calibration.by_group import Imputer, group_numbers
 from pincvi.calibration.cuts import CutsLike, read_cuts
 from pincvi.calibration.model import Model, require_form
@@ -19,9 +20,11 @@ from pincvi.data.coding import Coding, changed, for_items
 from pincvi.data.files import PathLike
 from pincvi.data.persons import Column, Persons
 from pincvi.data.tables import TableLike
-from pincvi.errors import FitWarning
+from pincvi.errors import FitWarning, InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.factored import Factored
+from pincvi.inference.expectations import Expectations
+from pincvi.inference.person_fit import PersonFit
 from pincvi.inference.scorer import METHODS
 
 if TYPE_CHECKING:
@@ -46,6 +49,12 @@ class Fit:
             f"<Fit of {self.model.name}: {self._contents.provenance['people']:,} people, {items} items, "
             f"{attributes} attributes, {'converged' if self.converged else 'not converged'}>"
         )
+
+    def __str__(self) -> str:
+        return description.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return description.as_html(description.heading(self), description.tables(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds what a saved model does. That of a fit on a GPU opens on one where there is one."""
@@ -171,17 +180,18 @@ class Fit:
         allow_subset: bool = False,
         group: Column | None = None,
         persons: TableLike | None = None,
+        person_fit: bool = False,
     ) -> Scores:
         """Scores people without refitting. A score depends on that person's responses and this fit alone.
 
         `method` is "amortized" (one pass of the encoder), "refined" (corrected by importance sampling),
         "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all four are exact.
         With `allow_subset`, calibrated items that have no column count as missing. Given a `group`, as in
-        `pincvi.fit`, a score depends on that group's population too.
+        `pincvi.fit`, a score depends on that group's population too. `person_fit` flags unlikely patterns of answers.
         """
         method, known = options.choice(method, METHODS, "scoring method"), Persons({"group": group}, persons)
         (batch,) = known.attach([scoring.reader(self._contents, known, allow_subset).read(responses)])
-        return scoring.score(self._contents, batch, method)
+        return scoring.score(self._contents, batch, method, self._person_fit if person_fit else None)
 
     def score_batches(
         self,
@@ -192,6 +202,7 @@ class Fit:
         distributed: bool = False,
         group: Column | None = None,
         persons: TableLike | None = None,
+        person_fit: bool = False,
     ) -> Iterator[Scores]:
         """`score` for a file or folder larger than memory: yields the scores of successive people.
 
@@ -202,7 +213,7 @@ class Fit:
         method = options.choice(method, METHODS, "scoring method")
         team = options.team(self._scorer.program.device, distributed)
         batches = scoring.batches(self._contents, responses, Persons({"group": group}, persons), allow_subset)
-        return scoring.score_shares(self._contents, batches, method, team)
+        return scoring.score_shares(self._contents, batches, method, team, self._person_fit if person_fit else None)
 
     def plausible_values(
         self,
@@ -259,9 +270,20 @@ class Fit:
         on_cpu = _unpickle(*self._packed(), "cpu")
         export.write_onnx(on_cpu._contents, options.choice(method, METHODS, "scoring method"), path)
 
+    @cached_property
+    def _person_fit(self) -> PersonFit:
+        require_form(self._contents.q, "Person fit takes", "Score without it.")
+        return PersonFit(Expectations(self._scorer, self._scorer.program, self._contents.calibration.mean, 1))
+
     def _packed(self) -> tuple[dict[str, Any], storage.Arrays, torch.nn.Module | None]:
         encoder = self._scorer.encoder
         return *storage.pack(self._contents), None if encoder.built_in else copy.deepcopy(encoder.network).cpu()
+
+
+def require_fit(fit: object) -> Fit:
+    if not isinstance(fit, Fit):
+        raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
+    return fit
 
 
 def warn_of(fit: Fit) -> Fit:

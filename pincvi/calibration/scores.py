@@ -13,15 +13,19 @@ from scipy.special import betainc, betaincinv
 
 from pincvi.calibration import options
 from pincvi.calibration.cuts import CLASSES, class_codes
+from pincvi.calibration.description import as_html
+from pincvi.data.display import plain_table
 from pincvi.data.files import PathLike
 from pincvi.data.names import listing, require_distinct
 from pincvi.data.output import write_table
 from pincvi.errors import InputError
+from pincvi.inference.person_fit import LEVEL
 from pincvi.models.population import Population
 from pincvi.numerics import beta
 
 Floats = NDArray[np.float32 | np.float64]
 
+_SHOWN = 10  # people
 _ENDINGS = ("", "_sd", "_a", "_b", "_class", "_lower", "_upper", "_above")
 
 
@@ -36,7 +40,17 @@ def check_column_names(attributes: Sequence[str], population: Population) -> Non
     columns += [name + ending for name in population.traits for ending in _ENDINGS[:2]]
     if population.binary:
         columns += [*(f"{name}_profile" for name in attributes), "profile_probability"]
-    require_distinct([*columns, "answered"], "column", "Scores table", " Rename the attribute in the Q-matrix.")
+    require_distinct(
+        [*columns, "answered", "lz", "lz_p", "misfit"],
+        "column",
+        "Scores table",
+        " Rename the attribute in the Q-matrix.",
+    )
+
+
+def person_fit_table(lz: Floats, p: Floats, people: pd.Index) -> pd.DataFrame:
+    misfit = pd.arrays.IntegerArray((p < LEVEL).astype(np.int8), np.isnan(p))
+    return pd.DataFrame({"lz": lz.astype(np.float64), "lz_p": p.astype(np.float64), "misfit": misfit}, people.copy())
 
 
 @lru_cache(8)
@@ -59,12 +73,39 @@ class Scores:
     _cuts: NDArray[np.float64]  # (2, attribute)
     _profiles: tuple[NDArray[np.int64], Floats] | None  # for binary mastery: the likeliest's number and probability
     _kept: Mapping[str, pd.Series]
+    _misfit: tuple[Floats, Floats] | None  # the statistic of person fit, and its p-value
 
     def __len__(self) -> int:
         return len(self._people)
 
     def __repr__(self) -> str:
-        return f"Scores of {len(self):,} people ({self.method}). Mean mastery:\n{self.mean.round(3)}"
+        return "\n\n".join([self._title, *(plain_table(*each, 3) for each in self._overview().items())])
+
+    def _repr_html_(self) -> str:
+        return as_html([self._title], self._overview())
+
+    @property
+    def _title(self) -> str:
+        return f"Scores of {len(self):,} {'person' if len(self) == 1 else 'people'} ({self.method})"
+
+    def _overview(self) -> dict[str, pd.DataFrame]:
+        classes, mean, sd = self.classify(), self.mean, self.sd
+        counts = pd.DataFrame({name: column.value_counts(sort=False) for name, column in classes.items()}).T
+        summary = pd.concat(
+            [
+                pd.DataFrame({"mean": mean[self._answered > 0].mean(), "usual SD": sd[self._answered > 0].mean()}),
+                counts,
+            ],
+            axis=1,
+        )
+        first = mean[:_SHOWN].map("{:.2f} ± ".format) + sd[:_SHOWN].map("{:.2f}".format)
+        first.loc[self._answered[:_SHOWN] == 0] = "no answers"
+        return {
+            "Attributes": summary.rename_axis(index="attribute", columns=None).reset_index(),
+            "Mastery ± its SD" + f", of the first {_SHOWN}" * (len(self) > _SHOWN): first.reset_index(
+                allow_duplicates=True
+            ),
+        }
 
     @property
     def mean(self) -> pd.DataFrame:
@@ -119,6 +160,13 @@ class Scores:
         """The columns that the responses' `Source` was told to keep, as text."""
         return pd.DataFrame({name: column.array for name, column in self._kept.items()}, self._people.copy())
 
+    @property
+    def person_fit(self) -> pd.DataFrame:
+        """`lz`, low for an unlikely pattern; its p-value `lz_p`; and `misfit`, where that is below 0.05."""
+        if self._misfit is None:
+            raise AttributeError("These scores have no person fit. Score with person_fit=True.")
+        return person_fit_table(*self._misfit, self._people)
+
     def interval(self, level: float = 0.9) -> Interval:
         """The central interval of each Beta."""
         return Interval(*(self._table(betaincinv(*self._beta, tail)) for tail in options.tails(level)))
@@ -170,6 +218,8 @@ class Scores:
         if self._profiles is not None:
             columns["profile_probability"] = self._profiles[1]
         columns["answered"] = self._answered
+        if self._misfit is not None:
+            columns |= {name: column.array for name, column in self.person_fit.items()}
         if clashing := self._kept.keys() & columns.keys():
             raise InputError(f"The kept column {listing(clashing)} is named as a column of results is. Rename it.")
         return pd.DataFrame({name: column.array for name, column in self._kept.items()} | columns, self._people.copy())

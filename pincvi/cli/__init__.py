@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 import pincvi
+from pincvi.cli.assess import assess
 from pincvi.cli.build import build
 from pincvi.cli.check import check
 from pincvi.cli.compare import compare
@@ -17,6 +18,7 @@ from pincvi.cli.export import export
 from pincvi.cli.fit import fit
 from pincvi.cli.groups import expanded
 from pincvi.cli.plausible import plausible
+from pincvi.cli.report import report
 from pincvi.cli.score import score
 from pincvi.cli.show import show
 from pincvi.cli.simulate import simulate
@@ -34,6 +36,8 @@ _VERBS: tuple[Command, ...] = (
     summarise,
     show,
     simulate,
+    assess,
+    report,
     validate,
     compare,
     export,

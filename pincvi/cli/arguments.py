@@ -47,6 +47,7 @@ Persons = Annotated[
 AllowSubset = Annotated[
     bool, typer.Option("--allow-subset", help="Count calibrated items that have no column as missing.")
 ]
+Subsample = Annotated[int | None, typer.Option(help="The most people that statistics are from.  [default: 20000]")]
 ModelOut = Annotated[Path, typer.Option(help="Where to save the model, such as form.pincvi.")]
 TableOut = Annotated[Path | None, typer.Option(help="A .csv, .parquet or .xlsx file.  [default: CSV on stdout]")]
 Beta = Annotated[
@@ -97,6 +98,10 @@ def numbers_from(texts: list[str] | None, names: Sequence[str], option: str, exa
 
 def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, list[float]]:
     return numbers_from(texts, attributes, "--cuts", "0.4,0.6 or as NAME=0.4,0.6")
+
+
+def with_cuts(fit: "pincvi.Fit", texts: list[str] | None) -> "pincvi.Fit":
+    return fit.with_cuts(cuts_from(texts, list(fit.q.columns)))
 
 
 def population_from(texts: list[str] | None) -> dict[str, list[float]]:

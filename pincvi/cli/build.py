@@ -6,7 +6,6 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, QFile, Text
-from pincvi.cli.show import describe
 
 
 def build(
@@ -44,4 +43,4 @@ def build(
         device=device,
     )
     result.save(out)
-    print(describe(result))
+    print(result)

@@ -16,4 +16,4 @@ def export(
     """Write a saved model's scorer for systems without Python."""
     arguments.check_output(onnx, [model], table=False)
     fit = pincvi.load(model, device="cpu")
-    fit.with_cuts(arguments.cuts_from(cuts, list(fit.q.columns))).export_onnx(onnx, method=method)
+    arguments.with_cuts(fit, cuts).export_onnx(onnx, method=method)

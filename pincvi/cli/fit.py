@@ -10,7 +10,6 @@ import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, QFile, Reading
 from pincvi.cli.launch import launched
-from pincvi.cli.show import describe
 
 
 def fit(
@@ -94,4 +93,4 @@ def fit(
     if process.first:
         result.save(out)
         print(f"Fitted in {time.perf_counter() - start:.1f} s and saved to {out}.", file=sys.stderr)
-        print(describe(result))
+        print(result)

@@ -16,6 +16,7 @@ def score(
     method: Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")] = "auto",
     interval: Annotated[float | None, typer.Option(metavar="LEVEL", help="Add intervals, such as 0.9.")] = None,
     above: Annotated[float | None, typer.Option(metavar="CUT", help="Add P(mastery > CUT).")] = None,
+    person_fit: Annotated[bool, typer.Option("--person-fit", help="Flag unlikely patterns of answers.")] = False,
     cuts: arguments.Cuts = None,
     allow_subset: arguments.AllowSubset = False,
     group: Annotated[
@@ -26,14 +27,14 @@ def score(
 ) -> None:
     """Score examinees with a saved model, in batches."""
     with launched(device) as process:
-        fit = codes.load(model, reading, device)
-        fit = fit.with_cuts(arguments.cuts_from(cuts, list(fit.q.columns)))
+        fit = arguments.with_cuts(codes.load(model, reading, device), cuts)
         batches = fit.score_batches(
             reading.responses(responses),
             method=method,
             allow_subset=allow_subset,
             distributed=process.distributed,
             group=group,
+            person_fit=person_fit,
             persons=reading.table(persons),
         )
         frames = (scores.to_frame(interval=interval, above=above) for scores in batches)

@@ -1,7 +1,7 @@
 """Some people's responses, as they were read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -32,6 +32,10 @@ class Responses:
     kept: Sequence[str] = ()  # the names of the latter
     notes: Sequence[str] = ()  # how the table was read
     detail: Detail | None = None
+
+    def rows(self, chosen: NDArray[np.intp]) -> "Responses":
+        spare = {name: column.iloc[chosen] for name, column in self.spare.items()}
+        return replace(self, signs=self.signs[chosen], people=self.people[chosen], spare=spare, detail=None)
 
     def kept_columns(self) -> dict[str, pd.Series]:
         """As text, so that every batch has one type."""

@@ -31,6 +31,8 @@ def label(value: object) -> str:
     """7, 7.0 and " 7" are all "7", and a missing value is ""."""
     if isinstance(value, str):
         return value.strip()
+    if isinstance(value, tuple):
+        return ", ".join(map(label, value))
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if pd.isna(value) is True else str(value).strip()

@@ -15,7 +15,7 @@ from pincvi.calibration.census import Setting
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_of
 from pincvi.calibration.model import require_form
-from pincvi.calibration.result import Fit
+from pincvi.calibration.result import require_fit
 from pincvi.calibration.storage import Contents
 from pincvi.data.batch import Responses
 from pincvi.data.fingerprint import Fingerprint
@@ -37,9 +37,7 @@ class Evidence:
 
     @classmethod
     def read(cls, fit: object, responses: TableLike, persons: Persons | None = None) -> "Evidence":
-        if not isinstance(fit, Fit):
-            raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
-        contents = fit._contents
+        contents = require_fit(fit)._contents
         require_form(contents.q, "The checks take", "Fit and check a part of the bank, with the people who took it.")
         persons = persons or Persons({}, None)
         reader = scoring.reader(contents, persons, False, "calibration")
@@ -80,9 +78,8 @@ class Evidence:
         return self
 
     def rows(self, chosen: NDArray[np.intp]) -> "Evidence":
-        data = self.responses
         facts = {role: column.iloc[chosen] for role, column in self.facts.items()}
-        return Evidence(self.contents, Responses(data.signs[chosen], data.people[chosen], data.q), facts)
+        return Evidence(self.contents, self.responses.rows(chosen), facts)
 
     def answering(self) -> "Evidence":
         """Without the people who answered nothing."""

@@ -1,6 +1,5 @@
 """A look at responses before any model is fitted."""
 
-import textwrap
 import warnings
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from scipy.sparse import csgraph
 from pincvi.data import cells
 from pincvi.data.batch import Responses
 from pincvi.data.coding import KINDS, Coder, Coding, read_coding
+from pincvi.data.display import bullets, plain_table
 from pincvi.data.names import listing
 from pincvi.data.qmatrix import QLike, QMatrix, read_q
 from pincvi.data.responses import Reader
@@ -37,14 +37,13 @@ class Check:
     def __repr__(self) -> str:
         counts = self.items[list(KINDS)]
         shown = self.items.drop(columns=counts.columns[~counts.any()])[:_MOST_SHOWN].reset_index()
-        findings = [
-            textwrap.fill(each, 110, initial_indent="- ", subsequent_indent="  ") for each in self.findings.values()
-        ]
         parts = [
             "How the responses were read\n" + "\n".join(f"- {note}" for note in self.reading),
-            f"{self.people:,} people, {len(self.items):,} items, {self.items['answered'].sum():,} answers",
-            shown.to_string(index=False, float_format="%.3f", na_rep="") + "\n..." * (len(self.items) > _MOST_SHOWN),
-            "\n".join(["Needs attention", *findings]) if findings else "Nothing needs attention.",
+            plain_table(
+                f"{self.people:,} people, {len(self.items):,} items, {self.items['answered'].sum():,} answers", shown, 3
+            )
+            + "\n..." * (len(self.items) > _MOST_SHOWN),
+            bullets(self.findings),
         ]
         return "\n\n".join(parts)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import Imputer, group_numbers
 from pincvi.calibration.design import label_order
-from pincvi.calibration.result import Fit
+from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
@@ -46,10 +46,8 @@ def summarise(
         replicate_factor: multiplies the sum of the replicates' squared deviations. It is 1 for `jackknife`, and must
             be given for `replicates`.
     """
-    if not isinstance(fit, Fit):
-        raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
     sources = {"group": group, "weight": weights} | _replication(cluster, jackknife, replicates, replicate_factor)
-    contents, rng = fit._contents, options.generator(seed)
+    contents, rng = require_fit(fit)._contents, options.generator(seed)
     imputer = Imputer(contents, options.count(count, 2), rng)
     if group is not None and not contents.design.groups:
         message = (

@@ -190,3 +190,18 @@ def test_a_programme_builds_links_and_summarises(run):
     status, printed, _ = run("plausible new r.csv --count 2 --seed 4")
     values = pincvi.load("new").plausible_values("r.csv", count=2, seed=4)
     np.testing.assert_array_equal(pd.read_csv(io.StringIO(printed), index_col=0), values)
+
+
+def test_check_assess_and_report(run):
+    pincvi.simulate(pincvi.load("form.pincvi").q, model="ho-pinc", n=200).responses.assign(room="4b").to_csv("r.csv")
+    pincvi.load("form.pincvi").q.to_csv("q.csv")
+    status, printed, _ = run("check r.csv --q q.csv")
+    assert (status, "extra columns: 'room'" in printed, "200 people, 15 items, 3,000 answers" in printed) == (
+        0,
+        True,
+        True,
+    )
+    status, _, messages = run("assess form.pincvi r.csv --cuts 0.5,0.5 --out attributes.csv")
+    assert (status, messages.count("Warning:"), pd.read_csv("attributes.csv")["undecided"].sum()) == (0, 1, 0)
+    assert run("report form.pincvi r.csv --by room --out rooms.html") == (0, "", "")
+    assert "200 examinees" in Path("rooms.html").read_text(encoding="utf-8")

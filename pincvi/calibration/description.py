@@ -1,0 +1,99 @@
+"""A fit in words and tables, for a terminal, a notebook or a report."""
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from pincvi.data.coding import Coding
+from pincvi.data.display import plain_table
+
+if TYPE_CHECKING:
+    from pincvi.calibration.result import Fit
+
+_MOST_ITEMS = 200
+_LEVEL = 0.05
+_SOME_ITEMS = f"The first {_MOST_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
+
+
+def heading(fit: "Fit") -> list[str]:
+    provenance, (items, attributes) = fit.provenance, fit.q.shape
+    settings = "".join(f", {name} = {value:g}" for name, value in asdict(fit.model.population).items())
+    source = f"{provenance['people']:,} people" if provenance["people"] else "published parameters"
+    settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
+    return [
+        f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}",
+        f"{'Converged' if fit.converged else 'NOT CONVERGED'} ({provenance['method']}, seed {provenance['seed']}, "
+        f"pincvi {provenance['versions']['pincvi']})",
+        *_mixing(fit),
+        *_design(fit),
+        *_coding(fit.coding),
+        *fit.problems,
+    ]
+
+
+def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
+    """By title, starting with the items."""
+    every = {
+        "Items" if len(fit.q) <= _MOST_ITEMS else _SOME_ITEMS: fit.items[:_MOST_ITEMS].reset_index(),
+        "Population": fit.population.dropna(axis=1, how="all"),
+    }
+    if hasattr(fit, "group_means"):
+        every["Mean mastery by group"] = fit.group_means.reset_index()
+        every[f"Items that function differently (adjusted p below {_LEVEL})"] = _flagged(fit.functioning)
+    if hasattr(fit, "growth"):
+        every["Growth"] = fit.growth.reset_index()
+        every[f"Anchors that drifted (adjusted p below {_LEVEL}); consider --release"] = _flagged(fit.drift)
+    every["Cuts"] = fit.cuts.reset_index()
+    return {title: table for title, table in every.items() if len(table)}
+
+
+def as_text(fit: "Fit") -> str:
+    return "\n\n".join(["\n".join(heading(fit)), *(plain_table(*each, 4) for each in tables(fit).items())])
+
+
+def as_html(lines: Sequence[str], titled: Mapping[str, pd.DataFrame]) -> str:
+    shown = (
+        f"<p><strong>{html.escape(title)}</strong></p>"
+        + table.to_html(index=False, float_format="{:.3f}".format, na_rep="", max_rows=30, max_cols=31, border=0)
+        for title, table in titled.items()
+    )
+    # The classes keep a notebook from taking dollar signs in names for formulas.
+    text = "<br>".join(map(html.escape, lines))
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{text}</p>{"".join(shown)}</div>'
+
+
+def _flagged(tests: pd.DataFrame) -> pd.DataFrame:
+    return tests[tests["adjusted_p"] < _LEVEL].reset_index()
+
+
+def _design(fit: "Fit") -> list[str]:
+    design, lines = fit._contents.design, []
+    if kinds := ["weights"] * ("weight" in design.columns) + [f"{design.clusters:,} clusters"] * bool(design.clusters):
+        lines.append(f"Sandwich standard errors, with {' and '.join(kinds)}")
+    for name, what in (("functioning", "tests show differential functioning"), ("drift", "anchors drifted")):
+        if hasattr(fit, name):
+            lines.append(f"{len(_flagged(tests := getattr(fit, name)))} of {tests['p'].count()} {what}")
+    return lines
+
+
+def _coding(coding: Coding) -> list[str]:
+    lines = ["Takes raw answers, by a saved key"] * (coding.key is not None)
+    for kind, counts in coding.calibration.items():
+        blank = ["blank"] * (kind == coding.blank) + ["trailing blanks"] * (coding.trailing and kind == "not_reached")
+        if (codes := [*getattr(coding, kind), *blank]) and coding != Coding():
+            name = kind.replace("_", " ").capitalize()
+            lines.append(f"{name} ({', '.join(codes)}): {counts} in calibration, {coding.scoring[kind]} in scoring")
+    return lines
+
+
+def _mixing(fit: "Fit") -> list[str]:
+    if fit.divergences is None:
+        return []
+    table = fit.parameters
+    return [
+        f"R-hat at most {table['r_hat'].max():.3f}; effective sample size at least {table['ess_bulk'].min():.0f} "
+        f"(bulk) and {table['ess_tail'].min():.0f} (tail); {fit.divergences} divergences"
+    ]

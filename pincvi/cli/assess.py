@@ -1,0 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading
+
+_TABLES = ("attributes", "items", "pairs", "q-review", "curves", "totals", "person-fit")
+
+
+def assess(
+    model: arguments.ModelFile,
+    responses: arguments.Responses,
+    reading: Reading,
+    codes: Codes,
+    out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
+    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "attributes",
+    cuts: arguments.Cuts = None,
+    weights: arguments.Weights = None,
+    persons: arguments.Persons = None,
+    subsample: arguments.Subsample = None,
+    allow_subset: arguments.AllowSubset = False,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Print whether the model fits, and how far each attribute's classes can be trusted."""
+    from pincvi.calibration.options import choice
+
+    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    chosen = choice(table, _TABLES, "table").replace("-", "_")
+    found = pincvi.assess(
+        arguments.with_cuts(codes.load(model, reading, device), cuts),
+        reading.responses(responses),
+        weights=weights,
+        persons=reading.table(persons),
+        subsample=subsample,
+        allow_subset=allow_subset,
+        seed=seed,
+    )
+    print(found)
+    if out is not None:
+        arguments.write([getattr(found, chosen)], out)

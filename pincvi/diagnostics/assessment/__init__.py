@@ -1,0 +1,1 @@
+"""Whether a model fits, and whether its classes can be trusted."""

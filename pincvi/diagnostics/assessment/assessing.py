@@ -1,0 +1,99 @@
+"""From a fit and responses to an `Assessment`."""
+
+import numpy as np
+import torch
+
+from pincvi.calibration import options, scoring
+from pincvi.calibration.model import require_form
+from pincvi.calibration.result import Fit, require_fit
+from pincvi.calibration.scores import person_fit_table
+from pincvi.calibration.storage import Contents
+from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.signs import as_dense
+from pincvi.data.tables import TableLike
+from pincvi.diagnostics.assessment.attributes import attribute_table
+from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
+from pincvi.diagnostics.assessment.items import item_fit, review
+from pincvi.diagnostics.assessment.pairs import pair_table
+from pincvi.diagnostics.assessment.predictive import REPLICATIONS, predictive
+from pincvi.diagnostics.assessment.result import Assessment
+from pincvi.errors import InputError
+from pincvi.inference.expectations import Expectations
+from pincvi.inference.person_fit import PersonFit
+
+SUBSAMPLE = 20_000
+_SETS = 2048
+_MOST_CELLS = 2**28  # people × items × attributes
+
+
+@torch.inference_mode()
+def assess(
+    fit: Fit,
+    responses: TableLike,
+    *,
+    weights: Column | None = None,
+    persons: TableLike | None = None,
+    subsample: int | None = None,
+    allow_subset: bool = False,
+    seed: int = 0,
+) -> Assessment:
+    """Judges the fit of the model, its items and its people, and how well each attribute is measured.
+
+    The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
+    are drawn at random. `weights` and `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
+    """
+    # A stream of its own: under the seed of a simulation, people's lots would be the numbers that made their mastery.
+    contents, (rng,) = require_fit(fit)._contents, options.generator(seed).spawn(1)
+    require_form(contents.q, "An assessment takes", "Fit and assess one form of the bank.")
+    limit = _MOST_CELLS // contents.q.needs.size
+    if (
+        most := min(SUBSAMPLE, limit) if subsample is None else options.whole_number(subsample, 100, "`subsample`")
+    ) > limit:
+        raise InputError(f"`subsample` is {most:,}, and the limit for this Q-matrix is {limit:,}. Give fewer.")
+    weights = contents.design.columns.get("weight") if weights is None and persons is not None else weights
+    people = Examinees.draw(contents, responses, Persons({"weight": weights}, persons), most, allow_subset, rng)
+    model, draws = _cohort(contents, rng)
+    found = Posteriors.of(people, model, torch.as_tensor(contents.cuts, device=people.weights.device).float(), rng)
+    index, scores = (
+        people.responses.people,
+        scoring.score(contents, (people.responses, Facts(people.responses.people, {})), "auto"),
+    )
+
+    checks = predictive(people, model, draws, rng)
+    pairs = pair_table(people, found, model, contents.q.items, rng).assign(**checks.odds)
+    items, curves = item_fit(people, found, model, contents.q)
+    changes, discrimination = review(people, found, model, contents.q)
+    lz, p = PersonFit(model).judge(found.person_fit, as_dense(people.responses.signs))
+    misfit = person_fit_table(lz.cpu().numpy(), p.cpu().numpy(), index)
+    flagged = people.mean(torch.tensor(misfit["misfit"].to_numpy(bool, na_value=False), device=p.device)) / people.mean(
+        ~p.isnan()
+    )
+    return Assessment(
+        fit,
+        people.among,
+        people.weighted,
+        len(people.weights) / float(people.weights.sum()),
+        scores,
+        attribute_table(people, found, model, scores, contents, rng),
+        items.join(discrimination),
+        curves,
+        pairs.dropna(subset="residual"),
+        int(pairs["residual"].isna().sum()),
+        changes,
+        checks.totals,
+        checks.totals_p,
+        misfit,
+        float(flagged),
+    )
+
+
+def _cohort(contents: Contents, rng: np.random.Generator) -> tuple[Expectations, torch.Tensor]:
+    """Under the cohort's own population, whichever it is scored under; with draws of the parameters."""
+    calibration, study = contents.calibration, contents.calibration.study
+    scorer = calibration.scorer
+    if study is None:
+        return Expectations(scorer, scorer.program, calibration.mean, _SETS), calibration.posterior.sample(
+            REPLICATIONS, rng
+        )
+    own = Expectations(scorer, study.joint.members[study.groups], study.mean[study.joint.columns[study.groups]], _SETS)
+    return own, study.under(study.groups).sample(REPLICATIONS, rng)

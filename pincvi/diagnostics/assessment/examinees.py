@@ -1,0 +1,105 @@
+"""The people that an assessment is computed on, and what their posteriors say."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pincvi.calibration import scoring
+from pincvi.calibration.storage import Contents
+from pincvi.data.batch import Responses
+from pincvi.data.persons import Persons
+from pincvi.data.signs import as_dense
+from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
+from pincvi.inference import person_fit, q_review
+from pincvi.inference.expectations import Expectations
+
+_LEAST_PEOPLE = 20
+_PERSON_DRAWS, _MOST_DRAWS = 2**15, 32
+
+
+@dataclass(frozen=True)
+class Examinees:
+    responses: Responses  # dense
+    weights: Tensor  # (person,): scaled so that their sum is the effective sample size
+    among: int  # the count that they were drawn from
+    weighted: bool
+
+    @classmethod
+    def draw(
+        cls,
+        contents: Contents,
+        table: TableLike,
+        persons: Persons,
+        most: int,
+        allow_subset: bool,
+        rng: np.random.Generator,
+    ) -> "Examinees":
+        """At most `most`, at random, of those who have an answer and a weight. The table is read in batches."""
+        kept = pd.DataFrame({"lot": [], "weight": []})
+        signs, among = np.empty((0, len(contents.q.items)), np.int8), 0
+        for batch, facts in persons.attach(
+            scoring.reader(contents, persons, allow_subset, "calibration").batches(table)
+        ):
+            weight = facts.numbers("weight") if facts.by_role else np.ones(len(batch.people))
+            counted = (weight > 0) & (
+                batch.signs.any(1) if isinstance(batch.signs, np.ndarray) else np.diff(batch.signs.indptr) > 0
+            )
+            lots, among = np.where(counted, rng.random(len(weight)), np.inf), among + int(counted.sum())
+            pooled = np.concatenate([kept["lot"], lots])
+            chosen = np.isfinite(pooled) & (
+                pooled <= np.partition(pooled, min(most, len(pooled)) - 1)[min(most, len(pooled)) - 1]
+            )
+            old, new = chosen[: len(kept)], np.flatnonzero(chosen[len(kept) :])
+            added = pd.DataFrame({"lot": lots[new], "weight": weight[new]}, batch.people[new])
+            kept = pd.concat([kept[old], added]) if len(kept) else added
+            signs = np.concatenate([signs[old], as_dense(batch.signs[new])])
+        if among < _LEAST_PEOPLE:
+            raise InputError(
+                f"Only {among} people have an answer and a weight above 0. An assessment needs {_LEAST_PEOPLE}, and "
+                "is better with hundreds."
+            )
+        weight = kept["weight"].to_numpy() / kept["weight"].max()
+        weights = torch.as_tensor(
+            weight * weight.sum() / (weight @ weight),
+            dtype=torch.float32,
+            device=contents.calibration.scorer.program.device,
+        )
+        return cls(replace(batch, signs=signs, people=kept.index, kept=()), weights, among, bool(persons.sources))
+
+    @property
+    def signs(self) -> Tensor:
+        return torch.as_tensor(as_dense(self.responses.signs), device=self.weights.device).float()
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the first axis, which is the person."""
+        return torch.tensordot(self.weights.double(), values.double(), 1) / self.weights.double().sum()
+
+
+@dataclass(frozen=True)
+class Posteriors:
+    chance: Tensor  # (person, item): the mean of P(right)
+    classes: Tensor  # (person, attribute, 3): the chance that mastery is below, between and above the cuts
+    log_mastery: Tensor  # (person, draw, attribute): plausible values
+    person_fit: Tensor  # its `statistics`
+    predictors: Tensor  # of `q_review`
+
+    @classmethod
+    def of(cls, people: Examinees, model: Expectations, cuts: Tensor, rng: np.random.Generator) -> "Posteriors":
+        count = len(people.weights)
+        lots = torch.as_tensor(
+            rng.random((count, min(-(-_PERSON_DRAWS // count), _MOST_DRAWS)), np.float32), device=cuts.device
+        )
+        parts = []
+        for nodes in model.nodes(as_dense(people.responses.signs)):
+            below, above = (
+                nodes.expect(side.float())
+                for side in (nodes.log_mastery < cuts[0].log(), nodes.log_mastery > cuts[1].log())
+            )
+            classes = torch.stack([below, 1 - below - above, above], -1)
+            own = nodes.expect(nodes.chance), classes, nodes.pick(lots[nodes.people])
+            parts.append((*own, person_fit.statistics(nodes), q_review.predictors(nodes, model.program.q)))
+        return cls(*(torch.cat(part) for part in zip(*parts, strict=True)))

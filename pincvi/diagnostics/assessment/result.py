@@ -1,0 +1,171 @@
+"""An assessment's tables, and what in them needs attention."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pincvi.calibration.result import Fit
+from pincvi.calibration.scores import Scores
+from pincvi.data.display import bullets, plain_table
+from pincvi.data.names import listing
+from pincvi.diagnostics.q_weaknesses import q_weaknesses
+from pincvi.inference.person_fit import LEVEL
+
+# A finding needs an effect of these sizes, and one that chance would seldom give.
+SRMSR, RESIDUAL, RMSD = 0.05, 0.1, 0.08
+UNREPORTABLE, WEAK = 0.5, 0.7  # reliabilities
+_SELDOM = 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """What `pincvi.assess` found. docs/evidence.md defines every column."""
+
+    fit: Fit
+    people: int  # with an answer, and with a weight above 0
+    weighted: bool
+    _design_effect: float  # of the weights, by Kish
+    scores: Scores  # of those that the statistics are from
+    attributes: pd.DataFrame
+    items: pd.DataFrame
+    curves: pd.DataFrame
+    pairs: pd.DataFrame
+    pairs_left_out: int
+    q_review: pd.DataFrame
+    totals: pd.DataFrame
+    totals_p: float
+    person_fit: pd.DataFrame
+    share_flagged: float
+
+    @property
+    def sampled_people(self) -> int:
+        return len(self.scores)
+
+    @property
+    def srmsr(self) -> float:
+        """The root mean square of the residual correlations."""
+        return float(np.sqrt(self.pairs["residual"].pow(2).mean()))
+
+    @property
+    def basis(self) -> str:
+        """Whom the statistics are from, in a sentence."""
+        whom = f"a random subsample of {self.sampled_people:,} of the" if self.sampled_people < self.people else "all"
+        unweighted = ", without the fit's weights" * ("weight" in self.fit._contents.design.columns)
+        coding, weights = self.fit.coding, " and a weight" * self.weighted
+        policy = " Missing answers count as in calibration, not as in scoring." * (coding.calibration != coding.scoring)
+        return f"Computed on {whom} {self.people:,} people with an answer{weights or unweighted}.{policy}"
+
+    @cached_property
+    def findings(self) -> dict[str, str]:
+        """What needs attention, by kind, with the gravest first."""
+        unsettled = {"not converged": " ".join(self.fit.problems)} if self.fit.problems else {}
+        return (
+            unsettled
+            | self._of_items()
+            | self._of_attributes()
+            | q_weaknesses(self.fit._contents.q)
+            | self._of_the_whole()
+        )
+
+    def __repr__(self) -> str:
+        overall = (
+            f"SRMSR {self.srmsr:.3f} over {len(self.pairs):,} pairs of items ({self.pairs_left_out:,} left out); total "
+            f"scores' predictive p {self.totals_p:.2f}; {self.share_flagged:.1%} of people flagged at the {LEVEL:.0%} "
+            "level"
+        )
+        overall = overall.replace("nan%", "none").replace("nan", "unknown")
+        tables = {"Attributes": self.attributes, "The ten items of greatest RMSD": self.items.nlargest(10, "rmsd")}
+        shown = (plain_table(title, table.reset_index(), 3) for title, table in tables.items())
+        return "\n\n".join([bullets(self.findings), f"{self.basis}\n{overall}", *shown])
+
+    def _of_items(self) -> dict[str, str]:
+        items, pairs, found = self.items, self.pairs, {}
+        if (untaken := items["answered"] == 0).any():
+            found["untaken items"] = f"Nobody here answered item {listing(items.index[untaken])}, so it is not judged."
+        if pairs.empty:
+            found["no pairs"] = "No two items were given together to enough people, so the model's fit is not judged."
+        if (backwards := items["discrimination"] < -3 * items["discrimination_se"]).any():
+            found["likely miskeys"] = (
+                f"On item {listing(items.index[backwards], 20)}, people with more mastery are right less often. Check "
+                "the key."
+            )
+        # A wrong row of the Q-matrix gives many pairs a large residual, but only dependence gives one a large Q3.
+        dependent = pairs[(pairs["residual"] > RESIDUAL) & (pairs["adjusted_p"] < _SELDOM)].sort_values(
+            "q3", ascending=False
+        )
+        if len(dependent):
+            named = "; ".join(
+                f"{one!r} and {other!r} ({value:.2f})" for (one, other), value in dependent["residual"][:5].items()
+            )
+            found["dependent pairs"] = (
+                f"Some items go together more than mastery explains, most of all {named}. That is {len(dependent):,} "
+                f"of {len(pairs):,} pairs. Look for a shared passage, a clue, or a skill that the Q-matrix lacks."
+            )
+        # No more than this many nats in any of the candidates would come by chance, but for once in a hundred.
+        changes = self.q_review[self.q_review["gain"] > np.log(self.fit.q.size / _SELDOM)].drop(
+            items.index[backwards], errors="ignore"
+        )
+        if len(changes):
+            named = "; ".join(
+                f"{row.change} {row.attribute!r} for item {row.Index!r} (gain {row.gain:,.0f})"
+                for row in changes[:5].itertuples()
+            )
+            found["Q-matrix entries"] = (
+                f"The data support changing {len(changes):,} of the Q-matrix's rows: {named}. Make one change at a "
+                "time, if the item's content agrees, and fit again."
+            )
+        if (
+            off := items["rmsd"] > np.maximum(RMSD, 3 / np.sqrt(items["answered"].clip(lower=1) / self._design_effect))
+        ).any():
+            found["misfitting items"] = (
+                f"Item {listing(items.index[off], 20)} departs from its curve by an RMSD of over {RMSD}. Review it."
+            )
+        return found
+
+    def _of_attributes(self) -> dict[str, str]:
+        reliability, found = self.attributes["reliability"], {}
+        for kind, chosen, advice in (
+            (
+                "too weak to report",
+                reliability < UNREPORTABLE,
+                f"too weakly to report for individuals (reliability below {UNREPORTABLE})",
+            ),
+            (
+                "weak attributes",
+                reliability.between(UNREPORTABLE, WEAK, "left"),
+                f"weakly (reliability below {WEAK}), so a class is only a hint",
+            ),
+        ):
+            if chosen.any():
+                found[kind] = (
+                    f"The test measures {listing(reliability.index[chosen], 20)} {advice}. Add items that need one "
+                    "attribute alone."
+                )
+        return found
+
+    def _of_the_whole(self) -> dict[str, str]:
+        found, chance = {}, float(np.sqrt((self._design_effect / self.pairs["together"]).mean()))
+        if self.srmsr > max(SRMSR, 1.25 * chance):
+            found["poor fit"] = (
+                f"The model misses the items' correlations by {self.srmsr:.3f} (SRMSR), where {SRMSR} is the usual "
+                "limit. Compare other models."
+            )
+        if (
+            self.totals_p <= _SELDOM
+            and (gap := (self.totals["observed"] - self.totals["expected"]).cumsum().abs().max()) > 0.02
+        ):
+            found["total scores"] = (
+                f"Total scores are not spread as the model predicts: the cumulative shares differ by up to {gap:.1%}. "
+                "Compare other models."
+            )
+        if self.share_flagged > LEVEL + max(
+            0.02, stats.norm.isf(_SELDOM / 2) * np.sqrt(LEVEL * self._design_effect / self.sampled_people)
+        ):
+            found["person fit"] = (
+                f"{self.share_flagged:.1%} of people answered in unlikely ways, where {LEVEL:.0%} would by chance. "
+                "Look for guessing, copying or shifted answer sheets."
+            )
+        return found

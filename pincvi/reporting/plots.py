@@ -1,0 +1,187 @@
+"""Plots. Each draws on the matplotlib axes `ax`, or on new ones, and returns them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy import stats
+
+from pincvi.calibration.result import Fit
+from pincvi.calibration.scores import Scores
+from pincvi.data.names import label
+from pincvi.diagnostics.assessment.result import Assessment
+from pincvi.diagnostics.verdicts import Validation
+from pincvi.errors import InputError
+
+__all__ = ["convergence", "item_curve", "items", "mastery", "profile", "residuals", "totals", "validation"]
+
+_BLUE, _ORANGE, _GREY, _PALE = "#0072b2", "#d55e00", "#666666", "#e8e8e8"  # distinct under colour blindness too
+_MOST_LABELS, _LONGEST_LABEL = 60, 24
+
+
+def convergence(fit: Fit, *, stage: str | None = None, ax: Axes | None = None) -> Axes:
+    """What one stage of `fit.history` watched, step by step; by default the stage with the most records."""
+    if (history := fit.history).empty:
+        raise InputError("This model was built from published parameters, and has no history. Plot a fitted one.")
+    rows = history[history["stage"] == (history["stage"].mode().min() if stage is None else stage)]
+    if rows.empty:
+        raise InputError(
+            f"The fit has no record of the stage {stage!r}. Choose from {list(history['stage'].unique())}."
+        )
+    ax, rows = _axes(ax), rows[rows["measure"] == rows["measure"].iloc[0]]
+    for _, run in rows.groupby((rows["step"].diff() <= 0).cumsum()):  # a fit with groups runs some stages twice
+        ax.plot(run["step"], run["value"], ".-", color=_BLUE)
+    ax.set(title=f"Stage: {rows['stage'].iloc[0]}", xlabel="step", ylabel=rows["measure"].iloc[0])
+    return ax
+
+
+def items(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
+    """Each item's guess and 1 − slip, with their intervals."""
+    ax, table = _axes(ax), fit.items.join(fit.item_intervals(level))
+    places = np.arange(len(table))
+    for name, shown, colour, marker in (("guess", table, _ORANGE, "o"), ("slip", 1 - table, _BLUE, "s")):
+        ax.hlines(places, shown[f"{name}_lower"], shown[f"{name}_upper"], color=colour)
+        ax.plot(
+            shown[name], places, marker, color=colour, markersize=4, label="guess" if name == "guess" else "1 − slip"
+        )
+    ax.set(
+        xlim=(0, 1), ylim=(len(table) - 0.5, -0.5), xlabel=f"chance of a right answer, with {100 * level:g}% intervals"
+    )
+    ax.set_yticks(*_ticks(table.index))
+    _legend(ax)
+    return ax
+
+
+def item_curve(assessment: Assessment, item: object, *, ax: Axes | None = None) -> Axes:
+    """The item's chance against mastery of its attributes, and the shares observed; a dot's area shows its people."""
+    if (name := label(item)) not in assessment.curves.index.get_level_values("item"):
+        raise InputError(f"The assessment has no answers to an item {name!r}. Choose one of its `curves`.")
+    ax, curve, own = _axes(ax), assessment.curves.loc[name], assessment.fit.items.loc[name]
+    ax.plot([0, 1], [own["guess"], 1 - own["slip"]], color=_BLUE)
+    ax.scatter(
+        curve["latent"],
+        curve["observed"],
+        10 + 150 * curve["people"] / curve["people"].sum(),
+        _ORANGE,
+        zorder=3,
+        clip_on=False,
+    )
+    ax.set(xlim=(-0.03, 1.03), ylim=(0, 1), xlabel="mastery of its attributes", ylabel="share right", title=_text(name))
+    return ax
+
+
+def mastery(scores: Scores, *, ax: Axes | None = None) -> Axes:
+    """How people's mean mastery is distributed, for each attribute. The grey band lies between its cuts."""
+    means, edges = scores.mean[scores.answered > 0], np.linspace(0, 1, 41)
+    ax = _attribute_rows(scores, ax)
+    for row, (_, column) in enumerate(means.items()):
+        counts = np.histogram(column, edges)[0]
+        ax.stairs(row + 0.4 - 0.8 * counts / max(counts.max(), 1), edges, baseline=row + 0.4, fill=True, color=_BLUE)
+    ax.set_xlabel("people's mean mastery")
+    return ax
+
+
+def profile(scores: Scores, person: object, *, ax: Axes | None = None) -> Axes:
+    """One person's Beta and its mean, for each attribute; where mastery is binary, its probability."""
+    ids = [label(each) for each in scores.answered.index]
+    if label(person) not in ids:
+        raise InputError(f"The scores have no person {person!r}. Give an id from their index.")
+    if not scores.answered.iloc[ids.index(label(person))]:
+        raise InputError(f"Person {person!r} answered nothing, and so has no profile. Choose another.")
+    ax, place, grid = _attribute_rows(scores, ax), ids.index(label(person)), np.linspace(0.004, 0.996, 125)
+    means, binary = scores.mean.iloc[place], hasattr(scores, "profile")
+    rows = np.arange(len(means))
+    if binary:
+        ax.barh(rows, means, 0.5, color=_BLUE)
+    else:
+        for row, a, b in zip(rows, scores.a.iloc[place], scores.b.iloc[place], strict=True):
+            density = stats.beta.pdf(grid, a, b)
+            ax.fill_between(
+                grid,
+                row + 0.4,
+                row + 0.4 - 0.8 * density / max(density.max(), 1e-300),
+                color=_BLUE,
+                alpha=0.8,
+                linewidth=0,
+            )
+        ax.vlines(means, rows - 0.4, rows + 0.4, color=_ORANGE, linewidth=2)
+    ax.set(xlabel="probability of mastery" if binary else "mastery", title=_text(f"Person {label(person)}"))
+    return ax
+
+
+def residuals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
+    """The residual correlation of every pair of items. A pair that was left out is grey."""
+    ax, names = _axes(ax), assessment.items.index
+    square = np.full((len(names), len(names)), np.nan)
+    first, second = (names.get_indexer(assessment.pairs.index.get_level_values(level)) for level in (0, 1))
+    square[first, second] = square[second, first] = assessment.pairs["residual"]
+    reach = max(0.2, np.abs(np.nan_to_num(square)).max())
+    image = ax.imshow(square, "RdBu_r", vmin=-reach, vmax=reach, interpolation="none")
+    ax.set_facecolor(_GREY)
+    ax.set_xticks(*_ticks(names, 30), rotation=90, fontsize="small")
+    ax.set_yticks(*_ticks(names, 30), fontsize="small")
+    ax.figure.colorbar(image, ax=ax, shrink=0.7, label="observed − expected correlation")
+    return ax
+
+
+def totals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
+    """The distribution of total scores, against the central 95% of the model's replications."""
+    ax, table = _axes(ax), assessment.totals
+    ax.fill_between(
+        table.index, table["lower"], table["upper"], color=_BLUE, alpha=0.35, linewidth=0, label="predicted"
+    )
+    ax.plot(table.index, table["observed"], "o", color=_ORANGE, markersize=4, label="observed")
+    ax.set(xlabel="items right", ylabel="share of people", ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=None if table["upper"].max() < 0.05 else 0))
+    _legend(ax)
+    return ax
+
+
+def validation(result: Validation, *, ax: Axes | None = None) -> Axes:
+    """SVI against NUTS: each parameter's error and ratio of SDs. A perfect fit has them all where the lines cross."""
+    ax, table = _axes(ax), result.parameters
+    ax.axhline(1, color=_GREY, linewidth=0.8)
+    ax.axvline(0, color=_GREY, linewidth=0.8)
+    for kind, rows in table.groupby(table.index.str.extract(r"^(\w+)", expand=False), sort=False):
+        ax.plot(rows["error"], rows["sd_ratio"], "o", markersize=4, label=kind)
+    ax.update_datalim([(-0.5, 0.7), (0.5, 1.3)])
+    ax.autoscale_view()
+    ax.set(xlabel="SVI's mean − NUTS's, in posterior SDs", ylabel="SVI's SD / NUTS's")
+    _legend(ax)
+    return ax
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # it picks a window system, which reports have no use for
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _attribute_rows(scores: Scores, ax: Axes | None) -> Axes:
+    ax, (lower, upper) = _axes(ax), scores._cuts
+    ax.barh(np.arange(len(lower)), upper - lower, 0.9, lower, color=_PALE, edgecolor=_PALE, zorder=0)
+    ax.set(xlim=(0, 1), ylim=(len(lower) - 0.5, -0.5))
+    ax.set_yticks(*_ticks(scores._attributes))
+    return ax
+
+
+def _legend(ax: Axes) -> None:
+    ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
+
+
+def _ticks(names: Iterable[str] | pd.Index, most: int = _MOST_LABELS) -> tuple[range, list[str]]:
+    every = list(map(_text, names))
+    step = -(-len(every) // most)
+    return range(0, len(every), step), every[::step]
+
+
+def _text(name: str) -> str:
+    """matplotlib takes what lies between dollar signs for a formula, and SVG cannot hold control characters."""
+    short = name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…"
+    return "".join(each if each.isprintable() else " " for each in short).replace("$", r"\$")

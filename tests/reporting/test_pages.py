@@ -1,0 +1,126 @@
+"""The reports, as a real browser shows and prints them."""
+
+import shutil
+
+import examples
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+import pincvi
+
+HOSTILE = "<img src=x onerror=alert(1)>$\\x{$\"'"
+Q = examples.Q.rename(
+    index={"i01": HOSTILE}, columns={"add": HOSTILE, "carry": "a_very_long_name_of_an_attribute_with_no_spaces_at_all"}
+)
+RESPONSES = pincvi.simulate(Q, model="dina", n=400).responses.astype(float).rename({1: HOSTILE})
+RESPONSES = RESPONSES.assign(i03=1 - RESPONSES["i03"], room=np.where(np.arange(400) < 12, HOSTILE, "4b"))
+RESPONSES.loc[3, Q.index] = np.nan
+SOURCE = pincvi.Source(RESPONSES, keep="room")
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pincvi.from_parameters(Q.assign(slip=0.1, guess=0.1), Q, model="dina", population={"share": 1 / 8})
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
+@pytest.fixture
+def shown(browser, tmp_path):
+    """Opens a report at a phone's width, and checks what every report must be."""
+
+    def shown(fit, responses, **options):
+        pincvi.report(fit, responses, tmp_path / "page.html", **options)
+        page, requests = browser.new_page(viewport={"width": 360, "height": 740}, offline=True), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "page.html").as_uri())
+        assert [url for url in requests if not url.startswith("data:")] == [page.url]
+        assert page.evaluate("[...document.images].every(each => each.naturalWidth && each.src.startsWith('data:'))")
+        for media, width in (("print", 680), ("screen", 360)):  # the first is A4 within its margins
+            page.emulate_media(media=media)
+            page.set_viewport_size({"width": width, "height": 740})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    return shown
+
+
+@pytest.mark.browser
+def test_the_technical_report_opens_with_its_findings(shown, fit):
+    page = shown(fit, SOURCE, subsample=300, title=HOSTILE)
+    assert (page.inner_text("h1"), page.inner_text("h2")) == (HOSTILE, "Needs attention")
+    assert page.inner_text(".findings li").startswith("Likely miskeys. On item 'i03',")
+    assert page.inner_text("td") == HOSTILE
+    assert page.get_by_text("a random subsample of 300 of the 399 people").count() == 5
+
+
+@pytest.mark.browser
+def test_an_examinees_report_draws_their_intervals(shown, small):
+    responses, fit = small("pinc")
+    page, scores = shown(fit, responses, person=7), fit.score(responses.loc[[7]])
+    scale, span = (page.locator(each).first.bounding_box() for each in (".scale", ".range"))
+    lower, upper = (each.iloc[0, 0] for each in scores.interval(0.9))
+    np.testing.assert_allclose(
+        (np.cumsum([span["x"], span["width"]]) - scale["x"]) / scale["width"], [lower, upper], atol=0.01
+    )
+    assert f"likely between {lower:.0%} and {upper:.0%}" in page.inner_text(".skill")
+    needed = responses.loc[7][examples.Q["add"] == 1]
+    assert f"Right on {needed.sum():.0f} of {needed.count()} questions" in page.inner_text(".skill")
+    assert b"/Count 1\n" in page.pdf()
+
+
+@pytest.mark.browser
+def test_each_class_has_its_own_pages_and_names_stay_text(shown, fit):
+    some = pincvi.Source(RESPONSES[:16], keep="room")
+    page = shown(fit, some, by="room")
+    assert page.locator("h1").all_inner_texts() == ["Class report: room 4b", f"Class report: room {HOSTILE}"]
+    classes = fit.score(some).classify()[:12][HOSTILE]
+    text = page.locator(".class").last.inner_text()
+    assert "12 examinees, of whom 1 gave no answers" in text
+    assert f"need work: {(classes == 'non-master').sum()}. Not clear yet: {(classes == 'undecided').sum()}." in text
+    assert page.locator(".class").last.locator("tbody th").first.inner_text() == HOSTILE
+    assert shown(fit, some, by="room", only="4b").locator("tbody tr").count() == 4
+
+
+def test_a_notebook_gets_names_as_text(fit):
+    for each in (fit, fit.score(SOURCE)):
+        assert "&lt;img src=x" in each._repr_html_()
+        assert "<img" not in each._repr_html_()
+        assert HOSTILE in str(each)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("page.html", {"person": "nobody"}, "no person 'nobody'"),
+        ("page.html", {"by": "room", "only": "5c"}, "no class '5c'"),
+        ("page.html", {"by": "school"}, "no column 'school'"),
+        ("page.html", {"person": 2, "by": "room"}, "Give `person` for one"),
+        ("page.pdf", {}, r"End the name with \.html"),
+    ],
+)
+def test_a_fault_is_named_and_nothing_is_written(fit, tmp_path, name, options, message):
+    with pytest.raises(pincvi.InputError, match=message):
+        pincvi.report(fit, SOURCE, tmp_path / name, **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_too_many_people_for_one_page_are_refused(fit, tmp_path):
+    with pytest.raises(pincvi.InputError, match="at most 10,000 people"):
+        pincvi.report(fit, pd.DataFrame(1, range(10_001), [*Q.index, "room"]), tmp_path / "page.html", by="room")
+
+
+def test_a_report_claims_no_more_than_it_knows(fit, tmp_path):
+    answers = pd.DataFrame({"i13": [0, 1] * 20}, [f"{number}.0" for number in range(40)])
+    pincvi.report(fit.with_cuts((0.2, 0.3)), answers, tmp_path / "page.html", person="0.0", allow_subset=True)
+    assert "Above the cut, but in doubt" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    pincvi.report(fit, answers, tmp_path / "page.html", allow_subset=True)
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert ("fit is not judged" in page, "nan%" in page) == (True, False)
