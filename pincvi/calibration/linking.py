@@ -12,7 +12,7 @@ from pincvi.calibration.storage import Contents
 from pincvi.data.names import hint, listing, speller
 from pincvi.data.qmatrix import QMatrix
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference.studies.study import DRAWS, Anchors, exactly
+from pincvi.inference.studies.study import DRAWS, Anchors, Draws, exactly
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ def link_to(
         )
         first = len(mean) - sum(len(columns) - 2 * len(old.q.items) for columns in study.joint.columns[study.groups :])
         draws = study.draws.to(device).double()[:, torch.cat([there, torch.arange(first, len(mean), device=device)])]
-    draws = exactly(draws)
+    # Under the same seed the new fit may draw the same noise as the old, and their errors would cancel in the growth.
+    draws = Draws(exactly(draws)).sample(DRAWS, np.random.default_rng(len(old.design.cohorts)))
     item_mean, item_draws = mean.new_full((2 * len(q.items),), torch.nan), mean.new_zeros(DRAWS, 2 * len(q.items))
     item_mean[here], item_draws[:, here] = mean[there], draws[:, : len(there)]
     own = mean[first:], draws[:, len(there) :]

@@ -98,7 +98,7 @@ def test_one_examinee_leaves_the_items_near_their_prior():
         ({"particles": 10**6}, "the limit is 4,096"),
         ({"model": "dina", "objective": "elbo"}, "sums over profiles exactly"),
         ({"model": "dina", "encoder": torch.nn.Linear(13, 6)}, "sums over profiles exactly"),
-        ({"model": "dina2"}, "no model 'dina2'. Choose from 'pinc', 'ho-pinc'"),
+        ({"model": "dina2"}, "no model 'dina2'. Choose from 'pinc', 'free-pinc', 'ho-pinc'"),
         ({"method": "em"}, "no fitting method 'em'"),
         ({"seed": -1}, "The seed is -1"),
         ({"device": "tpu"}, "no device 'tpu'"),
@@ -106,7 +106,7 @@ def test_one_examinee_leaves_the_items_near_their_prior():
         ({"cuts": (0.6, 0.4)}, "Give a lower and an upper cut"),
         ({"cuts": {"divide": (0.4, 0.6)}}, "'divide', which is no attribute"),
         ({"responses": np.full((3, len(Q)), np.nan)}, "Every response is missing"),
-        ({"q": Q[1:]}, "column 'i01' is not an item of the Q-matrix"),
+        ({"q": Q.rename({"i01": "j01"})}, "no column for item 'j01' of the Q-matrix"),
         ({"q": Q.rename(columns={"carry": "add_sd"})}, "'add_sd'.*Rename the attribute"),
     ],
 )

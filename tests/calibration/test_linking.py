@@ -60,6 +60,7 @@ def test_years_chain_and_a_drifting_anchor_is_flagged_and_released(second, tmp_p
     for year, since in enumerate(["2024", "2025"]):
         growth = third.growth.loc[since].loc["mastery"]
         assert (abs(growth["change"] - (shares(2) - shares(year)) @ PROFILES) < 3 * growth["se"]).all()
+        np.testing.assert_allclose(growth["se"], np.sqrt(2 * 0.25 / 4000), rtol=0.2)  # of two shares near a half
 
 
 def test_growth_carries_the_anchors_errors_together_with_the_old_populations(first):

@@ -127,12 +127,12 @@ def test_a_subset_of_items_is_scored_only_on_request(fit, new):
         fit.score(new.drop(columns="i02"))
     subset = fit.score(new.drop(columns="i02"), allow_subset=True)
     assert subset.to_frame().equals(fit.score(new.assign(i02=np.nan)).to_frame())
-    with pytest.raises(pincvi.InputError, match="'extra' is not an item of the calibrated model"):
+    with pytest.warns(pincvi.InputWarning, match="'extra' is not an item of the calibrated model"):
         fit.score(new.assign(extra=1), allow_subset=True)
 
 
 def test_batches_of_a_file_score_as_the_whole(fit, new, tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.data.files._BATCH_ROWS", 150)
+    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 150)
     new.to_parquet(tmp_path / "new.parquet", index=True)
     batches = list(fit.score_batches(tmp_path / "new.parquet"))
     assert list(map(len, batches)) == [150, 150, 100]

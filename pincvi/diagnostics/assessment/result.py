@@ -17,6 +17,7 @@ from pincvi.inference.person_fit import LEVEL
 # A finding needs an effect of these sizes, and one that chance would seldom give.
 SRMSR, RESIDUAL, RMSD = 0.05, 0.1, 0.08
 UNREPORTABLE, WEAK = 0.5, 0.7  # reliabilities
+_USABLE = 0.3  # a discrimination
 _SELDOM = 0.01
 
 
@@ -87,7 +88,7 @@ class Assessment:
             found["untaken items"] = f"Nobody here answered item {listing(items.index[untaken])}, so it is not judged."
         if pairs.empty:
             found["no pairs"] = "No two items were given together to enough people, so the model's fit is not judged."
-        if (backwards := items["discrimination"] < -3 * items["discrimination_se"]).any():
+        if (backwards := items["discrimination"] < (_USABLE - 3 * items["discrimination_se"]).clip(upper=0)).any():
             found["likely miskeys"] = (
                 f"On item {listing(items.index[backwards], 20)}, people with more mastery are right less often. Check "
                 "the key."
