@@ -18,7 +18,7 @@ from pincvi.data.coding import Coder
 from pincvi.data.qmatrix import read_q
 from pincvi.data.responses import Reader
 
-PEOPLE, RUNS = 1_000_000, 9
+PEOPLE, RUNS = 1_000_000, 5
 
 
 def main() -> None:

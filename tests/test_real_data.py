@@ -43,7 +43,7 @@ def test_ecpe_matches_mcmc(reference, seed, ecpe):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("name", ["fraction", "timss03_g8", "timss11_g4_aut", "roarpa"])
+@pytest.mark.parametrize("name", ["fraction", "timss03_g8"])  # experiments/accuracy.py has the slower ones
 def test_other_data_converge_and_the_encoder_matches_many_particles(name, model):
     responses, q = real_data(name)
     fit = pincvi.fit(responses, q, model=model)

@@ -89,7 +89,8 @@ def _oriented(frame: pd.DataFrame, source: Source, responses: Source | None) -> 
         transposed = source.layout == "transposed"
     else:
         transposed = bool(headed([frame.index.name], ATTRIBUTE))
-        if not transposed and responses is not None and frame.shape[1] >= len(frame) > 0:
+        named = names.labels(frame.columns[:1]) is not None  # without names, nothing shows which way a square lies
+        if not transposed and responses is not None and frame.shape[1] + named > len(frame) > 0:
             transposed = _columns_are_items(frame, responses)
     return frame.T.rename_axis(index=None, columns=None) if transposed else frame
 
