@@ -15,6 +15,7 @@ from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 from pincvi.inference.plausible import plausible_values
 from pincvi.inference.scorer import Scorer
+from pincvi.inference.studies.study import Draws
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -62,8 +63,7 @@ class Imputer:
                 (calibration.scorer.program, _unpaired(calibration.posterior.sample(2 * count, rng), count))
             ]
         else:  # the cohort's own population comes last, whichever it is scored under
-            pairs = torch.as_tensor(rng.permutation(len(study.draws) // 2), device=study.draws.device)
-            draws = _unpaired(study.draws.unflatten(0, (-1, 2))[pairs].flatten(0, 1), count).double()
+            draws = _unpaired(Draws(study.draws).sample(2 * count, rng), count).double()
             joint, own = study.joint, slice(study.groups + 1)
             self._members = [
                 (each, draws[:, columns]) for each, columns in zip(joint.members[own], joint.columns[own], strict=True)

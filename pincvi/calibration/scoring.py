@@ -9,6 +9,7 @@ from pincvi.calibration.by_group import Arrays, for_each_group, group_numbers, g
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
 from pincvi.data.batch import Responses
+from pincvi.data.coding import Coder
 from pincvi.data.persons import Facts, Persons
 from pincvi.data.responses import Reader
 from pincvi.data.signs import Signs, as_dense
@@ -28,7 +29,7 @@ _SUBSET_REMEDY = (
 
 
 def reader(contents: Contents, persons: Persons, allow_subset: bool, purpose: str = "scoring") -> Reader:
-    spare, coder = (*contents.design.spare, *persons.names.values()), contents.coding._coders[purpose]
+    spare, coder = (*contents.design.spare, *persons.names.values()), Coder(contents.coding, purpose)
     return Reader(contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY, spare, coder)
 
 

@@ -71,10 +71,6 @@ class Coding:
             raise InputError(f"The key holds {listing(strays)}, which is not among the options. Mend one or the other.")
 
     @cached_property
-    def _coders(self) -> dict[str, "Coder"]:
-        return {purpose: Coder(self, purpose) for purpose in _PURPOSES}
-
-    @cached_property
     def _codes(self) -> tuple[tuple[str, int], ...]:
         return tuple(
             (code, mark) for name, mark in {"missing": cells.BLANK, **KINDS}.items() for code in getattr(self, name)

@@ -59,9 +59,8 @@ def find_header(rows: Sequence[Row], clues: Clues, headed: bool | None, where: s
         counts = {number: clues.count(row) for number, row in filled.items() if number not in body}
         best = max(counts, key=counts.__getitem__, default=None)
         if best is not None and counts[best] > 1:
-            above = sum(number < best for number in body)
-            if above <= (0 if clues.values(rows[best]) else _MOST_ROWS_ABOVE):
-                values = clues.values(rows[best])
+            above, values = sum(number < best for number in body), clues.values(rows[best])
+            if above <= (0 if values else _MOST_ROWS_ABOVE):
                 if headed is None and len(values) >= counts[best] > 2 and values != sorted(values, key=in_order):
                     raise _doubt(where, best)
                 return best, True

@@ -18,21 +18,18 @@ def item_fit(
     """By item: the share right and RMSD. And its curve: by bin of the latent response, the same shares."""
     signs, draws = people.signs, found.log_mastery.shape[1]
     chance = model.chance(model.product(found.log_mastery))  # (person, draw, item)
-    slip, guess = model.parameters.slip.float(), model.parameters.guess.float()
-    ones = torch.ones_like(slip)
-    latent = model.program.rule.probability(
-        found.log_mastery.clamp(min=-80), model.program.q, 0 * ones, 0 * ones
-    ).clamp(0, 1)
+    zeros = chance.new_zeros(len(q.items))
+    latent = model.program.rule.probability(found.log_mastery.clamp(min=-80), model.program.q, zeros, zeros).clamp(0, 1)
     overall = found.log_mastery.exp().mean(-1, keepdim=True)
     band = torch.bucketize(
         overall,
         overall.flatten().sort()[0][overall.numel() // _BANDS :: overall.numel() // _BANDS][: _BANDS - 1].contiguous(),
     )
     cell = (latent * _BINS).long().clamp(max=_BINS - 1) * _BANDS + band
-    cell += torch.arange(len(slip), device=cell.device) * _BINS * _BANDS
+    cell += torch.arange(len(q.items), device=cell.device) * _BINS * _BANDS
     weight = (signs.abs() * people.weights[:, None] / draws)[:, None].expand_as(chance)
     sums = [
-        torch.bincount(cell.flatten(), (weight * each).flatten().double(), len(guess) * _BINS * _BANDS)
+        torch.bincount(cell.flatten(), (weight * each).flatten().double(), len(q.items) * _BINS * _BANDS)
         for each in (1, signs[:, None] > 0, chance, latent)
     ]
     count, right, expected, place = torch.stack(sums).view(4, -1, _BINS, _BANDS).cpu().numpy()
