@@ -96,7 +96,7 @@ def of_classes(
 def _summary(members: list[Examinee]) -> Iterator[dict[str, Any]]:
     for skills in zip(*(each.skills for each in members), strict=True):
         counts = Counter(skill.verdict for skill in skills)
-        yield {"name": skills[0].name, "counts": counts, "classed": len(skills) - counts[None]}
+        yield {"name": skills[0].name, "counts": counts}
 
 
 def _examinees(fit: Fit, batch: scoring.Batch, rows: np.ndarray) -> list[Examinee]:
