@@ -16,7 +16,6 @@ import pincvi
 from pincvi.data.output import whole_file
 from pincvi.inference.grid import ExactPosterior
 from pincvi.inference.importance import SampledPosterior
-from pincvi.numerics.particles import BasePoints
 
 MODELS = ("pinc", "ho-pinc")
 RESULTS = Path(__file__).parent / "results"
@@ -48,7 +47,7 @@ def many_particle_means(fit: pincvi.Fit, responses: pd.DataFrame) -> np.ndarray:
     """Mastery under 256 fresh draws of the item parameters, with 256 particles each, or every profile."""
     calibration, rng = fit._contents.calibration, np.random.default_rng(0)
     program = calibration.scorer.program
-    points = BasePoints.draw(program.latent_size, 2**16, 1, rng, program.device)
+    points = program.points(2**16, 1, rng)
     draws = calibration.posterior.sample(256, rng)
     if program.population.binary:
         posterior = ExactPosterior(program, calibration.scorer.grid, draws)

@@ -15,7 +15,6 @@ from pincvi.inference.kernel import LEAST_CHANCE, LEAST_LOG_FACTOR, Particles
 from pincvi.inference.scorer import Scorer
 from pincvi.models.program import Program
 from pincvi.numerics.nodes import chunk_length, normalise
-from pincvi.numerics.particles import BasePoints
 
 _MOST_PROFILES = 256  # beyond it each person's are resampled
 _PARTICLES = 64  # doubled from five latent coordinates, and again from nine
@@ -127,7 +126,7 @@ class Expectations:
     @cached_property
     def _sampled(self) -> SampledPosterior:
         program, count = self.program, _PARTICLES * 2 ** min((self.program.latent_size - 1) // 4, 2)
-        points = BasePoints.draw(program.latent_size, count, self._sets, np.random.default_rng(0), program.device)
+        points = program.points(count, self._sets, np.random.default_rng(0))
         return SampledPosterior(program, self.scorer.encoder, self.natural[None], points)
 
 

@@ -21,7 +21,6 @@ from pincvi.inference.scoring_draws import POOL, scoring_draws
 from pincvi.inference.studies.study import Draws
 from pincvi.inference.svi import rehearse
 from pincvi.models.program import Program
-from pincvi.numerics.particles import BasePoints
 
 REHEARSAL_ROWS, REHEARSAL_STEPS = 2**16, 400
 _FEW_DRAWS = 8
@@ -56,7 +55,7 @@ def build_scorer(
     probe = rows(_PROBE)
     short = probe[:_SHORT_PROBE]
     mastery = slice(program.attributes)
-    points = partial(BasePoints.draw, program.latent_size, rng=rng, device=program.device)
+    points = partial(program.points, rng=rng)
 
     if program.population.binary:
         profiles = program.population.grid_shape(program.q, 0)

@@ -10,7 +10,6 @@ from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.nodes import chunk_length
 from pincvi.numerics.pareto import pareto_k
-from pincvi.numerics.particles import BasePoints
 from pincvi.numerics.seeding import seeded
 
 _POINTS = 2048
@@ -22,7 +21,7 @@ def divergences(
     program: Program, encoder: Encoder, parameters: Parameters, signs: Tensor, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """KL(guide ‖ posterior) of each person: for the encoder's Betas, and for the best Betas there are."""
-    points = BasePoints.draw(program.latent_size, _POINTS, 1, rng, program.device)
+    points = program.points(_POINTS, 1, rng)
     results = []
     for chunk in signs.split(chunk_length(_POINTS * program.items // 4, signs.device)):
         shapes = torch.cat(encoder.guide(chunk), 1).double()  # every a, then every b

@@ -25,7 +25,7 @@ from pincvi.inference.svi import rehearse
 from pincvi.inference.uncertainty import Target, laplace
 from pincvi.models.groups import Groups
 
-_FIRST_TAKERS = 4096
+_FIRST_TAKERS, _TAKERS_PER_PARAMETER = 4096, 32
 _POOL_TAKERS = 2**16  # that the batches are cut from
 _CURVATURE_TAKERS = 2**14
 _QUICK, _QUICK_VARIANCE = (16, 32, 64, 128), 0.01  # particles, and the noise of a log-likelihood that they may leave
@@ -53,8 +53,10 @@ def finish_by_gradients(
     def integrator(counts: tuple[int, ...], variance: float) -> Grouped:
         return choose_integrators(groups, encoder, layout.natural(position), probe, counts, variance, rng)
 
-    quick, some = integrator(_QUICK, _QUICK_VARIANCE), working.scaled(min(_FIRST_TAKERS / cohort.takers, 1))
-    position = _approach(quick, quick.likelihood(some), some, position, _ROUGHLY)[0]
+    # With few people for each parameter, a subsample's mode is a worse start than the one given.
+    if len(position) * _TAKERS_PER_PARAMETER <= _FIRST_TAKERS or cohort.takers <= _POOL_TAKERS:
+        quick, some = integrator(_QUICK, _QUICK_VARIANCE), working.scaled(min(_FIRST_TAKERS / cohort.takers, 1))
+        position = _approach(quick, quick.likelihood(some), some, position, _ROUGHLY)[0]
     pool = cohort.sample(_POOL_TAKERS)
     if encoder.evidence is not None:
         rehearse(
@@ -63,7 +65,7 @@ def finish_by_gradients(
     quick, precise = integrator(_QUICK, _QUICK_VARIANCE), integrator(PRECISE, allowed_variance(cohort.takers))
     for takers in growing_sizes(_FIRST_TAKERS, cohort.takers):
         some = cohort.sample(min(_CURVATURE_TAKERS, takers)).scaled(takers / cohort.takers)
-        tolerance = _NEAR if takers == cohort.takers else _ROUGHLY
+        tolerance = _NEAR if takers == cohort.takers <= _POOL_TAKERS else _ROUGHLY
         position, quadratic, passes = _approach(
             quick, cohort.summed(precise.likelihood, takers), some, position, tolerance
         )

@@ -14,7 +14,6 @@ from pincvi.inference.likelihood import Integrator
 from pincvi.inference.sample import Sample
 from pincvi.models.groups import Groups
 from pincvi.models.program import Program
-from pincvi.numerics.particles import BasePoints
 
 QUICK, PRECISE = (32,), (64, 128, 256, 512, 1024)  # particles
 MOST_GRID_NODES = 1024  # a larger grid is slower than particles
@@ -62,7 +61,7 @@ def choose_integrator(
 ) -> Integrator:
     """The grid if it is small, and the first of `counts` particles that give a log-likelihood that `variance`."""
     for count in counts:
-        points = BasePoints.draw(program.latent_size, count, _POINTS // count, rng, program.device)
+        points = program.points(count, _POINTS // count, rng)
         if count == counts[-1] or program.population.binary:
             break
         one, other = (

@@ -88,8 +88,8 @@ class Kernel:
             scaled_q = self.q[block.items] * self.span[block.items].view(-1, 1)
             by_factor = scaled_q.T @ terms.mul_(signs[:, None]).flatten(1)
             linear += (
-                by_factor * self.program.rule.log_factors(particles.log_mastery).permute(2, 0, 1).flatten(1)
-            ).sum()
+                by_factor.flatten() @ self.program.rule.log_factors(particles.log_mastery).permute(2, 0, 1).flatten()
+            )
         return particles, by_line, linear
 
 

@@ -11,7 +11,6 @@ from pincvi.inference.kernel import Particles
 from pincvi.inference.scorer import Scorer
 from pincvi.models.program import Program
 from pincvi.numerics.nodes import chunk_length, normalise
-from pincvi.numerics.particles import BasePoints
 
 _PARTICLES = 128  # for every eight latent coordinates; resampling errs by about the inverse of their effective number
 _SETS = 1024
@@ -39,7 +38,7 @@ def plausible_values(scorer: Scorer, program: Program, signs: Signs, draws: Tens
         )
         values = []
         for natural in draws:
-            points = BasePoints.draw(program.latent_size, count, min(_SETS, len(dense)), rng, program.device)
+            points = program.points(count, min(_SETS, len(dense)), rng)
             values += SampledPosterior(program, scorer.encoder, natural[None], points).each(choose, dense, proposal)
         parts.append(torch.stack(values, 1))
     return torch.cat(parts)

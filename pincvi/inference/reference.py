@@ -13,7 +13,6 @@ from pincvi.inference.likelihood import Integrator
 from pincvi.inference.mode import expand
 from pincvi.inference.pipeline import Calibration
 from pincvi.inference.quadratic import laplace_scale, maximise
-from pincvi.numerics.particles import BasePoints
 
 _MOST_NODES = 4096  # beyond it particles are quicker, and about as precise
 _POINTS = 2**19
@@ -31,7 +30,7 @@ def grid_shape(calibration: Calibration) -> Shape | None:
 def integrator(calibration: Calibration, particles: int, rng: np.random.Generator) -> Integrator:
     """The exact grid, or else that many particles a person."""
     program, shape = calibration.scorer.program, grid_shape(calibration)
-    points = BasePoints.draw(program.latent_size, particles, _POINTS // particles, rng, program.device)
+    points = program.points(particles, _POINTS // particles, rng)
     return Integrator(program, calibration.scorer.encoder, points, None if shape is None else Grid(program, shape))
 
 
@@ -43,7 +42,7 @@ def posteriors(
     natural = calibration.posterior.sample(draws, rng)
     if shape is not None:
         return ExactPosterior(program, shape, natural)(signs)
-    points = BasePoints.draw(program.latent_size, len(natural) * _PARTICLES_PER_DRAW, 8, rng, program.device)
+    points = program.points(len(natural) * _PARTICLES_PER_DRAW, 8, rng)
     return SampledPosterior(program, calibration.scorer.encoder, natural, points)(signs)
 
 

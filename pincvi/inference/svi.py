@@ -1,5 +1,7 @@
 """Minibatch SVI: the importance-weighted bound for the globals, reweighted wake for the encoder."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +19,7 @@ _WINDOW = 40  # steps between looks at the bound
 _MOST_WINDOWS = 25
 _PROBE = 1024
 _REHEARSAL_PARTICLES = 32
+_FULL_PACE = 8  # population parameters
 _PLATEAU = 0.01  # nats a person over one window
 
 
@@ -25,21 +28,21 @@ def minibatch_svi(
 ) -> Tensor:
     """Trains `encoder` until the bound levels off, and returns unconstrained globals near the mode."""
     device = program.device
-    position = starting_position(program, sample.tally()).requires_grad_()
-    for_globals, for_encoder = Adam([position]), Adam(encoder.parameters())
-    points = BasePoints.draw(program.latent_size, particles, 4 * _PROBE, rng, device)
+    pace = _pace(program)
+    raw = (starting_position(program, sample.tally()) / pace).requires_grad_()
+    for_globals, for_encoder = Adam([raw]), Adam(encoder.parameters())
+    points = program.points(particles, 4 * _PROBE, rng)
     probe = sample.signs[torch.as_tensor(rng.integers(len(sample), size=_PROBE), device=device)]
     best = -np.inf
     for window in range(_MOST_WINDOWS):
-        average = torch.zeros_like(position)
+        average = torch.zeros_like(raw)
         for rows in torch.as_tensor(rng.integers(len(sample), size=(_WINDOW, _BATCH)), device=device):
             batch = Sample(sample.signs[rows], sample.weights[rows] * (len(sample) / _BATCH))
-            surrogate_loss(
-                program, encoder, position, batch, points.window(int(rng.integers(points.sets)), _BATCH)
-            ).backward()
+            some = points.window(int(rng.integers(points.sets)), _BATCH)
+            surrogate_loss(program, encoder, raw * pace, batch, some).backward()
             for_globals.step(0.08)
             for_encoder.step(0.5 / encoder.width)
-            average += position.detach() / _WINDOW
+            average += raw.detach() * pace / _WINDOW
         bound = _elbo(program, encoder, average, probe, points.window(0, _PROBE))
         journal.record("minibatch", (window + 1) * _WINDOW, "ELBO per person", bound)
         if bound < best + _PLATEAU:
@@ -67,7 +70,7 @@ def rehearse(
 ) -> None:
     """Trains the guide alone on the rows `signs`, by reweighted wake under fixed parameters."""
     kernel, family, optimiser = Kernel(program, natural[None]), encoder.family, Adam(encoder.parameters())
-    points = BasePoints.draw(program.latent_size, _REHEARSAL_PARTICLES, 4 * _PROBE, rng, program.device)
+    points = program.points(_REHEARSAL_PARTICLES, 4 * _PROBE, rng)
     for step, rows in enumerate(torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)):
         a, b = encoder.guide(signs[rows])
         some = points.window(int(rng.integers(points.sets)), _BATCH)
@@ -88,6 +91,18 @@ def starting_position(program: Program, tally: Tensor) -> Tensor:
     position = share.new_zeros(program.layout.size)
     position[: 2 * program.items] = torch.cat([slip, 0.6 * share / (1 - slip)]).logit()
     return position
+
+
+def _pace(program: Program) -> Tensor:
+    """The length of each parameter's steps.
+
+    The noise of many correlations adds up to a singular matrix, from which no later stage finds its way back.
+    """
+    pace = program.q.new_ones(program.layout.size)
+    own = pace[2 * program.items :]
+    if not program.population.curved:
+        own.fill_(min(math.sqrt(_FULL_PACE / len(own)), 1))
+    return pace
 
 
 def _elbo(program: Program, encoder: Encoder, position: Tensor, signs: Tensor, points: BasePoints) -> float:

@@ -16,10 +16,9 @@ from pincvi.errors import InputError
 from pincvi.models.families import TiltedNormal
 from pincvi.models.higher_order import normal_powers
 from pincvi.models.population import Population, Values
-from pincvi.numerics import correlations, quadrature
+from pincvi.numerics import correlations, normals, quadrature
 
 _MOST_ATTRIBUTES = 30  # they have 435 correlations
-_PROBIT_BOUND = 8.0  # Φ(−8) is as good as zero, and slow subnormal floats lie beyond
 
 
 def _normal(values: Values) -> tuple[Tensor, Tensor]:
@@ -27,6 +26,13 @@ def _normal(values: Values) -> tuple[Tensor, Tensor]:
         return values["location"], values["root"]
     scale = values["scale"]
     return values["location"], scale[..., None] * correlations.root(values.get("correlation", scale[..., :0]))
+
+
+def _probits(latent: Tensor, values: Values) -> Tensor:
+    location, root = _normal(values)
+    root = root[(None,) * (latent.ndim + 1 - root.ndim)]  # ONNX wants as many axes on both sides
+    # In this order of operands the attribute is not the fastest axis in memory, which the kernels keep for people.
+    return torch.einsum("...kj,...j->k...", root, latent).movedim(0, -1) + location
 
 
 @dataclass(frozen=True)
@@ -71,14 +77,11 @@ class Correlated(Population):
         return dist.MultivariateNormal(torch.linalg.solve(precision, pull[..., None])[..., 0], None, precision)
 
     def mastery(self, site: Tensor, values: Values) -> Tensor:
-        location, root = _normal(values)
-        root = root[(None,) * (site.ndim + 1 - root.ndim)]  # ONNX wants as many axes on both sides
-        probit = torch.einsum("...kj,...j->...k", root, site) + location
-        return (probit.clamp(-_PROBIT_BOUND, _PROBIT_BOUND) * -math.sqrt(0.5)).erfc() * 0.5
+        return normals.log_cdf(_probits(site, values)).exp()
 
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         log_density = -0.5 * (latent.square().sum(-1) + latent.shape[-1] * math.log(2 * math.pi))
-        return self.mastery(latent, values).log(), log_density
+        return normals.log_cdf(_probits(latent, values)), log_density
 
     def prepared(self, values: Values) -> Values:
         return {**values, "root": _normal(values)[1]}

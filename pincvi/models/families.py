@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import logsigmoid
 
-from pincvi.numerics import beta
+from pincvi.numerics import beta, normals
 from pincvi.numerics.nodes import WeightedNodes
 from pincvi.numerics.particles import BasePoints
 
@@ -25,6 +26,10 @@ class Family(ABC):
     """
 
     moving: ClassVar[bool]  # whether the guide follows the values; it then has a network of its own
+
+    def points(self, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> BasePoints:
+        """Base points that suit it."""
+        return BasePoints.draw(size, count, sets, rng, device)
 
     @abstractmethod
     def summary(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,26 +86,33 @@ class TiltedNormal(Family):
 
     moving = True
 
+    def points(self, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> BasePoints:
+        return BasePoints.near_normal(size, count, sets, rng, device)
+
     def summary(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         precision = (a * b).sqrt()
         return (a / b).log() * (1 + precision).sqrt(), precision
 
     def place(self, points: BasePoints, summary: tuple[Tensor, Tensor], values: Values) -> tuple[Tensor, Tensor]:
-        factor, shift = self._whitening(summary, values)
-        offsets = points.offsets.unflatten(1, (len(factor), -1)).permute(1, 3, 0, 2)
-        latent = solve_triangular(factor.mT, shift + offsets, upper=True)  # (draw, person, latent, node)
-        log_volume = points.log_volume.unflatten(0, (len(factor), -1)) - _log_determinant(factor)[:, None]
-        return latent.permute(2, 0, 3, 1).contiguous().flatten(1, 2).movedim(0, -1), log_volume.flatten(0, 1)
+        precision, pull = self._natural(summary, values)
+        offsets = points.offsets.unflatten(1, (len(precision), -1)).permute(1, 3, 0, 2)
+        latent, log_spread = normals.place(precision, pull, offsets)
+        log_volume = points.log_volume.unflatten(0, (len(precision), -1)) + log_spread[:, None]
+        return latent.flatten(1, 2).movedim(0, -1), log_volume.flatten(0, 1)
 
     def sample(self, a: Tensor, b: Tensor, values: Values, count: int) -> Tensor:
-        (factor,), (shift,) = self._whitening(self.summary(a, b), values)
+        factor, shift = self._whitening(a, b, values)
         noise = torch.randn(*a.shape, count, dtype=a.dtype, device=a.device)
         return solve_triangular(factor.mT, shift + noise, upper=True).permute(2, 0, 1)
 
     def log_density(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
-        (factor,), (shift,) = self._whitening(self.summary(a, b), values)
+        factor, shift = self._whitening(a, b, values)
         white = factor.mT @ latent.permute(1, 2, 0) - shift
-        return _log_determinant(factor) - (white.square() + math.log(2 * math.pi)).sum(1).T / 2
+        return normals.log_determinant(factor) - (white.square() + math.log(2 * math.pi)).sum(1).T / 2
+
+    def cross_entropy(self, nodes: WeightedNodes, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
+        (precision,), (pull,) = self._natural(self.summary(a, b), values)
+        return normals.cross_entropy(precision, pull, latent, nodes.weights).sum() / a.numel()
 
     def natural(self, summary: tuple[Tensor, Tensor], location: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
         """The guide's precision matrix over the latent coordinates, and that times its mean."""
@@ -109,14 +121,15 @@ class TiltedNormal(Family):
         identity = torch.eye(root.shape[-1], dtype=root.dtype, device=root.device)
         return outer + identity, torch.einsum("...k,...kj->...j", pull - precision * location, root)
 
-    def _whitening(self, summary: tuple[Tensor, Tensor], values: Values) -> tuple[Tensor, Tensor]:
-        """L (draw, person, latent, latent) and s (draw, person, latent, 1), such that Lᵀ latent − s is standard."""
+    def _natural(self, summary: tuple[Tensor, Tensor], values: Values) -> tuple[Tensor, Tensor]:
+        """The same, with leading axes (draw, person)."""
         location, root = self.normal(values)
-        location, root = (each[:, 0] if location.ndim > 1 else each[None, None] for each in (location, root))
-        precision, pull = self.natural(summary, location, root)
+        return self.natural(
+            summary, *(each[:, 0] if location.ndim > 1 else each[None, None] for each in (location, root))
+        )
+
+    def _whitening(self, a: Tensor, b: Tensor, values: Values) -> tuple[Tensor, Tensor]:
+        """L (person, latent, latent) and s (person, latent, 1), such that Lᵀ latent − s is standard."""
+        (precision,), (pull,) = self._natural(self.summary(a, b), values)
         factor = torch.linalg.cholesky_ex(precision)[0]
         return factor, solve_triangular(factor, pull[..., None], upper=False)
-
-
-def _log_determinant(factor: Tensor) -> Tensor:
-    return factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)

@@ -11,6 +11,7 @@ from pincvi.models.item_priors import ItemPriors
 from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.population import Population
 from pincvi.models.rules import Rule
+from pincvi.numerics.particles import BasePoints
 
 
 class Program:
@@ -79,6 +80,10 @@ class Program:
         """What people are scored on, at real latent coordinates: each mastery, then each trait."""
         mastery = log_mastery.exp()
         return torch.cat([mastery, latent], -1) if self.population.traits else mastery
+
+    def points(self, count: int, sets: int, rng: np.random.Generator) -> BasePoints:
+        """`sets` sets of base points, each for `count` particles of a person."""
+        return self.population.family.points(self.latent_size, count, sets, rng, self.device)
 
     def sample_prior(self) -> Parameters:
         """From torch's global generator."""

@@ -11,23 +11,36 @@ from torch import Tensor
 # A logistic distribution with SD 1.1. Posterior tails follow the prior, not the guide, and this much extra
 # width cuts the bias of importance sampling by more than half.
 _SCALE = 1.1 * math.sqrt(3) / math.pi
+# x (1.12 + 0.01 x²), for a normal x. Its tails outlast any normal's, so that the weights stay bounded. Narrower points
+# bias a population's scale down, and wider ones up: by 2 SE at a width of 1, for 200,000 people and 15 attributes.
+_STRETCH = 1.12, 0.01
 
 
 @dataclass(frozen=True)
 class BasePoints:
-    """Sets of points from one logistic distribution; each set covers it evenly."""
+    """Sets of points from one distribution; each set covers it evenly."""
 
     offsets: Tensor  # (latent, node, set)
     log_volume: Tensor  # (node, set): −log(density × nodes), so that Σ volume × f estimates ∫ f
 
     @classmethod
     def draw(cls, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> "BasePoints":
-        """`sets` sets of `count` points in `size` dimensions. They are most even if `count` is a power of two."""
-        cube = qmc.Sobol(size, rng=rng).random_base2((count * sets - 1).bit_length())[: count * sets] + 2.0**-31
-        uniform = torch.as_tensor(cube, device=device).view(sets, count, size).permute(2, 1, 0)
+        """`sets` sets of `count` logistic points in `size` dimensions, most even if `count` is a power of two."""
+        uniform = _sobol(size, count, sets, rng, device)
         offsets = _SCALE * uniform.logit()
         log_volume = (_SCALE / (uniform * (1 - uniform))).log().sum(0) - math.log(count)
         return cls(offsets.float().contiguous(), log_volume.float().contiguous())
+
+    @classmethod
+    def near_normal(
+        cls, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device
+    ) -> "BasePoints":
+        """As `draw`, but from a normal with stretched tails, and with each set in one piece of memory."""
+        normal = torch.special.ndtri(_sobol(size, count, sets, rng, device)).permute(2, 0, 1).contiguous()
+        square = normal.square()
+        log_volume = (square / 2 + (_STRETCH[0] + 3 * _STRETCH[1] * square).log() + math.log(2 * math.pi) / 2).sum(1)
+        offsets = normal * (_STRETCH[0] + _STRETCH[1] * square)
+        return cls(offsets.float().permute(1, 2, 0), (log_volume.T - math.log(count)).float().contiguous())
 
     @property
     def count(self) -> int:
@@ -38,7 +51,7 @@ class BasePoints:
         return self.offsets.shape[2]
 
     def uniform(self) -> Tensor:
-        """The points in the unit cube that the offsets stand for, in float64."""
+        """The points in the unit cube that logistic offsets stand for, in float64."""
         return (self.offsets.double() / _SCALE).sigmoid()
 
     def window(self, start: int, people: int) -> "BasePoints":
@@ -59,3 +72,9 @@ class BasePoints:
         mean, sd = mean.T.contiguous(), sd.T.contiguous()
         latent = torch.addcmul(mean[:, None], sd[:, None], self.offsets)
         return latent.permute(1, 2, 0), self.log_volume + sd.log().sum(0)
+
+
+def _sobol(size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> Tensor:
+    """Points (latent, node, set) inside the unit cube."""
+    cube = qmc.Sobol(size, rng=rng).random_base2((count * sets - 1).bit_length())[: count * sets] + 2.0**-31
+    return torch.as_tensor(cube, device=device).view(sets, count, size).permute(2, 1, 0)
