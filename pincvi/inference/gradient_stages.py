@@ -31,7 +31,7 @@ _CURVATURE_TAKERS = 2**14
 _QUICK, _QUICK_VARIANCE = (16, 32, 64, 128), 0.01  # particles, and the noise of a log-likelihood that they may leave
 _REHEARSAL_STEPS = 200
 _MOST_PASSES = 12  # for each sample
-_NEAR, _ROUGHLY = 1.0, 2.0  # standard errors; the guide's own steps cover what is left
+_NEAR, _ROUGHLY, _CROWD_NEAR = 1.0, 2.0, 3.0  # standard errors; the guide's own steps cover what is left
 _NOISE = 0.5  # nats: a smaller fall is no reason to step back
 _SKEWED_TAKERS = 2**13
 
@@ -65,10 +65,10 @@ def finish_by_gradients(
     quick, precise = integrator(_QUICK, _QUICK_VARIANCE), integrator(PRECISE, allowed_variance(cohort.takers))
     for takers in growing_sizes(_FIRST_TAKERS, cohort.takers):
         some = cohort.sample(min(_CURVATURE_TAKERS, takers)).scaled(takers / cohort.takers)
-        tolerance = _NEAR if takers == cohort.takers <= _POOL_TAKERS else _ROUGHLY
-        position, quadratic, passes = _approach(
-            quick, cohort.summed(precise.likelihood, takers), some, position, tolerance
-        )
+        # Few particles leave the mode about a standard error off, which only a subsample's noise hides.
+        by, tolerance = (quick, _ROUGHLY) if takers < cohort.takers else (precise, _NEAR)
+        tolerance = _CROWD_NEAR if takers > _POOL_TAKERS else tolerance
+        position, quadratic, passes = _approach(quick, cohort.summed(by.likelihood, takers), some, position, tolerance)
         journal.record("mode", takers, "passes over the people", passes)
 
     guide = fit_batched(Batches(quick, pool, quadratic), laplace(layout, quadratic, position), rng, journal)
