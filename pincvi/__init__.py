@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pincvi.errors import FitWarning, InputError, InputWarning
+from pincvi.errors import BatchWarning, FitWarning, InputError, InputWarning
 
 if TYPE_CHECKING:
     from pincvi import datasets
@@ -31,6 +31,11 @@ if TYPE_CHECKING:
     from pincvi.models.higher_order_binary import HigherOrderBinary
     from pincvi.models.independent_beta import IndependentBeta
     from pincvi.models.saturated import Saturated
+    from pincvi.operations.difference import Difference, diff
+    from pincvi.operations.explanation import Explanation, explain
+    from pincvi.operations.pretests.pretesting import Pretest, pretest
+    from pincvi.operations.revision import revise
+    from pincvi.operations.verification import Verification, verify
     from pincvi.reporting import plots
     from pincvi.reporting.pages import report
 
@@ -38,11 +43,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Assessment",
+    "BatchWarning",
     "Check",
     "Coding",
     "Comparison",
     "Correlated",
+    "Difference",
     "EstimatedBeta",
+    "Explanation",
     "Fit",
     "FitWarning",
     "HigherOrder",
@@ -51,28 +59,35 @@ __all__ = [
     "InputError",
     "InputWarning",
     "Model",
+    "Pretest",
     "RankCheck",
     "Saturated",
     "Scores",
     "Simulation",
     "Source",
     "Validation",
+    "Verification",
     "assess",
     "check",
     "compare",
     "datasets",
+    "diff",
+    "explain",
     "fit",
     "from_parameters",
     "importance_diagnostics",
     "inference_gaps",
     "load",
     "plots",
+    "pretest",
     "report",
+    "revise",
     "run",
     "simulate",
     "simulation_based_calibration",
     "summarise",
     "validate",
+    "verify",
 ]
 
 # Imported on first use, so that `pincvi --help` does not wait for torch.
@@ -83,32 +98,41 @@ _HOMES = {
     "Coding": "data.coding",
     "Comparison": "diagnostics.comparison",
     "Correlated": "models.correlated",
+    "Difference": "operations.difference",
     "EstimatedBeta": "models.estimated_beta",
+    "Explanation": "operations.explanation",
     "Fit": "calibration.result",
     "HigherOrder": "models.higher_order",
     "HigherOrderBinary": "models.higher_order_binary",
     "IndependentBeta": "models.independent_beta",
     "Model": "calibration.model",
+    "Pretest": "operations.pretests.pretesting",
     "RankCheck": "diagnostics.rank_check",
     "Saturated": "models.saturated",
     "Scores": "calibration.scores",
     "Simulation": "calibration.simulation",
     "Source": "data.source",
     "Validation": "diagnostics.verdicts",
+    "Verification": "operations.verification",
     "assess": "diagnostics.assessment.assessing",
     "check": "diagnostics.screening",
     "compare": "diagnostics.comparison",
+    "diff": "operations.difference",
+    "explain": "operations.explanation",
     "fit": "calibration.fitting",
     "from_parameters": "calibration.published",
     "importance_diagnostics": "diagnostics.approximation",
     "inference_gaps": "diagnostics.approximation",
     "load": "calibration.result",
+    "pretest": "operations.pretests.pretesting",
     "report": "reporting.pages",
+    "revise": "operations.revision",
     "run": "cli",
     "simulate": "calibration.simulation",
     "simulation_based_calibration": "diagnostics.rank_check",
     "summarise": "diagnostics.summaries",
     "validate": "diagnostics.validation",
+    "verify": "operations.verification",
 }
 
 

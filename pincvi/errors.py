@@ -11,3 +11,7 @@ class FitWarning(UserWarning):
 
 class InputWarning(UserWarning):
     """Part of a table was left out, as is usually meant."""
+
+
+class BatchWarning(UserWarning):
+    """The answers to some items depart from what the model expects, so the scores may be wrong."""

@@ -1,6 +1,7 @@
 """Small designs that many tests share."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import oracle
@@ -10,6 +11,7 @@ import torch
 import pincvi
 from pincvi.inference.sample import Sample
 
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 MODELS = ("pinc", "ho-pinc")
 BINARY_MODELS = ("dina", "ho-dina")
 Q = pd.DataFrame(
@@ -51,6 +53,37 @@ POPULATIONS = {
 def simulate(model, n, **options):
     name = model if isinstance(model, str) else model.name
     return pincvi.simulate(Q, model=model, n=n, slip=SLIP, guess=GUESS, population=VALUES[name], **options)
+
+
+def raw(responses, key, seed=0):
+    """Options from a to d that score as `responses` do under the `key`, a string."""
+    right = np.array(["abcd".index(each) for each in key])
+    chosen = (
+        right + responses.eq(0).fillna(False).astype(int) * np.random.default_rng(seed).integers(1, 4, responses.shape)
+    ) % 4
+    return chosen.map(lambda number: "abcd"[number]).where(responses.notna())
+
+
+def saved(kind):
+    """One of the fixtures, which have 15 items and attributes named A1, A2, …."""
+    return pincvi.load(FIXTURES / f"{kind}.pincvi")
+
+
+def takers(fit, n, seed=0, **options):
+    """Responses that follow a fit's own parameters."""
+    population = fit.population[fit.population["group"].isna()]
+    options = {"slip": fit.items["slip"], "guess": fit.items["guess"], "population": population} | options
+    return pincvi.simulate(fit.q, model=fit.model, n=n, seed=seed, **options).responses
+
+
+def exact_means(fit, responses):
+    """The oracle's, averaged over the draws that the fit scores with."""
+    scorer, (items, attributes) = fit._contents.calibration.scorer, fit.q.shape
+    model, means = pincvi.Model(population=scorer.program.population), []
+    for draw in scorer.draws.numpy():
+        nodes = oracle.nodes_of(model, draw[2 * items :], attributes)
+        means.append(oracle.posterior(responses, fit.q, *draw[: 2 * items].reshape(2, -1), nodes, fit.model.rule)[0])
+    return np.mean(means, 0)[:, :attributes]
 
 
 def signs(responses):

@@ -17,6 +17,13 @@ def beta_nodes(attributes, a=1.0, b=1.0, count=24):
     return mastery[index], weights[index, np.arange(attributes)].prod(1)
 
 
+def jacobi_nodes(attributes, a, b, count=6):
+    """The same from fewer nodes: exact while no attribute has more than 2 × count − 3 items."""
+    mastery, weights = special.roots_sh_jacobi(count, a + b - 1, a)
+    index = np.array(list(itertools.product(range(count), repeat=attributes)))
+    return mastery[index], (weights / weights.sum())[index].prod(1)
+
+
 def probit_nodes(location, scale, correlation, count=32):
     """Mastery (node, attribute) and prior weights, along the principal axes of z. `correlation` is by pair."""
     matrix = np.eye(len(scale))
@@ -50,7 +57,7 @@ def theta_profile_nodes(slope, intercept, count=401):
 def nodes_of(model, values, attributes):
     """The nodes of a model whose population's parameters are `values`, in one vector."""
     if model.name == "pinc":
-        return beta_nodes(attributes, model.population.a, model.population.b)
+        return (beta_nodes if attributes < 4 else jacobi_nodes)(attributes, model.population.a, model.population.b)
     if model.name == "free-pinc":
         return beta_nodes(attributes, *np.reshape(values, (2, -1)))
     if model.name == "corr-pinc":

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyro
 import pytest
 
 import pincvi
+from pincvi.cli import main
 
 ROOT = Path(__file__).parents[1]
 
@@ -30,6 +32,19 @@ def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tm
         names = {}
         exec("".join(examples(page, "python")), names)
         assert abs(names["scores"].mean["add"].to_numpy() - pd.read_csv("scores.csv")["add"]).max() < 0.01
+
+
+def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (setting, ending), names = examples("docs/operations.md", "python"), {}
+    exec(setting, names)
+    for line in "".join(examples("docs/operations.md", "sh")).splitlines():
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(line)[1:])
+    exec(ending, names)
+    assert names["why"].answers.loc["Q2", "key"] == "d"
+    assert names["old"].items.loc["Q2", "slip"] > 0.6 > 0.2 > names["new"].items.loc["Q2", "slip"]
+    assert len(names["changes"]) == len(pd.read_csv("changed.csv")) > 100
 
 
 def test_the_pyro_example_trains_its_guide():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from pincvi.calibration.record import filed
 from pincvi.data.coding import Coding
 from pincvi.data.display import plain_table
 
@@ -27,6 +28,7 @@ def heading(fit: "Fit") -> list[str]:
         f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}",
         f"{'Converged' if fit.converged else 'NOT CONVERGED'} ({provenance['method']}, seed {provenance['seed']}, "
         f"pincvi {provenance['versions']['pincvi']})",
+        f"Model {filed(fit).checksum[:12]}",
         *_mixing(fit),
         *_design(fit),
         *_coding(fit.coding),
@@ -46,7 +48,8 @@ def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     if hasattr(fit, "growth"):
         every["Growth"] = fit.growth.reset_index()
         every[f"Anchors that drifted (adjusted p below {_LEVEL}); consider --release"] = _flagged(fit.drift)
-    every["Cuts"] = fit.cuts.reset_index()
+    every["Cuts"] = (fit.cuts.join(fit.min_answered) if fit.min_answered.any() else fit.cuts).reset_index()
+    every["Revisions"] = fit.revisions.assign(parent=lambda table: [each[:12] for each in table["parent"]])
     return {title: table for title, table in every.items() if len(table)}
 
 

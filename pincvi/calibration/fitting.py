@@ -15,6 +15,7 @@ import pincvi
 from pincvi.calibration import options
 from pincvi.calibration.census import Census, Setting
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
+from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.linking import link_to
 from pincvi.calibration.model import Model, as_model, program_for, require_form
 from pincvi.calibration.progress import progress_bar
@@ -50,6 +51,7 @@ def fit(
     coding: Coding | None = None,
     method: str = "svi",
     cuts: CutsLike = DEFAULT_CUTS,
+    min_answered: MinimumLike = 0,
     seed: int = 0,
     device: str | torch.device = "auto",
     progress: bool = True,
@@ -83,6 +85,8 @@ def fit(
         method: "svi", or "nuts" for MCMC.
         cuts: the means below which someone is a non-master and above which a master: one pair for all
             attributes, or pairs by attribute name.
+        min_answered: how many of an attribute's items someone must answer to get a class for it: one number, or
+            some by attribute name.
         seed: the same seed gives the same fit on a CPU at the same thread count.
         device: "cpu", "cuda", or "auto" for a GPU where there is one.
         progress: whether to draw a progress bar on a terminal.
@@ -111,7 +115,7 @@ def fit(
     matrix, coding = read_q(q, responses), read_coding(coding)
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
-    cut_table = read_cuts(cuts, matrix.attributes)
+    cut_table, least = read_cuts(cuts, matrix.attributes), read_minimum(min_answered, matrix)
     link = None
     if anchors is not None:
         if not isinstance(anchors, Fit | str | os.PathLike):
@@ -127,7 +131,7 @@ def fit(
     batches = known.attach(reader.batches(responses))
     arguments = model, matrix, batches, setting, cut_table, settings, encoder, seed, team, progress
     contents = fit_batches(*arguments, review=True)
-    return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q))))
+    return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q), min_answered=least)))
 
 
 @torch.inference_mode(False)

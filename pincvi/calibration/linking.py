@@ -1,7 +1,7 @@
 """From an earlier fit to the anchors of a new one."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +24,7 @@ class Link:
 def link_to(
     old: Contents, model: Model, q: QMatrix, release: Iterable[object], keep_population: bool, device: torch.device
 ) -> Link:
-    """Holds the items that `q` shares with the `old` fit, except those to `release`."""
+    """Holds the items that `q` shares with the `old` fit, except those to `release` or that it dropped or credited."""
     if (model.population.freed(), model.rule) != (old.model.population.freed(), old.model.rule):
         raise InputError(
             f"The anchors are from a {old.model.rule} {old.model.name} model, and this one is a {model.rule} "
@@ -37,7 +37,7 @@ def link_to(
         )
     if not (q.named and old.q.named):
         raise InputError("Anchors are matched by name. Name the items in both Q-matrices.")
-    old_rows = _shared(old.q, q, [release] if isinstance(release, str) else release)
+    old_rows = _shared(old.q, q, [release] if isinstance(release, str) else release, old.rulings.items)
     held = torch.as_tensor(np.flatnonzero(old_rows >= 0), device=device)
     sources = torch.as_tensor(old_rows, device=device)[held]
     here, there = torch.cat([held, held + len(q.items)]), torch.cat([sources, sources + len(old.q.items)])
@@ -82,8 +82,8 @@ def link_of(fitted: Contents) -> Link | None:
     return Link(anchors, tuple(fitted.design.cohorts[1:]))
 
 
-def _shared(old: QMatrix, new: QMatrix, release: Iterable[object]) -> np.ndarray:
-    """For each new item, its row in the old Q-matrix if it is held, or −1."""
+def _shared(old: QMatrix, new: QMatrix, release: Iterable[object], unfit: Collection[str]) -> np.ndarray:
+    """For each new item, its row in the old Q-matrix if it is held, or −1. The `unfit` old items are never held."""
     as_old, place = speller(old.items), {item: row for row, item in enumerate(old.items)}
     rows = {item: place[as_old(item)] for item in new.items if as_old(item) in place}
     released = list(map(speller(new.items), (str(item).strip() for item in release)))
@@ -91,7 +91,7 @@ def _shared(old: QMatrix, new: QMatrix, release: Iterable[object]) -> np.ndarray
         raise InputError(
             f"Item {listing(unknown)} is to be released, but is no anchor.{hint(unknown, list(rows))} Leave it out."
         )
-    old_rows = np.array([-1 if item in released else rows.get(item, -1) for item in new.items])
+    old_rows = np.array([-1 if item in released or as_old(item) in unfit else rows.get(item, -1) for item in new.items])
     held = old_rows >= 0
     if not held.any():
         raise InputError(

@@ -11,6 +11,7 @@ from scipy.special import betaincinv
 from pincvi.calibration import options
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
 from pincvi.calibration.fitting import versions
+from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.model import Model, as_model, program_for, require_form
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, warn_of
@@ -46,6 +47,7 @@ def from_parameters(
     population: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
     coding: Coding | None = None,
     cuts: CutsLike = DEFAULT_CUTS,
+    min_answered: MinimumLike = 0,
     seed: int = 0,
     device: str | torch.device = "auto",
     progress: bool = True,
@@ -57,7 +59,7 @@ def from_parameters(
         population: values of all the population's parameters, as in `simulate`. They are taken as exact.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
-    coding = for_items(read_coding(coding), matrix)
+    coding, least = for_items(read_coding(coding), matrix), read_minimum(min_answered, matrix)
     require_form(matrix, "A table of parameters takes", "Build a scorer for each form.")
     check_column_names(matrix.attributes, model.population)
     program, cut_table = program_for(model, matrix, options.resolve_device(device)), read_cuts(cuts, matrix.attributes)
@@ -82,7 +84,8 @@ def from_parameters(
     provenance = {"method": "published", "seed": seed, "device": program.device.type, "people": 0}
     provenance |= {"data_fingerprint": "", "versions": versions()}
     history, problems = tuple(journal.entries), tuple(journal.problems)
-    return warn_of(Fit(Contents(model, matrix, cut_table, calibration, history, problems, provenance, coding=coding)))
+    parts = model, matrix, cut_table, calibration, history, problems, provenance
+    return warn_of(Fit(Contents(*parts, coding=coding, min_answered=least)))
 
 
 def _read_items(source: TableLike, q: QMatrix) -> pd.DataFrame:

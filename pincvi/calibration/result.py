@@ -2,9 +2,10 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,9 @@ import torch
 from pincvi.calibration import description, export, options, posterior, scoring, storage, study_tables
 from pincvi.calibration.by_group import Imputer, group_numbers
 from pincvi.calibration.cuts import CutsLike, read_cuts
+from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.model import Model, require_form
+from pincvi.calibration.revisions import require_revised_key, revision_table
 from pincvi.calibration.scores import Scores
 from pincvi.data.coding import Coding, changed, for_items
 from pincvi.data.files import PathLike
@@ -23,6 +26,7 @@ from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.factored import Factored
+from pincvi.inference import departures
 from pincvi.inference.expectations import Expectations
 from pincvi.inference.person_fit import PersonFit
 from pincvi.inference.scorer import METHODS
@@ -39,8 +43,10 @@ class Fit:
     Made by `pincvi.fit` or `pincvi.load`, and never changed afterwards.
     """
 
-    def __init__(self, contents: storage.Contents) -> None:
+    def __init__(self, contents: storage.Contents, source: "Fit | None" = None) -> None:
         self._contents = contents
+        self._source = source  # the fit that this one adjusts in its cuts, coding or minimum alone
+        self._file: tuple[str, Path] | None = None  # the checksum and path, once it is in a file
         self._scorer = contents.calibration.scorer
 
     def __repr__(self) -> str:
@@ -122,6 +128,21 @@ class Fit:
         return pd.DataFrame(self._contents.cuts.T.copy(), self._contents.q.attribute_index(), ["lower", "upper"])
 
     @property
+    def min_answered(self) -> pd.Series:
+        """By attribute, how many of its items someone must have answered to get a class."""
+        return pd.Series(self._contents.min_answered or 0, self._contents.q.attribute_index(), name="min_answered")
+
+    @property
+    def revisions(self) -> pd.DataFrame:
+        """What `pincvi.revise` has done, in order: revision, item, change, reason, and the parent's checksum."""
+        return revision_table(self._contents.revisions)
+
+    @property
+    def checksum(self) -> str:
+        """The SHA-256 that identifies this model, in its file and in the provenance of its scores."""
+        return self._file[0] if self._file else storage.checksum_of(self._contents)
+
+    @property
     def coding(self) -> Coding:
         """The key, the codes of missing answers, and how those count."""
         return replace(self._contents.coding)
@@ -165,12 +186,18 @@ class Fit:
     def with_cuts(self, cuts: CutsLike) -> "Fit":
         """The same fit with other cuts: one (lower, upper) pair for all attributes, or pairs by name."""
         contents = self._contents
-        return Fit(replace(contents, cuts=read_cuts(cuts, contents.q.attributes, contents.cuts)))
+        return Fit(replace(contents, cuts=read_cuts(cuts, contents.q.attributes, contents.cuts)), self)
 
     def with_coding(self, **changes: Any) -> "Fit":
         """The same fit with some arguments of its `Coding` changed, such as `key=None` for scored responses."""
         contents = self._contents
-        return Fit(replace(contents, coding=for_items(changed(contents.coding, changes), contents.q)))
+        coding = require_revised_key(for_items(changed(contents.coding, changes), contents.q), contents.revisions)
+        return Fit(replace(contents, coding=coding), self)
+
+    def with_min_answered(self, least: MinimumLike) -> "Fit":
+        """The same fit, giving no class below this many answers to an attribute: one number, or some by name."""
+        contents = self._contents
+        return Fit(replace(contents, min_answered=read_minimum(least, contents.q, contents.min_answered)), self)
 
     def score(
         self,
@@ -181,6 +208,7 @@ class Fit:
         group: Column | None = None,
         persons: TableLike | None = None,
         person_fit: bool = False,
+        monitor: bool = True,
     ) -> Scores:
         """Scores people without refitting. A score depends on that person's responses and this fit alone.
 
@@ -188,10 +216,9 @@ class Fit:
         "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all four are exact.
         With `allow_subset`, calibrated items that have no column count as missing. Given a `group`, as in
         `pincvi.fit`, a score depends on that group's population too. `person_fit` flags unlikely patterns of answers.
+        With `monitor`, a batch of 100 or more that departs from the model gives a `BatchWarning`.
         """
-        method, known = options.choice(method, METHODS, "scoring method"), Persons({"group": group}, persons)
-        (batch,) = known.attach([scoring.reader(self._contents, known, allow_subset).read(responses)])
-        return scoring.score(self._contents, batch, method, self._person_fit if person_fit else None)
+        return scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor).whole(responses)
 
     def score_batches(
         self,
@@ -203,6 +230,7 @@ class Fit:
         group: Column | None = None,
         persons: TableLike | None = None,
         person_fit: bool = False,
+        monitor: bool = True,
     ) -> Iterator[Scores]:
         """`score` for a file or folder larger than memory: yields the scores of successive people.
 
@@ -210,10 +238,28 @@ class Fit:
         `distributed`, every process of `torch.distributed` iterates over the same call and scores a share of each
         batch; the first yields them all, and the others nothing.
         """
-        method = options.choice(method, METHODS, "scoring method")
+        job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
+        return job.pieces(responses, options.team(self._scorer.program.device, distributed))
+
+    def score_file(
+        self,
+        responses: TableLike,
+        out: PathLike,
+        *,
+        method: str = "auto",
+        interval: float | None = None,
+        above: float | Mapping[str, float] | None = None,
+        allow_subset: bool = False,
+        distributed: bool = False,
+        group: Column | None = None,
+        persons: TableLike | None = None,
+        person_fit: bool = False,
+        monitor: bool = True,
+    ) -> pd.DataFrame:
+        """Writes all of `score_batches` to one file, as `Scores.save` would. Gives their `departures`."""
+        job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
         team = options.team(self._scorer.program.device, distributed)
-        batches = scoring.batches(self._contents, responses, Persons({"group": group}, persons), allow_subset)
-        return scoring.score_shares(self._contents, batches, method, team, self._person_fit if person_fit else None)
+        return job.write(responses, out, team, {"interval": interval, "above": above})
 
     def plausible_values(
         self,
@@ -263,17 +309,27 @@ class Fit:
 
     def save(self, path: PathLike) -> None:
         """Writes one file, which holds no pickle and nothing about any examinee."""
-        storage.write(self._contents, path)
+        self._file = storage.write(self._contents, path), Path(path).absolute()
 
     def export_onnx(self, path: PathLike, *, method: str = "auto") -> None:
         """Writes the scorer as an ONNX model, for systems without Python. It needs the extra `onnx`."""
         on_cpu = _unpickle(*self._packed(), "cpu")
-        export.write_onnx(on_cpu._contents, options.choice(method, METHODS, "scoring method"), path)
+        export.write_onnx(on_cpu._contents, self.checksum, options.choice(method, METHODS, "scoring method"), path)
 
     @cached_property
     def _person_fit(self) -> PersonFit:
         require_form(self._contents.q, "Person fit takes", "Score without it.")
         return PersonFit(Expectations(self._scorer, self._scorer.program, self._contents.calibration.mean, 1))
+
+    @cached_property
+    def _monitor(self) -> departures.Monitor:
+        scorer, calibration = self._scorer, self._contents.calibration
+        model = Expectations(scorer, scorer.program, calibration.mean, 1, departures.particles(scorer.program))
+        return departures.Monitor(model, calibration.posterior.sample(departures.DRAWS, np.random.default_rng(0)))
+
+    def _lineage(self) -> list["Fit"]:
+        """Itself, then the fits that it adjusts, back to the last that is in a file."""
+        return [self, *(self._source._lineage() if self._source and not self._file else ())]
 
     def _packed(self) -> tuple[dict[str, Any], storage.Arrays, torch.nn.Module | None]:
         encoder = self._scorer.encoder
@@ -303,4 +359,7 @@ def load(path: PathLike, *, device: str | torch.device = "auto", encoder: torch.
 
     A model fitted with the user's own `encoder` needs one of the same architecture, to copy the weights into.
     """
-    return Fit(storage.read(path, options.resolve_device(device), encoder))
+    contents, checksum = storage.read(path, options.resolve_device(device), encoder)
+    fit = Fit(contents)
+    fit._file = checksum, Path(path).absolute()
+    return fit

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,19 +14,27 @@ from scipy.special import betainc, betaincinv
 from pincvi.calibration import options
 from pincvi.calibration.cuts import CLASSES, class_codes
 from pincvi.calibration.description import as_html
+from pincvi.calibration.guards import answers_by_attribute, departure_table, telling_needs
+from pincvi.calibration.record import Record, describe_run, write_scores
+from pincvi.data.batch import Responses
 from pincvi.data.display import plain_table
 from pincvi.data.files import PathLike
+from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing, require_distinct
-from pincvi.data.output import write_table
+from pincvi.data.output import id_names
 from pincvi.errors import InputError
+from pincvi.inference.departures import Departure
 from pincvi.inference.person_fit import LEVEL
 from pincvi.models.population import Population
 from pincvi.numerics import beta
 
+if TYPE_CHECKING:
+    from pincvi.calibration.result import Fit
+
 Floats = NDArray[np.float32 | np.float64]
 
 _SHOWN = 10  # people
-_ENDINGS = ("", "_sd", "_a", "_b", "_class", "_lower", "_upper", "_above")
+_ENDINGS = ("", "_sd", "_a", "_b", "_class", "_answered", "_lower", "_upper", "_above")
 
 
 class Interval(NamedTuple):
@@ -63,17 +71,20 @@ def _columns(attributes: tuple[str, ...]) -> pd.Index:
 class Scores:
     """Each person's posterior for each attribute, from `Fit.score`. Tables are person × attribute."""
 
-    method: str
-    _people: pd.Index
-    _attributes: tuple[str, ...]
-    _traits: tuple[str, ...]
+    _fit: "Fit"
+    _responses: Responses  # with the kept columns as its only spare ones
     _mean: Floats  # (person, attribute then trait)
     _sd: Floats
     _answered: NDArray[np.int32]
-    _cuts: NDArray[np.float64]  # (2, attribute)
     _profiles: tuple[NDArray[np.int64], Floats] | None  # for binary mastery: the likeliest's number and probability
-    _kept: Mapping[str, pd.Series]
     _misfit: tuple[Floats, Floats] | None  # the statistic of person fit, and its p-value
+    _departures: Sequence[Departure]
+    _options: Record  # that they were scored with
+    _inputs: Mapping[str, Record]  # as in `describe_table`
+
+    @property
+    def method(self) -> str:
+        return self._options["method"]
 
     def __len__(self) -> int:
         return len(self._people)
@@ -137,11 +148,11 @@ class Scores:
 
     @property
     def profile(self) -> pd.DataFrame:
-        """Where mastery is binary: the likeliest profile, as 1 and 0; missing for someone who answered nothing."""
-        number, empty = self._likeliest[0], self._answered == 0
+        """Where mastery is binary: the likeliest profile, as 1 and 0; missing where the class is."""
+        number, last, withheld = self._likeliest[0], len(self._attributes) - 1, self._withheld
         columns = {
-            name: pd.arrays.IntegerArray((number >> place & 1).astype(np.int8), empty)
-            for name, place in zip(self._attributes, reversed(range(len(self._attributes))), strict=True)
+            name: pd.arrays.IntegerArray((number >> last - place & 1).astype(np.int8), withheld[:, place].copy())
+            for place, name in enumerate(self._attributes)
         }
         return pd.DataFrame(columns, self._people.copy())
 
@@ -154,6 +165,16 @@ class Scores:
     def answered(self) -> pd.Series:
         """How many items each person answered."""
         return pd.Series(self._answered, self._people.copy(), name="answered", copy=True)
+
+    @property
+    def answered_by_attribute(self) -> pd.DataFrame:
+        """How many of those need each attribute. Credited items are not counted."""
+        return pd.DataFrame(self._counts, self._people.copy(), _columns(self._attributes).copy(), copy=True)
+
+    @property
+    def departures(self) -> pd.DataFrame:
+        """The items that a `BatchWarning` was given for: kind, people, and the observed and expected shares right."""
+        return departure_table(self._departures, self._responses.q.items)
 
     @property
     def kept(self) -> pd.DataFrame:
@@ -191,10 +212,10 @@ class Scores:
     def classify(self) -> pd.DataFrame:
         """'master' where the mean is above the upper cut, 'non-master' below the lower, otherwise 'undecided'.
 
-        Someone who answered nothing has no class: their cells are missing.
+        The class is missing for someone who answered nothing, or fewer of an attribute's items than `min_answered`.
         """
-        codes = class_codes(self._mastery(self._mean), self._cuts)
-        codes[self._answered == 0] = -1
+        codes = class_codes(self._mastery(self._mean), self._fit._contents.cuts)
+        codes[self._withheld] = -1
         classes = (pd.Categorical.from_codes(column, dtype=CLASSES) for column in codes.T)
         return pd.DataFrame(dict(zip(self._attributes, classes, strict=True)), self._people.copy())
 
@@ -207,6 +228,8 @@ class Scores:
         """
         shape = {"_a": self.a, "_b": self.b} if self._profiles is None else {"_profile": self.profile}
         tables = {"": self.mean, "_sd": self.sd, **shape, "_class": self.classify()}
+        if self._fit._contents.min_answered:
+            tables["_answered"] = self.answered_by_attribute
         if interval is not None:
             tables["_lower"], tables["_upper"] = self.interval(interval)
         if above is not None:
@@ -231,8 +254,42 @@ class Scores:
         interval: float | None = None,
         above: float | Mapping[str, float] | None = None,
     ) -> None:
-        """Writes `to_frame` as CSV, Parquet or a workbook, by the path's ending."""
-        write_table([self.to_frame(interval=interval, above=above)], path)
+        """Writes `to_frame` as CSV, Parquet or a workbook, by the path's ending, and its provenance beside it."""
+        signs, columns = self._responses.signs, {"interval": interval, "above": above, "ids": id_names(self._people)}
+        run = self._inputs, self._options | columns, len(self), Fingerprint(signs.shape[1]).add(signs), self.departures
+        frame, files = (
+            self.to_frame(interval=interval, above=above),
+            [each.get("path") for each in self._inputs.values()],
+        )
+        write_scores([frame], path, self._fit, files, lambda: describe_run(*run))
+
+    @property
+    def _people(self) -> pd.Index:
+        return self._responses.people
+
+    @property
+    def _attributes(self) -> tuple[str, ...]:
+        return self._responses.q.attributes
+
+    @property
+    def _traits(self) -> tuple[str, ...]:
+        return self._fit.model.population.traits
+
+    @property
+    def _kept(self) -> Mapping[str, pd.Series]:
+        return self._responses.spare
+
+    @cached_property
+    def _counts(self) -> NDArray[np.int32]:
+        return answers_by_attribute(
+            self._responses.signs, telling_needs(self._responses.q, self._fit._contents.rulings)
+        )
+
+    @property
+    def _withheld(self) -> NDArray[np.bool_]:
+        """(person, attribute): where no class is given."""
+        empty = np.broadcast_to(self._answered[:, None] == 0, (len(self), len(self._attributes)))
+        return empty | (self._counts < least) if (least := self._fit._contents.min_answered) else empty
 
     @cached_property
     def _beta(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -1,95 +1,194 @@
 """From tables of responses to labelled scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import torch
 
+from pincvi.calibration import options
 from pincvi.calibration.by_group import Arrays, for_each_group, group_numbers, group_scorer
+from pincvi.calibration.guards import departure_table, warn_of_departures
+from pincvi.calibration.record import Record, describe_run, describe_table, write_scores
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
 from pincvi.data.batch import Responses
+from pincvi.data.cells import show
 from pincvi.data.coding import Coder
-from pincvi.data.persons import Facts, Persons
+from pincvi.data.files import PathLike
+from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.names import label, listing
+from pincvi.data.output import id_names
+from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.responses import Reader
 from pincvi.data.signs import Signs, as_dense
+from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
-from pincvi.inference.person_fit import PersonFit
-from pincvi.inference.scorer import Scorer
+from pincvi.inference.departures import LEAST_PEOPLE, Departure
+from pincvi.inference.pipeline import is_form
+from pincvi.inference.scorer import METHODS, Scorer
 from pincvi.inference.team import Team
+
+if TYPE_CHECKING:
+    from pincvi.calibration.result import Fit
 
 Batch = tuple[Responses, Facts]
 
 _JUDGED = 2**14  # people whose responses are written out in full at once
-_SUBSET_REMEDY = (
+SUBSET_REMEDY = (
     "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
     "the others count as missing."
 )
 
 
 def reader(contents: Contents, persons: Persons, allow_subset: bool, purpose: str = "scoring") -> Reader:
-    spare, coder = (*contents.design.spare, *persons.names.values()), Coder(contents.coding, purpose)
-    return Reader(contents.q, "the calibrated model", None if allow_subset else _SUBSET_REMEDY, spare, coder)
+    spare, coder = (*contents.design.spare, *persons.names.values()), Coder(contents.coding, purpose, contents.rulings)
+    return Reader(contents.q, "the calibrated model", None if allow_subset else SUBSET_REMEDY, spare, coder)
 
 
 def batches(contents: Contents, responses: TableLike, persons: Persons, allow_subset: bool) -> Iterator[Batch]:
     return persons.attach(reader(contents, persons, allow_subset).batches(responses))
 
 
-def score(contents: Contents, batch: Batch, method: str, judge: PersonFit | None = None) -> Scores:
-    return _label(contents, batch[0], method, _estimate(contents, *batch, slice(None), method, judge), judge)
+def find_person(every: Iterable[Batch], person: object) -> tuple[Batch, int]:
+    """Their batch and row. All the batches are read, so that a repeated id is noticed."""
+    found, some = None, list[str]()
+    for batch in every:
+        ids = list(map(label, batch[0].people))
+        some = some or ids[:3]
+        found = (batch, ids.index(label(person))) if label(person) in ids else found
+    if found is None:
+        raise InputError(
+            f"There is no person {label(person)!r}. Write the id as in the responses, such as {listing(some)}."
+        )
+    return found
 
 
-def score_shares(
-    contents: Contents, every: Iterator[Batch], method: str, team: Team, judge: PersonFit | None
-) -> Iterator[Scores]:
-    """Each process scores a share of each batch, and the first yields them all."""
-    for batch, facts in every:
-        if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {method}"):
-            raise InputError("The processes have read different data. Give them all the same files and options.")
-        share = team.share(len(batch.people))
-        own = _estimate(contents, batch, facts, share, method, judge) if share.stop > share.start else []
-        if shares := list(filter(None, team.gather(own))):
-            joined = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
-            yield _label(contents, batch, method, joined, judge)
+@dataclass(frozen=True)
+class Job:
+    """A fit, and the options of `Fit.score`."""
 
+    fit: "Fit"
+    method: str = "auto"
+    allow_subset: bool = False
+    group: Column | None = None
+    persons: TableLike | None = None
+    person_fit: bool = False
+    monitor: bool = False
 
-@torch.inference_mode()
-def _estimate(
-    contents: Contents, responses: Responses, facts: Facts, people: slice, method: str, judge: PersonFit | None
-) -> Arrays:
-    """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability.
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "method", options.choice(self.method, METHODS, "scoring method"))
 
-    A `judge` adds the statistic of person fit and its p-value.
-    """
+    def whole(self, responses: TableLike) -> Scores:
+        known = Persons({"group": self.group}, self.persons)
+        (batch,) = known.attach([reader(self.fit._contents, known, self.allow_subset).read(responses)])
+        scores = self.of(batch, self._inputs(responses))
+        if scores._departures:
+            warn_of_departures(scores.departures, "The responses")
+        return scores
 
-    def under(scorer: Scorer, some: Signs) -> Arrays:
-        signs = scorer.take(some)
-        results = [*scorer(signs, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
-        if scorer.program.population.binary:
-            results += scorer.likeliest_profile(signs)
-        if judge is not None:
-            parts = (judge(as_dense(some[start : start + _JUDGED])) for start in range(0, some.shape[0], _JUDGED))
-            results += map(torch.cat, zip(*parts, strict=True))
-        return [result.cpu().numpy() for result in results]
+    def of(self, batch: Batch, inputs: dict[str, Record] | None = None) -> Scores:
+        return self._label(batch[0], self._estimate(*batch, slice(None)), inputs)
 
-    common, signs, numbers = contents.calibration.scorer, responses.signs[people], group_numbers(contents, facts)
-    if numbers is None:
-        return under(common, signs)
-    if method == "amortized" and not common.is_exact(method):
-        raise InputError("The encoder knows only the common population. Leave out the group, or use the method 'auto'.")
-    return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, numbers[people])
+    def pieces(self, responses: TableLike, team: Team) -> Iterator[Scores]:
+        """Each process scores a share of each batch, and the first yields them all. It warns once of an item."""
+        known, warned = Persons({"group": self.group}, self.persons), set[str]()
+        for batch, facts in batches(self.fit._contents, responses, known, self.allow_subset):
+            if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {self.method}"):
+                raise InputError("The processes have read different data. Give them all the same files and options.")
+            share = team.share(len(batch.people))
+            own = self._estimate(batch, facts, share) if share.stop > share.start else []
+            if shares := list(filter(None, team.gather(own))):
+                joined = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
+                scores = self._label(batch, joined, None)
+                if scores._departures and not warned.issuperset(flagged := scores.departures.index):
+                    warned.update(flagged)
+                    span = f"The responses of persons {show(batch.people[0])} to {show(batch.people[-1])}"
+                    warn_of_departures(scores.departures, span)
+                yield scores
 
+    def write(self, responses: TableLike, path: PathLike, team: Team, columns: Record) -> pd.DataFrame:
+        """`columns` are the arguments of `Scores.to_frame`. Gives each flagged item's first departure."""
+        items, sizes, ids = self.fit._contents.q.items, list[int](), list[str]()
+        fingerprint, found = Fingerprint(len(items)), dict[int, Departure]()
 
-def _label(contents: Contents, responses: Responses, method: str, estimates: Arrays, judge: PersonFit | None) -> Scores:
-    mean, sd, answered, *others = estimates
-    if not contents.calibration.scorer.encoder.built_in and np.isnan(mean).any():
-        person = responses.people[np.isnan(mean).any(1).argmax()]
-        raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
-    names = responses.q.attributes, contents.model.population.traits
-    profiles = (others[0], others[1]) if contents.model.population.binary else None
-    misfit = None if judge is None else (others[-2], others[-1])
-    return Scores(
-        method, responses.people, *names, mean, sd, answered, contents.cuts, profiles, responses.kept_columns(), misfit
-    )
+        def frames() -> Iterator[pd.DataFrame]:
+            for scores in self.pieces(responses, team):
+                ids[:] = id_names(scores._responses.people)
+                sizes.append(len(scores))
+                fingerprint.add(scores._responses.signs)
+                found.update({each.item: each for each in scores._departures if each.item not in found})
+                yield scores.to_frame(**columns)
+
+        def rest() -> Record:
+            chosen = self._options() | columns | {"ids": ids}
+            return describe_run(self._inputs(responses), chosen, sum(sizes), fingerprint, departures())
+
+        def departures() -> pd.DataFrame:
+            return departure_table(list(found.values()), items)
+
+        if team.rank:
+            list(frames())  # it gets none, but must score its shares
+        else:
+            write_scores(frames(), path, self.fit, [Source.of(each).path for each in (responses, self.persons)], rest)
+        return departures()
+
+    def _options(self) -> Record:
+        return {
+            "method": self.method,
+            **{name: bool(getattr(self, name)) for name in ("allow_subset", "person_fit")},
+            "by_group": self.group is not None,
+            "group": self.group if isinstance(self.group, str) else None,
+        }
+
+    def _inputs(self, responses: TableLike | None) -> dict[str, Record]:
+        persons = {} if self.persons is None or responses is None else {"persons": describe_table(self.persons)}
+        return {"responses": describe_table(responses)} | persons
+
+    @torch.inference_mode()
+    def _estimate(self, responses: Responses, facts: Facts, people: slice) -> Arrays:
+        """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability.
+
+        Then come any statistic of person fit, and its p-value.
+        """
+        contents, method = self.fit._contents, self.method
+        judge = self.fit._person_fit if self.person_fit else None
+
+        def under(scorer: Scorer, some: Signs) -> Arrays:
+            signs = scorer.take(some)
+            results = [*scorer(signs, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
+            if scorer.program.population.binary:
+                results += scorer.likeliest_profile(signs)
+            if judge is not None:
+                parts = (judge(as_dense(some[start : start + _JUDGED])) for start in range(0, some.shape[0], _JUDGED))
+                results += map(torch.cat, zip(*parts, strict=True))
+            return [result.cpu().numpy() for result in results]
+
+        common, signs, numbers = contents.calibration.scorer, responses.signs[people], group_numbers(contents, facts)
+        if numbers is None:
+            return under(common, signs)
+        if method == "amortized" and not common.is_exact(method):
+            raise InputError(
+                "The encoder knows only the common population. Leave out the group, or use the method 'auto'."
+            )
+        return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, numbers[people])
+
+    def _label(self, responses: Responses, estimates: Arrays, inputs: dict[str, Record] | None) -> Scores:
+        contents, (mean, sd, answered, *others) = self.fit._contents, estimates
+        if not contents.calibration.scorer.encoder.built_in and np.isnan(mean).any():
+            person = responses.people[np.isnan(mean).any(1).argmax()]
+            raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
+        profiles = (others[0], others[1]) if contents.model.population.binary else None
+        misfit = (others[-2], others[-1]) if self.person_fit else None
+        responses = replace(responses, spare=responses.kept_columns()) if responses.spare else responses
+        made = self._options(), inputs or self._inputs(None)
+        return Scores(self.fit, responses, mean, sd, answered, profiles, misfit, self._departures(responses), *made)
+
+    def _departures(self, responses: Responses) -> list[Departure]:
+        if not (self.monitor and len(responses.people) >= LEAST_PEOPLE and is_form(*responses.q.needs.shape)):
+            return []
+        with torch.inference_mode():
+            return self.fit._monitor(responses.observed)

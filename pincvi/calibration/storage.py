@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,8 +15,9 @@ from safetensors import SafetensorError, safe_open
 
 from pincvi.calibration.design import Design
 from pincvi.calibration.model import Model, program_for
+from pincvi.calibration.revisions import Revision, rulings_of
 from pincvi.calibration.settings import make_encoder
-from pincvi.data.coding import Coding
+from pincvi.data.coding import Coding, Rulings
 from pincvi.data.files import PARQUET_SUFFIXES, PathLike
 from pincvi.data.keys import SCORED
 from pincvi.data.output import whole_file
@@ -61,13 +63,25 @@ class Contents:
     provenance: dict[str, Any]  # settings, package versions, and the size and hash of the data
     design: Design = field(default_factory=Design)
     coding: Coding = field(default_factory=Coding)
+    min_answered: tuple[int, ...] = ()  # by attribute; empty for none
+    revisions: tuple[Revision, ...] = ()
+
+    @cached_property
+    def rulings(self) -> Rulings:
+        return rulings_of(self.revisions)
 
 
-def write(contents: Contents, path: PathLike) -> None:
+def checksum_of(contents: Contents) -> str:
+    return _checksum(*pack(contents))
+
+
+def write(contents: Contents, path: PathLike) -> str:
+    """Gives the checksum."""
     metadata, arrays = pack(contents)
     metadata["checksum"] = _checksum(metadata, arrays)
     with whole_file(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata)}))
+    return metadata["checksum"]
 
 
 def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
@@ -108,7 +122,9 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "cuts": contents.cuts.T.tolist(),
         "scoring": {name: getattr(scorer, name) for name in ("grid", "auto_is_exact", "margin", "near_grid")},
         "design": asdict(contents.design),
-        "coding": _described(contents.coding),
+        "coding": described_coding(contents.coding),
+        "min_answered": contents.min_answered,
+        "revisions": [asdict(each) for each in contents.revisions],
         "history": [asdict(entry) for entry in contents.history],
         "problems": contents.problems,
         "provenance": contents.provenance,
@@ -121,7 +137,8 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     return metadata, arrays
 
 
-def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) -> Contents:
+def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) -> tuple[Contents, str]:
+    """With the checksum."""
     if not Path(path).is_file():
         raise InputError(f"There is no model file {path}. Check the path.")
     try:
@@ -133,13 +150,13 @@ def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) 
                     f"up to version {FORMAT_VERSION}. Upgrade pincvi."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        if metadata.pop("checksum") != _checksum(metadata, arrays):
+        if (checksum := metadata.pop("checksum")) != _checksum(metadata, arrays):
             raise InputError(f"{path} is damaged: its contents do not match its checksum. {_REMEDY}")
         if metadata["model"]["name"] not in POPULATIONS:
             raise InputError(
                 f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
             )
-        return unpack(metadata, arrays, device, network)
+        return unpack(metadata, arrays, device, network), checksum
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
@@ -194,10 +211,12 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, netwo
         metadata["provenance"],
         design,
         Coding(**metadata.get("coding", {})),
+        tuple(metadata.get("min_answered", ())),
+        tuple(Revision(**each) for each in metadata.get("revisions", ())),
     )
 
 
-def _described(coding: Coding) -> dict[str, Any]:
+def described_coding(coding: Coding) -> dict[str, Any]:
     key = coding.key and {item: list(answers) or SCORED for item, answers in coding.key.items()}
     return asdict(coding) | {"key": key}
 

@@ -14,16 +14,21 @@ from pincvi.cli.check import check
 from pincvi.cli.compare import compare
 from pincvi.cli.config import Command, configurable
 from pincvi.cli.demo import demo
+from pincvi.cli.diff import diff
+from pincvi.cli.explain import explain
 from pincvi.cli.export import export
 from pincvi.cli.fit import fit
 from pincvi.cli.groups import expanded
 from pincvi.cli.plausible import plausible
+from pincvi.cli.pretest import pretest
 from pincvi.cli.report import report
+from pincvi.cli.revise import revise
 from pincvi.cli.score import score
 from pincvi.cli.show import show
 from pincvi.cli.simulate import simulate
 from pincvi.cli.summarise import summarise
 from pincvi.cli.validate import validate
+from pincvi.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _VERBS: tuple[Command, ...] = (
@@ -32,6 +37,11 @@ _VERBS: tuple[Command, ...] = (
     fit,
     build,
     score,
+    verify,
+    explain,
+    revise,
+    diff,
+    pretest,
     plausible,
     summarise,
     show,
@@ -72,10 +82,10 @@ def run(verb: str, config: str | os.PathLike[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 0 on success, 2 on bad input, and 1 if a validation failed or a file could not be written."""
+    """Exits with 0 on success, 2 on bad input, and 1 if a check failed or a file could not be written."""
     with warnings.catch_warnings():
-        warnings.simplefilter("default", pincvi.FitWarning)
-        warnings.simplefilter("default", pincvi.InputWarning)
+        for category in (pincvi.FitWarning, pincvi.InputWarning, pincvi.BatchWarning):
+            warnings.simplefilter("default", category)
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
         try:
             app(arguments, prog_name="pincvi")

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -66,6 +66,17 @@ Cuts = Annotated[
         help="Means below LOWER are non-masters, and above UPPER masters. Repeat it for single attributes.",
     ),
 ]
+MinAnswered = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[ATTRIBUTE=]COUNT",
+        help="Give no class below this many answers to an attribute's items. Repeat it for single attributes.",
+    ),
+]
+ScoringGroup = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Score each person under their own group's population.")
+]
+Method = Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")]
 
 
 def model_from(name: str, beta: tuple[float, float] | None, rule: str) -> "pincvi.Model":
@@ -100,8 +111,20 @@ def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, l
     return numbers_from(texts, attributes, "--cuts", "0.4,0.6 or as NAME=0.4,0.6")
 
 
-def with_cuts(fit: "pincvi.Fit", texts: list[str] | None) -> "pincvi.Fit":
-    return fit.with_cuts(cuts_from(texts, list(fit.q.columns)))
+def minimum_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, Any]:
+    """Anything but one whole number is left for the library to refuse."""
+    given = numbers_from(texts, attributes, "--min-answered", "3 or as NAME=3")
+    return {
+        name: int(first) if first.is_integer() and not rest else [first, *rest]
+        for name, (first, *rest) in given.items()
+    }
+
+
+def with_cuts(fit: "pincvi.Fit", texts: list[str] | None, least: list[str] | None = None) -> "pincvi.Fit":
+    """And with the `least` answers for a class."""
+    attributes = list(fit.q.columns)
+    fit = fit.with_cuts(cuts_from(texts, attributes)) if texts else fit
+    return fit.with_min_answered(minimum_from(least, attributes)) if least else fit
 
 
 def population_from(texts: list[str] | None) -> dict[str, list[float]]:
@@ -119,13 +142,7 @@ def write(frames: Iterable["pd.DataFrame"], path: Path | None) -> None:
 
 
 def check_output(path: Path | None, others: Sequence[Path | None], *, table: bool) -> None:
-    """Refuses, before any work is done, an output that cannot be written or would replace another file in use."""
-    from pincvi.data.output import check_destination
+    from pincvi.data import output
 
-    if path is None:
-        return
-    target, used = check_destination(path, table=table), {other.resolve() for other in others if other}
-    if target in used:
-        raise pincvi.InputError(f"Writing {path} would replace another file of this command. Choose another name.")
-    if used & set(target.parents):
-        raise pincvi.InputError(f"{path} is inside the folder of responses, which is read whole. Choose another place.")
+    if path is not None:
+        output.check_output(path, others, table=table)

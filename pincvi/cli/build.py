@@ -26,6 +26,7 @@ def build(
     beta: arguments.Beta = None,
     rule: arguments.Rule = "conjunctive",
     cuts: arguments.Cuts = None,
+    min_answered: arguments.MinAnswered = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
 ) -> None:
@@ -39,6 +40,7 @@ def build(
         model=arguments.model_from(model, beta, rule),
         population=arguments.population_from(population),
         cuts=arguments.cuts_from(cuts, matrix.attributes),
+        min_answered=arguments.minimum_from(min_answered, matrix.attributes),
         seed=seed,
         device=device,
     )

@@ -12,8 +12,9 @@ def export(
     onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the scorer, such as form.onnx.")],
     method: Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")] = "auto",
     cuts: arguments.Cuts = None,
+    min_answered: arguments.MinAnswered = None,
 ) -> None:
     """Write a saved model's scorer for systems without Python."""
     arguments.check_output(onnx, [model], table=False)
     fit = pincvi.load(model, device="cpu")
-    arguments.with_cuts(fit, cuts).export_onnx(onnx, method=method)
+    arguments.with_cuts(fit, cuts, min_answered).export_onnx(onnx, method=method)

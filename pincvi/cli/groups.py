@@ -72,7 +72,9 @@ class Reading(Text):
         None
     )
     keep: Annotated[list[str] | None, _text("COLUMN,...", "To carry to the scores.")] = None
-    ignore: Annotated[list[str] | None, _text("COLUMN,...", "To pass over without a warning.")] = None
+    ignore: Annotated[
+        list[str] | None, _text("COLUMN,...", "To pass over without a warning; in a long table, items too.")
+    ] = None
     item_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
     response_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
     repeats: Annotated[str | None, _text("first|last", "Which of a long table's repeated answers counts.")] = None
@@ -107,14 +109,14 @@ class QFile:
         None
     )
 
-    def read(self, text: Text, responses: "pincvi.Source | None" = None) -> "QMatrix":
+    def read(self, text: Text, responses: "pincvi.Source | None" = None, *, partial: bool = False) -> "QMatrix":
         from pincvi.data.qmatrix import read_q
 
         item, attribute = self.q_columns or (None, None)
         source = pincvi.Source(
             self.q, encoding=text.encoding, sheet=self.q_sheet, layout=self.q_layout, item=item, attribute=attribute
         )
-        return read_q(source, responses)
+        return read_q(source, responses, partial=partial)
 
 
 @dataclass(frozen=True)
@@ -163,4 +165,5 @@ class Codes:
 
     def load(self, model: Path, text: Text, device: str) -> "pincvi.Fit":
         """The saved model, with these in place of its own."""
-        return pincvi.load(model, device=device).with_coding(**self.changes(text))
+        fit, changes = pincvi.load(model, device=device), self.changes(text)
+        return fit.with_coding(**changes) if changes else fit

@@ -19,6 +19,7 @@ def report(
     only: Annotated[str | None, typer.Option(metavar="CLASS", help="With --by: just this one.")] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="Of the page.")] = None,
     cuts: arguments.Cuts = None,
+    min_answered: arguments.MinAnswered = None,
     weights: arguments.Weights = None,
     persons: arguments.Persons = None,
     subsample: arguments.Subsample = None,
@@ -29,7 +30,7 @@ def report(
     """Write a technical report, or a score report for an examinee or for classes, as one printable web page."""
     arguments.check_output(out, [model, responses, persons, codes.key_file], table=False)
     pincvi.report(
-        arguments.with_cuts(codes.load(model, reading, device), cuts),
+        arguments.with_cuts(codes.load(model, reading, device), cuts, min_answered),
         reading.responses(responses),
         out,
         person=person,

@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,31 +13,28 @@ def score(
     reading: Reading,
     codes: Codes,
     out: arguments.TableOut = None,
-    method: Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")] = "auto",
+    method: arguments.Method = "auto",
     interval: Annotated[float | None, typer.Option(metavar="LEVEL", help="Add intervals, such as 0.9.")] = None,
     above: Annotated[float | None, typer.Option(metavar="CUT", help="Add P(mastery > CUT).")] = None,
     person_fit: Annotated[bool, typer.Option("--person-fit", help="Flag unlikely patterns of answers.")] = False,
     cuts: arguments.Cuts = None,
+    min_answered: arguments.MinAnswered = None,
     allow_subset: arguments.AllowSubset = False,
-    group: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Score each person under their own group's population.")
-    ] = None,
+    group: arguments.ScoringGroup = None,
     persons: arguments.Persons = None,
+    monitor: Annotated[bool, typer.Option(help="Whether to warn of items that depart from the model.")] = True,
     device: arguments.Device = "auto",
 ) -> None:
-    """Score examinees with a saved model, in batches."""
+    """Score examinees with a saved model, in batches. OUT.provenance.json records how."""
     with launched(device) as process:
-        fit = arguments.with_cuts(codes.load(model, reading, device), cuts)
-        batches = fit.score_batches(
-            reading.responses(responses),
-            method=method,
-            allow_subset=allow_subset,
-            distributed=process.distributed,
-            group=group,
-            person_fit=person_fit,
-            persons=reading.table(persons),
-        )
-        frames = (scores.to_frame(interval=interval, above=above) for scores in batches)
-        out = out if process.first else None  # the other processes get no frames, and write nothing
-        arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
-        arguments.write(frames, out)
+        fit = arguments.with_cuts(codes.load(model, reading, device), cuts, min_answered)
+        source = reading.responses(responses)
+        chosen: dict[str, Any] = {"method": method, "allow_subset": allow_subset, "distributed": process.distributed}
+        chosen |= {"group": group, "persons": reading.table(persons), "person_fit": person_fit, "monitor": monitor}
+        if out is None:
+            batches = fit.score_batches(source, **chosen)
+            arguments.write((scores.to_frame(interval=interval, above=above) for scores in batches), None)
+            return
+        if process.first:
+            arguments.check_output(out, [codes.key_file], table=True)
+        fit.score_file(source, out, interval=interval, above=above, **chosen)

@@ -6,7 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 
-_TABLES = ("items", "population", "group-means", "functioning", "growth", "drift")
+_TABLES = ("items", "population", "group-means", "functioning", "growth", "drift", "revisions")
 
 
 def show(
@@ -21,7 +21,7 @@ def show(
     fit = pincvi.load(model, device="cpu")
     if out is not None:
         chosen = getattr(fit, choice(table, _TABLES, "table").replace("-", "_"))
-        arguments.write([chosen.set_index("parameter") if "parameter" in chosen else chosen], out)
+        arguments.write([chosen if any(chosen.index.names) else chosen.set_index(chosen.columns[0])], out)
     elif table != "items":
         raise pincvi.InputError("--table chooses what --out writes. Give both.")
     print(fit)

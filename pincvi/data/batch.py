@@ -32,10 +32,17 @@ class Responses:
     kept: Sequence[str] = ()  # the names of the latter
     notes: Sequence[str] = ()  # how the table was read
     detail: Detail | None = None
+    calibrating: Signs | None = None  # the signs as calibration counts them, where scoring counts otherwise
+
+    @property
+    def observed(self) -> Signs:
+        """The answers that the model describes."""
+        return self.signs if self.calibrating is None else self.calibrating
 
     def rows(self, chosen: NDArray[np.intp]) -> "Responses":
         spare = {name: column.iloc[chosen] for name, column in self.spare.items()}
-        return replace(self, signs=self.signs[chosen], people=self.people[chosen], spare=spare, detail=None)
+        signs, other = self.signs[chosen], None if self.calibrating is None else self.calibrating[chosen]
+        return replace(self, signs=signs, people=self.people[chosen], spare=spare, detail=None, calibrating=other)
 
     def kept_columns(self) -> dict[str, pd.Series]:
         """As text, so that every batch has one type."""

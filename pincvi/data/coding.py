@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, keys
 from pincvi.data.cells import Marker, token
@@ -93,14 +93,31 @@ class Coding:
         return {*self._right, *(self._choices or ())} or {"0", "1"}
 
 
+@dataclass(frozen=True)
+class Rulings:
+    """Items, by name, that count the same whatever was answered. Calibration sees no answer to either kind."""
+
+    dropped: frozenset[str] = frozenset()  # missing for everyone
+    credited: frozenset[str] = frozenset()  # right for everyone who was given them
+
+    @property
+    def items(self) -> frozenset[str]:
+        return self.dropped | self.credited
+
+
 class Coder:
     """A coding at work, for the `purpose` "calibration" or "scoring"."""
 
-    def __init__(self, coding: Coding, purpose: str) -> None:
+    def __init__(self, coding: Coding, purpose: str, rulings: Rulings | None = None) -> None:
         self.coding, self.codes = coding, frozenset(code for code, _ in coding._codes)
+        self.rulings = rulings = rulings or Rulings()
+        given = [0, 1, *(mark != cells.NOT_ADMINISTERED for mark in KINDS.values()), 1]  # by mark
+        self._credit = np.array(given, np.int8) * (purpose == "scoring")
+        differs = purpose == "scoring" and bool(coding.scoring != coding.calibration or rulings.credited)
+        self.calibrating = Coder(coding, "calibration", rulings) if differs else None  # where that counts otherwise
         wrong = [KINDS[kind] for kind, counts in getattr(coding, purpose).items() if counts == "wrong"]
         self._signs = np.array([0, 1, *(-(mark in wrong) for mark in KINDS.values()), -1], np.int8)  # by mark
-        self.blanks_count = KINDS[coding.blank] in wrong or (coding.trailing and cells.NOT_REACHED in wrong)
+        self.blanks_count = differs or KINDS[coding.blank] in wrong or (coding.trailing and cells.NOT_REACHED in wrong)
         self.plain = coding.key is None and not self.codes
 
     def is_value(self, text: str) -> bool:
@@ -132,8 +149,14 @@ class Coder:
         absent = np.logical_and.reduceat(blank | (marks == cells.NOT_ADMINISTERED), starts)
         return np.where(blank & ~absent.repeat(lengths), kinds, marks)
 
-    def signs(self, marks: Dense) -> Dense:
-        return self._signs[marks]
+    def signs(self, marks: Dense, q: QMatrix, items: ArrayLike) -> Dense:
+        """`items` holds the place in `q` of each entry on the last axis."""
+        signs = self._signs[marks]
+        for names, by_mark in ((self.rulings.dropped, 0 * self._credit), (self.rulings.credited, self._credit)):
+            if names:
+                ruled = np.isin(items, list(map(q.items.index, names)))
+                signs[..., ruled] = by_mark[marks[..., ruled]]
+        return signs
 
     def remedy(self, marker: Marker) -> str:
         """For a cell that the `marker` finds INVALID."""

@@ -20,6 +20,7 @@ from pincvi.errors import InputError
 ITEM_NAMES = ("item", "item_id", "itemid", "task", "question")
 RESPONSE_NAMES = ("response", "resp", "score", "correct", "answer")
 _PEOPLE = 2**14  # in a batch
+_IGNORED = -2  # in place of an item's position
 _ENTRY = np.dtype([("person", np.int16), ("item", np.int32), ("mark", np.int8), ("choice", np.int32)])
 
 
@@ -30,6 +31,7 @@ class LongLayout:
     response: int
     spare: dict[str, int]
     extra: list[str]
+    ignored: list[str]  # names of items whose rows are passed over
 
 
 def lay_out_long(table: Opened, source: Source, wanted: Wanted) -> LongLayout | None:
@@ -40,7 +42,12 @@ def lay_out_long(table: Opened, source: Source, wanted: Wanted) -> LongLayout | 
             return None
         if wanted.q.named and not folded.isdisjoint(map(names.fold, wanted.q.items)):
             return None
-    given = table.require([source.id, source.item, source.response, *source.keep, *source.ignore])
+    given = table.require([source.id, source.item, source.response, *source.keep]) | table.find(source.ignore)
+    ignored = [name for name in source.ignore if name not in given]
+    if misused := sorted(set(names.respell(ignored, wanted.q.items)).intersection(wanted.q.items)):
+        raise InputError(
+            f"{table.where}: {names.listing(misused)} is an item of {wanted.owner}, so it cannot be ignored."
+        )
     spare = table.find(wanted.spare) | {name: given[name] for name in source.keep}
     free = [
         column for column, name in enumerate(table.names) if name and column not in (*given.values(), *spare.values())
@@ -70,7 +77,7 @@ def lay_out_long(table: Opened, source: Source, wanted: Wanted) -> LongLayout | 
     ]
     person = settle("id", source.id, likely or list(free) or [0] * (not table.names[0]))
     spare = {name: column for name, column in spare.items() if column != person}
-    return LongLayout(person, item, response, spare, [table.names[column] for column in free])
+    return LongLayout(person, item, response, spare, [table.names[column] for column in free], ignored)
 
 
 class Gatherer:
@@ -82,7 +89,7 @@ class Gatherer:
         self._repeats, self._choices = repeats, choices
         markers = coder.markers(wanted.q)
         self._markers = list(dict.fromkeys(markers))
-        self._marker_of = np.array([*map(self._markers.index, markers), 0])
+        self._marker_of = np.array([*map(self._markers.index, markers), 0, 0])
         self._respell = names.speller(self._items)
         self._positions = {item: position for position, item in enumerate(self._items)}
         self._numbers: dict[object, int] = {}  # of people, in order of first appearance
@@ -97,10 +104,12 @@ class Gatherer:
             person, item = (cells.show(rows[column].iloc[row]) for column in (layout.person, layout.item))
             return f"{where}: data row {first + row} (person {person}), item {item}"
 
-        person, item = self._people(rows[layout.person]), self._item_positions(rows[layout.item], place)
+        item = self._item_positions(rows[layout.item], layout, place)
+        person = self._people(rows[layout.person], item != _IGNORED)
         codes, tokens = cells.tokenise(rows[layout.response])
         marks = np.array([list(map(marker, tokens)) for marker in self._markers], np.int8)[self._marker_of[item], codes]
-        blank = (person < 0) & (item < 0) & (marks == cells.BLANK)
+        marks[item == _IGNORED] = cells.BLANK
+        blank = (item == _IGNORED) | ((person < 0) & (item < 0) & (marks == cells.BLANK))
         for numbers, what in ((person, "person id"), (item, "item")):
             if (lacking := (numbers < 0) & ~blank).any():
                 raise InputError(f"{where}: data row {first + lacking.argmax()} has no {what}. Fill it in.")
@@ -144,24 +153,28 @@ class Gatherer:
             spare = {key: pd.Series([known.get(each, "") for each in numbers]) for key, known in self._spare.items()}
             yield entries[order[~dropped]], people, spare
 
-    def _people(self, column: pd.Series) -> NDArray[np.int64]:
-        """Each row's person, by number; −1 for none."""
-        codes, ids = column.factorize()
+    def _people(self, column: pd.Series, counted: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Each `counted` row's person, by number; −1 for none."""
+        codes = np.full(len(column), -1)
+        codes[counted], ids = (column if counted.all() else column[counted]).factorize()
         known = self._numbers
         given = ids.tolist()
         bare = map(names.label, given) if any(isinstance(each, str) for each in given) else given
         numbers = [-1 if each == "" else known.setdefault(each, len(known)) for each in bare]
         return np.array([*numbers, -1])[codes]
 
-    def _item_positions(self, column: pd.Series, place: Callable[[int], str]) -> NDArray[np.int64]:
+    def _item_positions(self, column: pd.Series, layout: LongLayout, place: Callable[[int], str]) -> NDArray[np.int64]:
         codes, labels = column.factorize()
         spelled = [self._respell(names.label(each)) for each in labels.tolist()]
-        if unknown := [name for name in spelled if name and name not in self._positions]:
+        ignored = set(map(names.fold, layout.ignored))
+        positions = self._positions | {name: _IGNORED for name in spelled if names.fold(name) in ignored}
+        if unknown := [name for name in spelled if name and name not in positions]:
             raise InputError(
                 f"{place(int((codes == spelled.index(unknown[0])).argmax()))} is not an item of "
-                f"{self._owner}.{names.hint(unknown, self._items)} Rename the item, or remove its rows."
+                f"{self._owner}.{names.hint(unknown, self._items)} Rename the item, remove its rows, or "
+                f"{option('ignore')} it."
             )
-        return np.array([*(self._positions.get(name, -1) for name in spelled), -1])[codes]
+        return np.array([*(positions.get(name, -1) for name in spelled), -1])[codes]
 
     def _note(self, name: str, person: NDArray[np.int64], column: pd.Series, where: str) -> None:
         """A spare column holds one value for each person, in any of their rows."""

@@ -46,8 +46,9 @@ class Marking:
             )
         if coder.blanks_count or self.choices is not None:
             marks = coder.settle(marks.ravel(), np.arange(len(marks)) * len(positions)).reshape(marks.shape)
-        if coder.codes or marks is not signs:
-            signs = coder.signs(marks)
+        if coder.codes or coder.rulings.items or marks is not signs:
+            signs = coder.signs(marks, q, positions)
+        other = coder.calibrating and _placed(coder.calibrating.signs(marks, q, positions), positions, len(q.items))
         if (known := self.choices) is not None:
             tokenised = (cells.tokenise(column) for _, column in pd.DataFrame(table).items())
             choices = [
@@ -59,7 +60,7 @@ class Marking:
                 np.tile(np.array(positions, np.int32), len(marks)),
             )
             detail = Detail(person, item, marks.ravel(), np.stack(choices, 1).ravel(), list(known))
-        return Responses(_placed(signs, positions, len(q.items)), people, q, detail=detail)
+        return Responses(_placed(signs, positions, len(q.items)), people, q, detail=detail, calibrating=other)
 
     def long(self, entries: NDArray[np.void], people: pd.Index, q: QMatrix) -> Responses:
         """`entries` are a `Gatherer`'s."""
@@ -68,10 +69,15 @@ class Marking:
             marks = self.coder.settle(marks, starts[:-1])
         if self.choices is not None:
             detail = Detail(entries["person"], entries["item"], marks, entries["choice"], list(self.choices))
-        parts = self.coder.signs(marks), entries["item"].copy(), starts.astype(np.int32)
-        signs = sparse.csr_array(parts, (len(people), len(q.items)))
-        signs.eliminate_zeros()
-        return Responses(signs, people, q, detail=detail)
+
+        def signs(coder: Coder) -> sparse.csr_array:
+            parts = coder.signs(marks, q, entries["item"]), entries["item"].copy(), starts.astype(np.int32)
+            listed = sparse.csr_array(parts, (len(people), len(q.items)))
+            listed.eliminate_zeros()
+            return listed
+
+        other = self.coder.calibrating and signs(self.coder.calibrating)
+        return Responses(signs(self.coder), people, q, detail=detail, calibrating=other)
 
 
 def _placed(signs: NDArray[np.int8], positions: list[int], items: int) -> Signs:

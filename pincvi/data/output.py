@@ -36,6 +36,15 @@ def check_destination(path: PathLike, *, table: bool = False) -> Path:
     return target
 
 
+def check_output(path: PathLike, others: Iterable[Path | None], *, table: bool) -> None:
+    """Refuses, before any work is done, an output that cannot be written or would replace another file in use."""
+    target, used = check_destination(path, table=table), {other.resolve() for other in others if other}
+    if target in used:
+        raise InputError(f"Writing {path} would replace another file of this command. Choose another name.")
+    if used & set(target.parents):
+        raise InputError(f"{path} is inside the folder of responses, which is read whole. Choose another place.")
+
+
 @contextmanager
 def whole_file(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends without an exception."""
@@ -102,17 +111,29 @@ def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.Parque
     return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=others, write_statistics=others)
 
 
+def id_names(index: pd.Index) -> list[str]:
+    """Of the columns that it is written as."""
+    return [
+        str(given) if given is not None else f"id_{level + 1}" if index.nlevels > 1 else "id"
+        for level, given in enumerate(index.names)
+    ]
+
+
 def _arrow(frame: pd.DataFrame, kept_kinds: str) -> pa.Table:
     """The index becomes the first columns: as text, unless its NumPy kind is one of `kept_kinds`."""
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    for level, given in enumerate(frame.index.names):
-        name = str(given) if given is not None else f"id_{level + 1}" if frame.index.nlevels > 1 else "id"
+    for level, name in enumerate(id_names(frame.index)):
         if name in table.column_names:
             raise InputError(f"The ids' column is named {name!r}, as is a column of results. Rename the ids' column.")
         ids = frame.index.get_level_values(level)
         kept = ids.dtype.kind in kept_kinds or isinstance(ids.dtype, pd.StringDtype)
         table = table.add_column(level, name, pa.array(ids if kept else list(map(str, ids))))
     return table
+
+
+def unescaped(text: pd.Series) -> pd.Series:
+    """Without the apostrophes that writing CSV adds."""
+    return text.str.replace("^'" + _FORMULA[1:], r"\1", regex=True) if text.str.startswith("'").any() else text
 
 
 def _for_text(table: pa.Table) -> pa.Table:

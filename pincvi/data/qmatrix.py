@@ -35,8 +35,8 @@ class QMatrix:
 QLike: TypeAlias = TableLike | QMatrix
 
 
-def read_q(table: QLike, responses: TableLike | None = None) -> QMatrix:
-    """The `responses` are looked at only if the Q-matrix may be transposed."""
+def read_q(table: QLike, responses: TableLike | None = None, *, partial: bool = False) -> QMatrix:
+    """The `responses` are looked at only if it may be transposed. A `partial` one may leave attributes idle."""
     if isinstance(table, QMatrix):
         return table
     source = Source.of(table)
@@ -66,7 +66,7 @@ def read_q(table: QLike, responses: TableLike | None = None) -> QMatrix:
             f"{where}: the row of item {names.listing(idle)} is all zeros. Mark an attribute that it needs, or "
             "remove the item here and from the responses."
         )
-    if idle := [name for name, column in zip(attributes, needs.T, strict=True) if not column.any()]:
+    if idle := [name for name, column in zip(attributes, needs.T, strict=True) if not (partial or column.any())]:
         raise InputError(
             f"{where}: the column of attribute {names.listing(idle)} is all zeros. Mark an item that needs it, "
             "or remove the column."

@@ -48,7 +48,9 @@ class Reader:
             return first
         people = first.people.append([batch.people for batch in rest])
         spare = {name: pd.concat([batch.spare[name] for batch in batches]) for name in first.spare}
-        return replace(first, signs=stack([batch.signs for batch in batches]), people=people, spare=spare, detail=None)
+        signs = stack([batch.signs for batch in batches])
+        other = None if first.calibrating is None else stack([batch.observed for batch in batches])
+        return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other)
 
     def batches(self, table: TableLike) -> Iterator[Responses]:
         """A file, a folder or a long table in pieces of bounded size, or a wide table in memory whole.

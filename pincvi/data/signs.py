@@ -26,6 +26,22 @@ def stack(parts: Sequence[Signs]) -> Signs:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else sparse.vstack(parts, "csr")
 
 
+def answering(signs: Signs) -> NDArray[np.bool_]:
+    """Who answered anything."""
+    return np.asarray(signs.any(1)) if isinstance(signs, np.ndarray) else np.diff(signs.indptr) > 0
+
+
+def without(signs: Signs, items: Sequence[int]) -> Signs:
+    """With those items missing for everyone."""
+    signs = signs.copy()
+    if isinstance(signs, np.ndarray):
+        signs[:, items] = 0
+    else:
+        signs.data[np.isin(signs.indices, items)] = 0
+        signs.eliminate_zeros()
+    return signs
+
+
 def size_of(signs: Signs) -> int:
     """In bytes."""
     return signs.nbytes if isinstance(signs, np.ndarray) else sum(each.nbytes for each in _arrays(signs))

@@ -23,7 +23,7 @@ class Source:
         header: whether a row names the columns, where the file leaves that in doubt.
         id: the column of person ids; in a fixed-width file, their positions, as in "1-5".
         keep: columns to carry to the scores.
-        ignore: columns to pass over without a warning.
+        ignore: columns to pass over without a warning; in a long table, items too.
         item, response: the columns of a long table.
         repeats: "first" or "last": which row counts where a long table has several for one person and item.
         answers: the positions of the answers in a fixed-width file, as in "12-23"; or a column of such strings.

@@ -144,6 +144,8 @@ def _check_absent(table: Opened, wanted: Wanted, absent: list[str], others: list
         for column in others
         if all(map(coder.is_value, cells.tokenise(table.first[column][:_GLIMPSE])[1]))
     )
+    if not (absent := [item for item in absent if item not in coder.rulings.dropped]):
+        return
     hint = next((hint for name in answering if (hint := names.hint([name], absent))), "")
     if wanted.remedy is not None or hint:
         remedy = wanted.remedy or f"Rename that column, or {option('ignore')} it."

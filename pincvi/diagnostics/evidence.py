@@ -71,6 +71,8 @@ class Evidence:
     def require_fitted_data(self, remedy: str) -> "Evidence":
         if not self.is_fitted_data:
             fitted = self.contents.provenance["people"]
+            if self.contents.revisions:
+                remedy = "It was revised since, and so counts them otherwise. Check the model that was fitted."
             raise InputError(
                 f"These responses ({len(self.table):,} people) are not the ones that the "
                 f"{self.contents.model.name} model was fitted to ({fitted:,} people). {remedy}"
@@ -95,7 +97,7 @@ class Evidence:
         reference = design.groups[design.reference] if design.groups else None
         setting = Setting(design.columns, reference, link_of(old), design.cohorts[0])
         new = fit_batches(old.model, old.q, [batch], setting, old.cuts, settings, network, seed, team, progress)
-        return replace(self, contents=replace(new, coding=old.coding))
+        return replace(self, contents=replace(new, coding=old.coding, min_answered=old.min_answered))
 
     def settings(self) -> Settings:
         """Those that the fit was made with."""

@@ -49,7 +49,8 @@ class Expectations:
     differ from person to person, and so cancel in a sum over people.
     """
 
-    def __init__(self, scorer: Scorer, program: Program, natural: Tensor, sets: int) -> None:
+    def __init__(self, scorer: Scorer, program: Program, natural: Tensor, sets: int, particles: int = 0) -> None:
+        self._count = particles or _PARTICLES * 2 ** min((program.latent_size - 1) // 4, 2)
         self.scorer, self.program, self.natural, self._sets = scorer, program, natural, sets
         self.parameters, self._q = program.layout.split(natural), program.q.float()
 
@@ -77,13 +78,16 @@ class Expectations:
     def answer(chance: Tensor, rng: np.random.Generator) -> Tensor:
         return torch.as_tensor(rng.random(chance.shape, np.float32), device=chance.device) < chance
 
+    def weighted(self, signs: Dense) -> tuple[Tensor, Tensor]:
+        """The `weights` and `log_mastery` of `Nodes`, for people who are few enough to be held at once."""
+        dense = torch.as_tensor(signs, device=self.program.device)
+        return self._profiles(dense) if self.program.population.binary else self._particles(signs, dense)
+
     def nodes(self, signs: Dense) -> Iterator[Nodes]:
         for first in range(0, len(signs), _GROUP):
             some = signs[first : first + _GROUP]
             dense = torch.as_tensor(some, device=self.program.device)
-            weights, log_mastery = (
-                self._profiles(dense) if self.program.population.binary else self._particles(some, dense)
-            )
+            weights, log_mastery = self.weighted(some)
             length = chunk_length(4 * weights.shape[1] * self.program.items, dense.device)
             for start in range(0, len(some), length):
                 rows = slice(start, start + length)
@@ -125,9 +129,8 @@ class Expectations:
 
     @cached_property
     def _sampled(self) -> SampledPosterior:
-        program, count = self.program, _PARTICLES * 2 ** min((self.program.latent_size - 1) // 4, 2)
-        points = program.points(count, self._sets, np.random.default_rng(0))
-        return SampledPosterior(program, self.scorer.encoder, self.natural[None], points)
+        points = self.program.points(self._count, self._sets, np.random.default_rng(0))
+        return SampledPosterior(self.program, self.scorer.encoder, self.natural[None], points)
 
 
 def _chosen(weights: Tensor, lots: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
+from pincvi.guides.factored import Factored
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
@@ -17,7 +18,7 @@ from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.integrators import MOST_GRID_NODES
 from pincvi.inference.journal import Journal
 from pincvi.inference.scorer import Scorer
-from pincvi.inference.scoring_draws import POOL, scoring_draws
+from pincvi.inference.scoring_draws import POOL, Score, scoring_draws
 from pincvi.inference.studies.study import Draws
 from pincvi.inference.svi import rehearse
 from pincvi.models.program import Program
@@ -40,14 +41,18 @@ _FAST_NODES = 512  # a grid this small scores about as fast as the encoder with 
 def build_scorer(
     program: Program,
     encoder: Encoder,
-    source: Gaussian | Chains | Draws,
+    source: Gaussian | Factored | Chains | Draws,
     real: Tensor,
     rng: np.random.Generator,
     journal: Journal,
     *,
     train: bool = True,
+    kept: Tensor | None = None,
 ) -> Scorer:
-    """With `train`, it finishes training `encoder`. `real` (person, item) is a sample of the responses."""
+    """With `train`, it finishes training `encoder`. `real` (person, item) is a sample of the responses.
+
+    Scores are averaged over the `kept` draws, or else over some that it chooses.
+    """
     pool = source.sample(POOL, rng)
     pool = pool[: len(pool) // 2 * 2]
     centre = source.sample(_SUMMARY_DRAWS, rng).mean(0, keepdim=True)
@@ -57,9 +62,12 @@ def build_scorer(
     mastery = slice(program.attributes)
     points = partial(program.points, rng=rng)
 
+    def choose(score: Score) -> Tensor:
+        return scoring_draws(score, centre, pool, rng) if kept is None else kept
+
     if program.population.binary:
         profiles = program.population.grid_shape(program.q, 0)
-        draws = scoring_draws(lambda at: ExactPosterior(program, profiles, at)(short), centre, pool, rng)
+        draws = choose(lambda at: ExactPosterior(program, profiles, at)(short))
         # Scores are sums over profiles. The encoder is trained only to serve as the Pyro guide.
         imitate(encoder, rows, lambda signs: torch.cat(ExactPosterior(program, profiles, centre)(signs)[:2], 1), rng)
         return Scorer(program, encoder.requires_grad_(False), draws, None, profiles, True, 0.0, None)
@@ -72,7 +80,7 @@ def build_scorer(
         on_grid = math.prod(rough) <= _FAST_NODES
         return (ExactPosterior(program, rough, at) if on_grid else SampledPosterior(program, encoder, at, few))(short)
 
-    draws = scoring_draws(quickly, centre, pool, rng)
+    draws = choose(quickly)
     shape = rough if len(draws) == 1 or math.prod(rough) > MOST_GRID_NODES else settled_shape(program, draws, short)
     nodes = math.prod(shape)
 

@@ -73,6 +73,14 @@ class Calibration:
         """Over the parameters of the scorer's program."""
         return self.study.under(self.study.scoring) if self.study else self.chains or self.guide
 
+    @property
+    def own(self) -> tuple[Program, Tensor, Gaussian | Factored | Chains | Draws]:
+        """The program, mean and posterior with the cohort's own population, whichever it is scored under."""
+        if (study := self.study) is None:
+            return self.scorer.program, self.mean, self.posterior
+        number = study.groups
+        return study.joint.members[number], study.mean[study.joint.columns[number]], study.under(number)
+
 
 def is_form(items: int, attributes: int) -> bool:
     return items <= MOST_FORM_ITEMS and attributes <= MOST_FORM_ATTRIBUTES

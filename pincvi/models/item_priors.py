@@ -25,6 +25,9 @@ class ItemPriors:
     def default(self) -> bool:
         return self.slip is None and self.guess is None
 
+    def of(self, items: list[int]) -> "ItemPriors":
+        return ItemPriors(*(None if shapes is None else shapes[:, items] for shapes in (self.slip, self.guess)))
+
     def sites(self, ones: Tensor) -> dict[str, TorchDistribution]:
         """`ones` (item,) gives their type and device."""
         uniform = dist.Uniform(0 * ones, ones, validate_args=False).to_event(1)

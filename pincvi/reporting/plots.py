@@ -164,7 +164,7 @@ def _axes(ax: Axes | None) -> Axes:
 
 
 def _attribute_rows(scores: Scores, ax: Axes | None) -> Axes:
-    ax, (lower, upper) = _axes(ax), scores._cuts
+    ax, (lower, upper) = _axes(ax), scores._fit._contents.cuts
     ax.barh(np.arange(len(lower)), upper - lower, 0.9, lower, color=_PALE, edgecolor=_PALE, zorder=0)
     ax.set(xlim=(0, 1), ylim=(len(lower) - 0.5, -0.5))
     ax.set_yticks(*_ticks(scores._attributes))

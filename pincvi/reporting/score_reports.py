@@ -26,7 +26,7 @@ _SURE = 0.9
 @dataclass(frozen=True)
 class Skill:
     name: str
-    verdict: str | None  # a class; None for someone who answered nothing
+    verdict: str | None  # a class; None for someone who answered too little
     mean: float
     lower: float
     upper: float
@@ -38,7 +38,7 @@ class Skill:
     @property
     def words(self) -> str:
         if self.verdict in (None, "undecided"):
-            return "Not clear yet" if self.verdict else "No answers"
+            return "Not clear yet" if self.verdict else "Too few answers" if self.answered else "No answers"
         if self.chance < 0.5:
             return f"{'Above' if self.verdict == 'master' else 'Below'} the cut, but in doubt"
         if self.verdict == "master":
@@ -55,16 +55,12 @@ class Examinee:
 
 
 def of_person(fit: Fit, responses: TableLike, person: object, allow_subset: bool) -> dict[str, Any]:
-    found, some = list[Examinee](), list[str]()
-    for batch in scoring.batches(fit._contents, responses, Persons({}, None), allow_subset):
-        ids = np.array(list(map(label, batch[0].people)), object)
-        some = some or list(ids[:3])
-        found += _examinees(fit, batch, np.flatnonzero(ids == label(person)))
-    if not found:
-        raise InputError(
-            f"There is no person {label(person)!r}. Write the id as in the responses, such as {listing(some)}."
-        )
-    return {"examinee": found[0], "items": len(fit.q), "binary": fit.model.population.binary}
+    batch, row = scoring.find_person(scoring.batches(fit._contents, responses, Persons({}, None), allow_subset), person)
+    return {
+        "examinee": _examinees(fit, batch, np.array([row]))[0],
+        "items": len(fit.q),
+        "binary": fit.model.population.binary,
+    }
 
 
 def of_classes(
@@ -88,6 +84,7 @@ def of_classes(
     column = by if isinstance(by, str) else "Class"
     classes = [
         {"name": name, "members": members[name], "summary": list(_summary(members[name]))}
+        | {"absent": sum(not each.answered for each in members[name])}
         for name in sorted(members, key=label_order)
     ]
     return {"column": column, "classes": classes, "binary": fit.model.population.binary}
@@ -103,12 +100,12 @@ def _examinees(fit: Fit, batch: scoring.Batch, rows: np.ndarray) -> list[Examine
     if not len(rows):
         return []
     contents, responses = fit._contents, batch[0].rows(rows)
-    scores = scoring.score(contents, (responses, Facts(responses.people, {})), "auto")
+    scores = scoring.Job(fit).of((responses, Facts(responses.people, {})))
     answered, right = (
         each.astype(np.int32) @ contents.q.needs.astype(np.int32)
         for each in (responses.signs != 0, responses.signs > 0)
     )
-    verdicts = np.where(scores.answered.to_numpy()[:, None] > 0, scores.classify().to_numpy(object), np.array(None))
+    verdicts = scores.classify().astype(object).to_numpy(object, na_value=None)
     lower, upper, chance = _uncertainty(scores, verdicts == "master", fit)
     cuts, kept = [(low, high) for low, high in contents.cuts.T], scores.kept.to_dict("list")
     by_person = zip(

@@ -71,3 +71,10 @@ def test_the_file_describes_itself_and_gives_no_scores_for_a_stray_code(tmp_path
     outputs = run(rows)
     assert pd.isna(outputs["mean"]).tolist() == [5 * [True], 5 * [False]]
     assert (outputs["class"].tolist(), outputs["answered"].tolist()) == ([5 * [-1], 5 * [2]], [-1, len(fit.q)])
+
+
+def test_an_export_keeps_revisions_and_the_minimum_of_answers(tmp_path):
+    fit = pincvi.load(FIXTURES / "ho-pinc.pincvi").with_min_answered(3)
+    fit = pincvi.revise(fit, drop="item_2", credit="item_6")
+    rows = np.random.default_rng(0).choice([1, 0, np.nan], (200, len(fit.q)))
+    assert_agree(exported(fit, tmp_path, "exact")[1](rows), fit.score(rows, method="exact", monitor=False))

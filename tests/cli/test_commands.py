@@ -205,3 +205,25 @@ def test_check_assess_and_report(run):
     assert (status, messages.count("Warning:"), pd.read_csv("attributes.csv")["undecided"].sum()) == (0, 1, 0)
     assert run("report form.pincvi r.csv --by room --out rooms.html") == (0, "", "")
     assert "200 examinees" in Path("rooms.html").read_text(encoding="utf-8")
+
+
+def test_scores_are_verified_revised_compared_and_explained(run):
+    assert run("score form.pincvi new.csv --min-answered 2 --min-answered A1=0 --out old.csv")[0] == 0
+    status, printed, _ = run("verify old.csv")
+    assert (status, printed.splitlines()[-1]) == (0, "Verified.")
+
+    assert "would replace" in run("revise form.pincvi --drop item_1 --out form.pincvi")[2]
+    assert run("revise form.pincvi --drop item_1,item_2 --credit item_3 --reason misprint --out two.pincvi")[0] == 0
+    assert "misprint" in run("show two.pincvi --table revisions --out changes.csv")[1]
+    assert pd.read_csv("changes.csv")["change"].tolist() == ["dropped", "dropped", "credited"]
+    status, printed, _ = run("verify old.csv two.pincvi --out cells.csv")
+    assert (status, printed.splitlines()[-1]) == (1, "NOT VERIFIED.")
+    assert list(pd.read_csv("cells.csv")) == ["id", "column", "recorded", "rescored"]
+    assert "would replace" in run("verify old.csv --out new.csv")[2]
+
+    run("score two.pincvi new.csv --out new.parquet")
+    status, printed, _ = run("diff old.csv new.parquet --out changed.csv")
+    assert (status, "min_answered.A2: 2, then none." in printed) == (0, True)
+    assert set(pd.read_csv("changed.csv")["direction"]) <= {"up", "down", "given"}
+    assert "credited" in run("explain two.pincvi new.csv --person 003 --out why.csv")[1]
+    assert pd.read_csv("why.csv", index_col=0).loc["item_3", "A3_effect"] > 0.02

@@ -1,13 +1,11 @@
 """From a fit and responses to an `Assessment`."""
 
-import numpy as np
 import torch
 
 from pincvi.calibration import options, scoring
 from pincvi.calibration.model import require_form
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.scores import person_fit_table
-from pincvi.calibration.storage import Contents
 from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.signs import as_dense
 from pincvi.data.tables import TableLike
@@ -52,11 +50,12 @@ def assess(
         raise InputError(f"`subsample` is {most:,}, and the limit for this Q-matrix is {limit:,}. Give fewer.")
     weights = contents.design.columns.get("weight") if weights is None and persons is not None else weights
     people = Examinees.draw(contents, responses, Persons({"weight": weights}, persons), most, allow_subset, rng)
-    model, draws = _cohort(contents, rng)
+    program, mean, posterior = contents.calibration.own
+    model, draws = Expectations(contents.calibration.scorer, program, mean, _SETS), posterior.sample(REPLICATIONS, rng)
     found = Posteriors.of(people, model, torch.as_tensor(contents.cuts, device=people.weights.device).float(), rng)
     index, scores = (
         people.responses.people,
-        scoring.score(contents, (people.responses, Facts(people.responses.people, {})), "auto"),
+        scoring.Job(fit).of((people.responses, Facts(people.responses.people, {}))),
     )
 
     checks = predictive(people, model, draws, rng)
@@ -85,15 +84,3 @@ def assess(
         misfit,
         float(flagged),
     )
-
-
-def _cohort(contents: Contents, rng: np.random.Generator) -> tuple[Expectations, torch.Tensor]:
-    """Under the cohort's own population, whichever it is scored under; with draws of the parameters."""
-    calibration, study = contents.calibration, contents.calibration.study
-    scorer = calibration.scorer
-    if study is None:
-        return Expectations(scorer, scorer.program, calibration.mean, _SETS), calibration.posterior.sample(
-            REPLICATIONS, rng
-        )
-    own = Expectations(scorer, study.joint.members[study.groups], study.mean[study.joint.columns[study.groups]], _SETS)
-    return own, study.under(study.groups).sample(REPLICATIONS, rng)

@@ -11,7 +11,7 @@ from pincvi.calibration import scoring
 from pincvi.calibration.storage import Contents
 from pincvi.data.batch import Responses
 from pincvi.data.persons import Persons
-from pincvi.data.signs import as_dense
+from pincvi.data.signs import answering, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.inference import person_fit, q_review
@@ -45,9 +45,7 @@ class Examinees:
             scoring.reader(contents, persons, allow_subset, "calibration").batches(table)
         ):
             weight = facts.numbers("weight") if facts.by_role else np.ones(len(batch.people))
-            counted = (weight > 0) & (
-                batch.signs.any(1) if isinstance(batch.signs, np.ndarray) else np.diff(batch.signs.indptr) > 0
-            )
+            counted = (weight > 0) & (answering(batch.signs))
             lots, among = np.where(counted, rng.random(len(weight)), np.inf), among + int(counted.sum())
             pooled = np.concatenate([kept["lot"], lots])
             chosen = np.isfinite(pooled) & (

@@ -1,0 +1,71 @@
+"""Guards for daily scoring: too few answers for a class, and batches that depart from the model."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pincvi.calibration import options
+from pincvi.data.coding import Rulings
+from pincvi.data.names import listing
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.signs import Signs
+from pincvi.errors import BatchWarning, InputError
+from pincvi.inference.departures import Departure
+
+MinimumLike: TypeAlias = int | Mapping[str, int] | pd.Series
+
+_MOST_NAMED = 8  # items in a warning
+_AT_ONCE = 2**14  # people
+
+
+def read_minimum(given: MinimumLike, q: QMatrix, current: Sequence[int] = ()) -> tuple[int, ...]:
+    """By attribute, or empty for none. Attributes that a mapping leaves out keep their `current` one."""
+    least = dict(zip(q.attributes, current or len(q.attributes) * [0], strict=True))
+    available = dict(zip(q.attributes, q.needs.sum(0).tolist(), strict=True))
+    for key, count in (given if isinstance(given, Mapping | pd.Series) else dict.fromkeys(least, given)).items():
+        if (name := str(key)) not in least:
+            raise InputError(f"A minimum is given for {name!r}, which is no attribute. Choose from {listing(least)}.")
+        least[name] = options.whole_number(count, 0, f"The minimum of answers for {name!r}")
+        if least[name] > available[name]:
+            raise InputError(
+                f"The minimum of answers for {name!r} is {count}, and only {available[name]} of the items need it, so "
+                "nobody would get a class. Lower it for that attribute."
+            )
+    return tuple(least.values()) if any(least.values()) else ()
+
+
+def telling_needs(q: QMatrix, rulings: Rulings) -> NDArray[np.float32]:
+    """The Q-matrix without the items whose answers no longer matter."""
+    return (q.needs * np.isin(q.items, list(rulings.items), invert=True)[:, None]).astype(np.float32)
+
+
+def answers_by_attribute(signs: Signs, needs: NDArray[np.float32]) -> NDArray[np.int32]:
+    parts = [abs(signs[start : start + _AT_ONCE]) @ needs for start in range(0, signs.shape[0], _AT_ONCE)]
+    return np.concatenate(parts).astype(np.int32)
+
+
+def departure_table(found: Sequence[Departure], items: Sequence[str]) -> pd.DataFrame:
+    rows = [(items[each.item], each.kind, each.people, each.observed, each.expected) for each in found]
+    return pd.DataFrame(rows, columns=["item", "kind", "people", "observed", "expected"]).set_index("item")
+
+
+def warn_of_departures(table: pd.DataFrame, where: str) -> None:
+    def described(item: str, kind: str, observed: float, expected: float) -> str:
+        if kind == "unrelated":
+            return f"{item!r} ({observed:.0%} right, and the abler do little or no better)"
+        return f"{item!r} ({observed:.0%} right, where {expected:.0%} is expected)"
+
+    named = [described(*row) for row in table[["kind", "observed", "expected"]][:_MOST_NAMED].itertuples()]
+    more = f", and {len(table) - _MOST_NAMED} more" * (len(table) > _MOST_NAMED)
+    causes = "whether it has leaked" if list(table["kind"]) == ["easier"] else "the key"
+    causes += ", and whether columns are swapped or shifted" * (len(table) > 1)
+    causes += " or items have leaked" * (len(table) > 1 and "easier" in set(table["kind"]))
+    warnings.warn(
+        f"{where} depart from the model on item {', '.join(named)}{more}. Before using these scores, check {causes}.",
+        BatchWarning,
+        stacklevel=2,
+    )

@@ -1,0 +1,145 @@
+"""The record beside a scores file, which says how it was made. docs/file-format.md is its specification."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pandas as pd
+
+import pincvi
+from pincvi.calibration.storage import described_coding
+from pincvi.data.files import PathLike, table_files
+from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.output import check_output, whole_file, write_table
+from pincvi.data.source import Source
+from pincvi.errors import InputError
+
+if TYPE_CHECKING:
+    from pincvi.calibration.result import Fit
+
+RECORD_VERSION = 1
+INPUTS = ("responses", "persons")
+_ENDING = ".provenance.json"
+
+Record: TypeAlias = dict[str, Any]
+
+
+def record_path(scores: PathLike) -> Path:
+    return Path(f"{scores}{_ENDING}")
+
+
+def sha256(path: Path) -> str:
+    """Of a file's bytes. For a folder, of its files' hashes in the order that they are read."""
+    if path.is_dir():
+        return hashlib.sha256("".join(map(sha256, table_files(path))).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def describe_table(table: object) -> Record:
+    """Its file, if it has one, and the options that it was read with."""
+    if not isinstance(table, Source | str | os.PathLike):
+        return {"options": {}}
+    source = Source.of(table)
+    given = {each.name: getattr(source, each.name) for each in dataclasses.fields(source)[1:]}
+    described = {"options": {name: value for name, value in given.items() if value not in (None, (), {})}}
+    return described | ({"path": source.path.absolute(), "sha256": sha256(source.path)} if source.path else {})
+
+
+def filed(fit: "Fit") -> "Fit":
+    """The saved model that `fit` is or adjusts; failing that, itself."""
+    return next((each for each in fit._lineage() if each._file), fit)
+
+
+def describe_fit(fit: "Fit") -> Record:
+    """A model that differs from its file in cuts, coding or minimum alone is known by that file's checksum."""
+    contents, known = fit._contents, filed(fit)
+    others = dict.fromkeys(each.checksum for each in fit._lineage() if each is not known)
+    model = {"name": fit.model.name, "checksum": known.checksum, "variants": list(others)}
+    return {
+        "model": model | {"revisions": len(contents.revisions)} | ({"path": known._file[1]} if known._file else {}),
+        "cuts": dict(zip(contents.q.attributes, contents.cuts.T.tolist(), strict=True)),
+        "min_answered": dict(zip(contents.q.attributes, contents.min_answered, strict=False)),
+        "coding": described_coding(contents.coding),
+    }
+
+
+def write_scores(
+    frames: Iterable[pd.DataFrame],
+    path: PathLike,
+    fit: "Fit",
+    inputs: Iterable[Path | None],
+    rest: Callable[[], Record],
+) -> None:
+    """The `rest` of the record is asked for once the frames have been written."""
+    used, beside = [*inputs, *(each._file[1] for each in fit._lineage() if each._file)], record_path(path)
+    check_output(path, used, table=True)
+    check_output(beside, used, table=False)
+    write_table(frames, path)
+    record = {"record_version": RECORD_VERSION, "version": pincvi.__version__}
+    record |= {"time": datetime.now(UTC).isoformat(timespec="seconds"), "scores": {"sha256": sha256(Path(path))}}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Path):  # from the record's folder, so that an archive can move as a whole
+            near = value.anchor == beside.absolute().anchor
+            return Path(os.path.relpath(value.resolve(), beside.parent.resolve()) if near else value).as_posix()
+        return dict(value) if isinstance(value, Mapping | pd.Series) else value.item()
+
+    with whole_file(beside) as file:
+        file.write(json.dumps(record | describe_fit(fit) | rest(), indent=2, default=plain).encode() + b"\n")
+
+
+def describe_run(
+    inputs: Mapping[str, Record], options: Record, people: int, fingerprint: Fingerprint, departures: pd.DataFrame
+) -> Record:
+    responses = inputs["responses"] | {"people": people, "fingerprint": str(fingerprint)}
+    flagged = departures.reset_index().to_dict("records")
+    return {**inputs, "responses": responses, "options": options, "departures": flagged}
+
+
+def read_record(scores: PathLike) -> Record:
+    """With paths that count from here."""
+    if not (path := record_path(scores)).is_file():
+        raise InputError(
+            f"There is no {path}, which says how the scores were made. Keep it beside them, under their name."
+        )
+    try:
+        record = json.loads(path.read_text("utf-8-sig"))
+        if (version := record["record_version"]) > RECORD_VERSION:
+            raise InputError(f"{path} has version {version}, from a newer pincvi. Upgrade pincvi.")
+        _require_like(record, _SHAPE)
+        for part in (record.get(name, {}) for name in ("model", *INPUTS)):
+            part |= {"path": Path(os.path.normpath(path.parent.resolve() / part["path"]))} if "path" in part else {}
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise damaged(scores, error) from None
+    return record
+
+
+def damaged(scores: PathLike, error: Exception) -> InputError:
+    return InputError(f"{record_path(scores)} is damaged ({type(error).__name__}: {error}). Restore it from a copy.")
+
+
+_SHAPE = {
+    "version": str,
+    "time": str,
+    "scores": {"sha256": str},
+    "model": {"checksum": str, "variants": list},
+    "responses": {"options": dict, "people": int, "fingerprint": str},
+    "options": {"method": str, "allow_subset": bool, "person_fit": bool, "by_group": bool, "ids": list},
+    **dict.fromkeys(("cuts", "min_answered", "coding"), dict),
+}
+
+
+def _require_like(record: Record, shape: Mapping[str, Any]) -> None:
+    for name, kind in shape.items():
+        if isinstance(kind, dict):
+            _require_like(record[name], kind)
+        elif not isinstance(record[name], kind):
+            raise TypeError(f"{name} is no {kind.__name__}")

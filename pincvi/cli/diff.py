@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.groups import Text
+
+_TABLES = ("changes", "summary", "shifts")
+
+
+def diff(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="A scores file.", show_default=False)],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="Another, of the same people.", show_default=False)],
+    text: Text,
+    out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
+    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "changes",
+) -> None:
+    """Say who changed class between two scores files, in which direction, and by how much."""
+    from pincvi.calibration.options import choice
+
+    arguments.check_output(out, [old, new], table=True)
+    chosen = choice(table, _TABLES, "table")
+    result = pincvi.diff(*(pincvi.Source(each, encoding=text.encoding) for each in (old, new)))
+    print(result)
+    if out is not None:
+        arguments.write([getattr(result, chosen)], out)

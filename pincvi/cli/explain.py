@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading
+
+
+def explain(
+    model: arguments.ModelFile,
+    responses: arguments.Responses,
+    reading: Reading,
+    codes: Codes,
+    person: Annotated[str, typer.Option(metavar="ID", help="As in the responses.")],
+    out: Annotated[Path | None, typer.Option(help="Also write the table of items to a file.")] = None,
+    method: arguments.Method = "auto",
+    cuts: arguments.Cuts = None,
+    min_answered: arguments.MinAnswered = None,
+    allow_subset: arguments.AllowSubset = False,
+    group: arguments.ScoringGroup = None,
+    persons: arguments.Persons = None,
+    device: arguments.Device = "auto",
+) -> None:
+    """Print one examinee's answers, how each counted, and what it did to their scores."""
+    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    result = pincvi.explain(
+        arguments.with_cuts(codes.load(model, reading, device), cuts, min_answered),
+        reading.responses(responses),
+        person,
+        method=method,
+        allow_subset=allow_subset,
+        group=group,
+        persons=reading.table(persons),
+    )
+    print(result)
+    if out is not None:
+        arguments.write([result.to_frame()], out)

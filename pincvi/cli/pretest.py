@@ -1,0 +1,50 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, QFile, Reading
+
+_TABLES = ("items", "options")
+
+
+def pretest(
+    model: arguments.ModelFile,
+    responses: arguments.Responses,
+    q: QFile,
+    reading: Reading,
+    codes: Codes,
+    out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
+    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "items",
+    linked: Annotated[
+        Path | None, typer.Option(help="Also save a model of both kinds of item, as anchors for a later form.")
+    ] = None,
+    allow_subset: arguments.AllowSubset = False,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Calibrate new items beside a model's own, which stay as they are. --q and --key are the new items'."""
+    from pincvi.calibration.options import choice
+
+    arguments.check_output(out, [model, responses, q.q, codes.key_file], table=True)
+    arguments.check_output(linked, [model, responses, q.q, codes.key_file, out], table=False)
+    chosen, source, given = choice(table, _TABLES, "table"), reading.responses(responses), codes.changes(reading)
+    result = pincvi.pretest(
+        replace(codes, key=None, options=None).load(model, reading, device),
+        source,
+        q.read(reading, partial=True),
+        key=given.get("key"),
+        options=given.get("options"),
+        allow_subset=allow_subset,
+        seed=seed,
+    )
+    print(result)
+    if out is not None:
+        arguments.write([getattr(result, chosen)], out)
+    if linked is not None:
+        if result.fit is None:
+            raise pincvi.InputError("An item bank takes no anchors, so there is no linked model. Leave out --linked.")
+        result.fit.save(linked)

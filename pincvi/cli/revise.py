@@ -1,0 +1,68 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import pincvi
+from pincvi.cli import arguments
+from pincvi.cli.groups import Codes, Reading, pairs
+
+
+def _items(help: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="ITEM,...", help=help)
+
+
+def revise(
+    model: arguments.ModelFile,
+    reading: Reading,
+    codes: Codes,
+    out: Annotated[Path, typer.Option(help="Where to save the new model. The old one stays.")],
+    responses: Annotated[
+        Path | None, typer.Argument(metavar="[RESPONSES]", help="To rekey or recalibrate with.", show_default=False)
+    ] = None,
+    drop: Annotated[list[str] | None, _items("To count as missing for everyone.")] = None,
+    credit: Annotated[list[str] | None, _items("To count as right for everyone who was given them.")] = None,
+    rekey: Annotated[
+        list[str] | None, typer.Option(metavar="ITEM=KEY", help="As in Q7=c, or 'Q7=b|c'. Repeat it for more.")
+    ] = None,
+    recalibrate: Annotated[list[str] | None, _items("To calibrate anew, from responses marked again.")] = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the change.", show_default=False)] = "",
+    allow_subset: arguments.AllowSubset = False,
+    seed: arguments.Seed = 0,
+    device: arguments.Device = "auto",
+) -> None:
+    """Drop, credit or rekey items. Every other parameter stays frozen, and the new model records the change."""
+    from pincvi.data.display import plain_table
+
+    arguments.check_output(out, [model, responses, codes.key_file], table=False)
+    old = codes.load(model, reading, device)
+    items = set(old.q.index)
+
+    def named(texts: list[str] | None) -> list[str]:
+        return [part for text in texts or () for part in ([text] if text in items else text.split(","))]
+
+    changes = [part for text in rekey or () for part in (text.split(",") if text.count("=") > 1 else [text])]
+    if len(keys := pairs(changes, "--rekey", "Q7=c")) < len(changes):
+        raise pincvi.InputError("--rekey names an item twice. To allow several options, write them as 'Q7=b|c'.")
+    new = pincvi.revise(
+        old,
+        None if responses is None else reading.responses(responses),
+        drop=named(drop),
+        credit=named(credit),
+        rekey=keys,
+        recalibrate=named(recalibrate),
+        reason=reason,
+        allow_subset=allow_subset,
+        seed=seed,
+    )
+    if codes.scored:  # that describes these responses, and not those to come
+        saved = pincvi.load(model, device="cpu").coding
+        new = new.with_coding(key=saved.key, options=saved.options)
+    new.save(out)
+    latest = new.revisions.query("revision == revision.max()")
+    table = latest[["item", "change"]].join(old.items[["slip", "guess"]].add_prefix("old_").join(new.items), on="item")
+    print(
+        plain_table(
+            f"Saved model {new.checksum[:12]} to {out}. Its parent is {latest['parent'].iloc[0][:12]}.", table, 4
+        )
+    )

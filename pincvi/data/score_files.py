@@ -1,0 +1,83 @@
+"""Reading a table of scores back."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pincvi.data import files, names
+from pincvi.data.header import Clues
+from pincvi.data.opened import Opened, of_frame
+from pincvi.data.output import id_names, unescaped
+from pincvi.data.source import Source
+from pincvi.data.tables import as_table
+from pincvi.errors import InputError
+
+
+class ScoreTable:
+    """`ids` names the columns that hold them; by default the first does, or a frame's index."""
+
+    def __init__(self, source: Source, ids: Sequence[str] = ()) -> None:
+        self._table, ids = _opened(source, ids)
+        self.where, self.names = self._table.where, unescaped(pd.Series(self._table.names, dtype="string")).tolist()
+        self._columns = {name: column for column, name in enumerate(self.names) if name}
+        names.require_distinct(list(filter(None, self.names)), "column", self.where)
+        if source.id is not None:
+            self._ids = list(self._table.require([source.id]).values())
+        elif ids and set(ids) <= set(self.names):
+            self._ids = list(map(self._columns.__getitem__, ids))
+        else:
+            self._ids = [next(iter(self._columns.values()), 0)]
+        self.columns = [name for name, column in self._columns.items() if column not in self._ids]
+
+    def read(self, numbers: Collection[str], texts: Collection[str]) -> pd.DataFrame:
+        """Those columns, by id as text. A cell that should hold a number and holds other text is infinite."""
+        parts = []
+        for batch in self._table.batches():
+            columns = {name: _as_numbers(batch[self._columns[name]]) for name in numbers}
+            columns |= {name: as_cells(batch[self._columns[name]]).array for name in texts}
+            parts.append(pd.DataFrame(columns, joined_ids([batch[column] for column in self._ids])))
+        table = pd.concat(parts) if parts else pd.DataFrame(columns=[*numbers, *texts])
+        if (nameless := table.index == "").any():
+            if (table.loc[nameless, list(numbers)].notna()).any(axis=None):
+                raise InputError(f"{self.where}: data row {nameless.argmax() + 1} has no person id. Give it one.")
+            table = table[~nameless]
+        if table.index.has_duplicates:
+            twice = table.index[table.index.duplicated()].unique()
+            raise InputError(f"{self.where}: there is more than one row for person {names.listing(twice)}. Keep one.")
+        return table.rename_axis("id")
+
+
+def as_cells(column: pd.Series) -> pd.Series:
+    """Text that is the same whichever format held it; "" for none."""
+    text = column.astype("string[pyarrow]").fillna("").str.strip()
+    return unescaped(text.str.removesuffix(".0") if column.dtype.kind == "f" else text)
+
+
+def joined_ids(columns: Sequence[pd.Series]) -> pd.Index:
+    first, *rest = (as_cells(each if each.dtype.kind != "M" else each.map(str)) for each in columns)
+    for each in rest:
+        first = first + ", " + each.array
+    return pd.Index(first.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True), name="id")
+
+
+def _opened(source: Source, ids: Sequence[str]) -> tuple[Opened, Sequence[str]]:
+    if source.path:
+        return files.open_file(source.path, source, Clues.naming([*ids, "id", "answered"])), ids
+    frame = pd.DataFrame(as_table(source.data, "The scores"))
+    if names.labels(frame.index[:1]) is None and len(frame.columns) and f"{frame.columns[0]}_class" not in frame:
+        return of_frame(frame, "The scores"), ()  # as read from a file, with the ids in its first column
+    ids = id_names(frame.index)
+    return of_frame(frame.rename_axis(ids).reset_index(allow_duplicates=True), "The scores"), ids
+
+
+def _as_numbers(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    text = as_cells(column).replace({"": None, "NA": None})
+    with suppress(pa.ArrowInvalid):
+        return pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.inf)
+    return np.where(text.isna(), np.nan, numbers)

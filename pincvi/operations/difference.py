@@ -1,0 +1,165 @@
+"""Comparing two sets of scores of the same people."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pincvi.calibration.cuts import CLASSES
+from pincvi.calibration.record import Record, describe_fit, read_record, record_path
+from pincvi.calibration.scores import Scores
+from pincvi.data.cells import show
+from pincvi.data.display import plain_table
+from pincvi.data.names import listing
+from pincvi.data.score_files import ScoreTable
+from pincvi.data.source import Source
+from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
+
+_MOST_SHOWN = 20  # changes
+_DIRECTIONS = ("up", "down", "withheld", "given")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Difference:
+    """What `pincvi.diff` found."""
+
+    people: int  # in both
+    summary: pd.DataFrame  # by attribute: the count in each direction, and the mean, rms and largest change
+    changes: pd.DataFrame  # by id and attribute, where the class changed: direction, both classes and means, change
+    shifts: pd.DataFrame  # person × attribute: the new mean less the old
+    only_old: pd.Index  # of ids
+    only_new: pd.Index
+    notes: tuple[str, ...]  # how the two were made differently, as far as their provenance says
+
+    def __repr__(self) -> str:
+        changed = self.changes.index.get_level_values(0).nunique()
+        lines = [f"{changed:,} of the {self.people:,} people in both changed class on some attribute."]
+        lines += [
+            f"Only in the {name} scores: {listing(ids[:6], 5) if len(ids) < 7 else f'{len(ids):,} people'}."
+            for name, ids in (("old", self.only_old), ("new", self.only_new))
+            if len(ids)
+        ]
+        parts = ["\n".join([*lines, *self.notes]), plain_table("By attribute", self.summary.reset_index(), 4)]
+        if len(self.changes):
+            some = len(self.changes) > _MOST_SHOWN
+            title = (
+                f"The {_MOST_SHOWN} largest of {len(self.changes):,} changes of class" if some else "Changes of class"
+            )
+            largest = self.changes.sort_values("change", key=abs, ascending=False, kind="stable")[:_MOST_SHOWN]
+            parts.append(
+                plain_table(title, largest.reset_index().astype({"old_class": object, "new_class": object}), 3)
+            )
+        return "\n\n".join(parts)
+
+
+@dataclass(frozen=True)
+class _Side:
+    mean: pd.DataFrame
+    codes: pd.DataFrame  # places in CLASSES; −1 for no class
+    record: Record | None
+
+
+def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
+    """Who changed class, in which direction, and by how much. Each is a `Scores` or a scores file; ids match them."""
+    before, after = _read(old), _read(new)
+    attributes = before.mean.columns.intersection(after.mean.columns, sort=False).rename("attribute")
+    people = before.mean.index.intersection(after.mean.index, sort=False)
+    for kind, common, axis in (("attribute", attributes, 1), ("person", people, 0)):
+        if not len(common):
+            first, second = (listing(each.mean.axes[axis][:3]) or "none" for each in (before, after))
+            raise InputError(
+                f"The scores have no {kind} in common: the old start with {first}, and the new with {second}. Give "
+                "two scorings of the same people, with the ids written alike."
+            )
+    was, now, old_codes, new_codes = (
+        each.reindex(people)[attributes].to_numpy() for each in (before.mean, after.mean, before.codes, after.codes)
+    )
+    shifts = pd.DataFrame(now - was, people, attributes)
+    direction = np.select(
+        [old_codes == new_codes, new_codes < 0, old_codes < 0, new_codes < old_codes], [-1, 2, 3, 1], 0
+    )
+    counts = {name: (direction == code).sum(0) for code, name in enumerate(_DIRECTIONS)}
+    sizes = {
+        "mean_change": shifts.mean(),
+        "rms_change": np.sqrt((shifts**2).mean()),
+        "largest_change": shifts.abs().max(),
+    }
+    cell = rows, columns = np.nonzero(direction >= 0)
+    changes = {
+        "direction": pd.Categorical.from_codes(direction[cell], _DIRECTIONS),
+        "old_class": pd.Categorical.from_codes(old_codes[cell], dtype=CLASSES),
+        "new_class": pd.Categorical.from_codes(new_codes[cell], dtype=CLASSES),
+    } | {"old": was[cell], "new": now[cell], "change": (now - was)[cell]}
+    notes = [
+        f"Attribute {name!r} is in only one." for name in before.mean.columns.symmetric_difference(after.mean.columns)
+    ]
+    return Difference(
+        len(people),
+        pd.DataFrame(counts | sizes, attributes),
+        pd.DataFrame(changes, pd.MultiIndex.from_arrays([people[rows], attributes[columns]])),
+        shifts,
+        before.mean.index.difference(people, sort=False),
+        after.mean.index.difference(people, sort=False),
+        (*notes, *(_notes(before.record, after.record) if before.record and after.record else ())),
+    )
+
+
+def _read(given: Scores | TableLike) -> _Side:
+    record = None
+    if isinstance(given, Scores):
+        record = describe_fit(given._fit) | {"options": given._options}
+        given = given.mean.join(given.classify().add_suffix("_class"))
+    source = Source.of(given)
+    if source.path and record_path(source.path).is_file():
+        record = read_record(source.path)
+    table = ScoreTable(source, record["options"].get("ids", ()) if record else ())
+    if not (attributes := [name for name in table.columns if f"{name}_class" in table.columns]):
+        raise InputError(
+            f"{table.where} holds no scores: it has no pair of columns NAME and NAME_class. Give a file that 'pincvi "
+            "score' wrote."
+        )
+    frame, codes = table.read(attributes, [f"{name}_class" for name in attributes]), {}
+    for name in attributes:
+        text = frame[f"{name}_class"].str.lower()
+        codes[name] = CLASSES.categories.get_indexer(text)
+        faults = {
+            name: (~frame[name].between(0, 1), "a number from 0 to 1"),
+            f"{name}_class": ((codes[name] < 0) & ~text.isin(["", "na"]), f"{', '.join(CLASSES.categories)} or empty"),
+        }
+        for column, (wrong, wanted) in faults.items():
+            if wrong.any():
+                raise InputError(
+                    f"{table.where}: column {column!r} of person {show(wrong.idxmax())} should be {wanted}. Restore "
+                    "the file, or score again."
+                )
+    return _Side(frame[attributes], pd.DataFrame(codes, frame.index), record)
+
+
+def _notes(old: Record, new: Record) -> Iterator[str]:
+    if (first := old["model"]["checksum"]) != (second := new["model"]["checksum"]):
+        yield f"The model differs: {first[:12]}, then {second[:12]}."
+    if len({each["responses"]["fingerprint"] for each in (old, new) if "responses" in each}) > 1:
+        yield "The answers differ, or count differently."
+    was, now = (
+        {name: each[name] for name in ("cuts", "min_answered", "coding")} | each["options"] for each in (old, new)
+    )
+    for name in ("method", "group", "cuts", "min_answered", "coding"):
+        yield from _unequal(name, was.get(name), now.get(name))
+
+
+def _unequal(name: str, old: Any, new: Any) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _unequal(f"{name}.{key}", old.get(key), new.get(key))
+    elif (first := _words(old)) != (second := _words(new)):
+        yield f"{name}: {first}, then {second}."
+
+
+def _words(value: Any) -> str:
+    text = (
+        ", ".join(map(str, value)) if isinstance(value, list | tuple) else "given" if isinstance(value, dict) else value
+    )
+    return "none" if text in (None, "") else str(text)

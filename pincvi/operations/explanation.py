@@ -1,0 +1,153 @@
+"""Why one person got their scores."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from pincvi.calibration import scoring
+from pincvi.calibration.record import filed
+from pincvi.calibration.result import Fit, require_fit
+from pincvi.calibration.scores import Scores
+from pincvi.data import cells
+from pincvi.data.batch import Detail, Responses
+from pincvi.data.display import plain_table
+from pincvi.data.names import label
+from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.signs import Dense, as_dense
+from pincvi.data.tables import TableLike
+from pincvi.inference.grid import MOST_NODES
+
+_MARKS = {
+    cells.RIGHT: "right",
+    cells.WRONG: "wrong",
+    cells.OMITTED: "omitted",
+    cells.NOT_REACHED: "not reached",
+    cells.NOT_ADMINISTERED: "not administered",
+    cells.BLANK: "absent",
+}
+_COUNTS = {1: "right", -1: "wrong", 0: "missing"}
+_MOST_ATTRIBUTES = 8  # that are printed side by side
+_VISIBLE = 0.0005
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """What `pincvi.explain` found."""
+
+    person: str
+    checksum: str  # of the model
+    attributes: pd.DataFrame  # mean, sd, class, answered, lower_cut, upper_cut, from_lower, from_upper
+    answers: pd.DataFrame  # by item: answer, key, mark, counted, note
+    effects: pd.DataFrame  # item × attribute: the mean less what it would be without that answer
+    if_right: pd.DataFrame  # item × attribute, for items that did not count as right: how a right answer would move it
+
+    def __repr__(self) -> str:
+        counted = self.answers["counted"].value_counts()
+        lacking = self.answers[~self.answers["mark"].isin(["right", "wrong"])].groupby(["mark", "counted"]).size()
+        lines = [
+            f"Person {self.person}, under model {self.checksum[:12]}",
+            f"{counted.get('right', 0)} items count as right, and {counted.get('wrong', 0)} as wrong.",
+            *(f"{mark.capitalize()}: {size}, counted as {counts}." for (mark, counts), size in lacking.items()),
+        ]
+        attributes = self.attributes.assign(**{"class": self.attributes["class"].astype(object).fillna("none")})
+        answers = self.answers.loc[:, (self.answers != "").any()]
+        tables = {
+            "Mastery, and its distance from each cut": attributes,
+            "Answers, and how far each moved each attribute": pd.concat([answers, _shown(self.effects)], axis=1),
+            "How far one more right answer would have moved them": _shown(self.if_right),
+        }
+        shown = (
+            plain_table(title, table.reset_index(allow_duplicates=True), 3)
+            for title, table in tables.items()
+            if len(table)
+        )
+        return "\n\n".join(["\n".join(lines), *shown])
+
+    def to_frame(self) -> pd.DataFrame:
+        """By item: `answers`, then NAME_effect and NAME_if_right for each attribute."""
+        return self.answers.join([self.effects.add_suffix("_effect"), self.if_right.add_suffix("_if_right")])
+
+
+def explain(
+    fit: Fit,
+    responses: TableLike,
+    person: object,
+    *,
+    method: str = "auto",
+    allow_subset: bool = False,
+    group: Column | None = None,
+    persons: TableLike | None = None,
+) -> Explanation:
+    """One `person`'s answers, how each counted, and what it did to their scores. The options are as in `Fit.score`."""
+    contents, known = require_fit(fit)._contents, Persons({"group": group}, persons)
+    job, reader = scoring.Job(fit, method), replace(scoring.reader(contents, known, allow_subset), detailed=True)
+    (batch, facts), row = scoring.find_person(known.attach(reader.batches(responses)), person)
+    assert batch.detail is not None
+    signs = as_dense(batch.signs[[row]])
+    answers, places = _answers(fit, batch.detail, row, signs[0]), batch.detail.item[batch.detail.person == row]
+
+    def scored(by: scoring.Job, rows: Dense) -> Scores:
+        people, same = pd.RangeIndex(len(rows)), np.full(len(rows), row)
+        own = Facts(people, {role: column.iloc[same] for role, column in facts.by_role.items()})
+        return by.of((Responses(rows, people, contents.q), own))
+
+    # Differences between approximate scores would be mostly their errors.
+    precise = scoring.Job(fit, "exact" if math.prod(contents.calibration.scorer.grid) <= MOST_NODES else "refined")
+    open_ = (
+        (signs[0, places] < 1) & ~answers.index.isin(contents.rulings.items) & (answers["mark"] != "not administered")
+    )
+    variants = np.repeat(signs, 1 + len(places) + open_.sum(), 0)
+    variants[np.arange(1, len(variants)), np.r_[places, places[open_]]] = np.repeat([0, 1], [len(places), open_.sum()])
+    means = scored(precise, variants).mean.to_numpy()
+    change, columns = means[1:] - means[0], contents.q.attribute_index()
+    effects = np.where(signs[0, places, None] == 0, 0, -change[: len(places)])
+    return Explanation(
+        label(batch.people[row]),
+        filed(fit).checksum,
+        _attributes(fit, scored(job, signs)),
+        answers,
+        pd.DataFrame(effects, answers.index, columns),
+        pd.DataFrame(change[len(places) :], answers.index[open_], columns),
+    )
+
+
+def _answers(fit: Fit, detail: Detail, row: int, signs: Dense) -> pd.DataFrame:
+    contents, own = fit._contents, detail.person == row
+    items, key = contents.q.item_index()[detail.item[own]], contents.coding.key or {}
+    notes = {item: change for each in contents.revisions for item, change in each.changes()}
+    columns = {
+        "answer": [detail.tokens[choice] for choice in detail.choice[own]],
+        "key": ["|".join(key.get(item, ())) for item in items],
+        "mark": [_MARKS[mark] for mark in detail.mark[own]],
+        "counted": [_COUNTS[sign] for sign in signs[detail.item[own]]],
+        "note": [notes.get(item, "") for item in items],
+    }
+    return pd.DataFrame(columns, items)
+
+
+def _attributes(fit: Fit, scores: Scores) -> pd.DataFrame:
+    tables = {
+        "mean": scores.mean,
+        "sd": scores.sd,
+        "class": scores.classify(),
+        "answered": scores.answered_by_attribute,
+    }
+    table = pd.DataFrame({name: each.iloc[0] for name, each in tables.items()}).rename_axis("attribute")
+    table = table.join(fit.min_answered) if fit.min_answered.any() else table
+    cuts = fit.cuts
+    return table.join([cuts.add_suffix("_cut"), cuts.rsub(table["mean"], axis=0).add_prefix("from_")])
+
+
+def _shown(effects: pd.DataFrame) -> pd.DataFrame:
+    """Signed text, with blanks for nothing. Of many attributes, each item's largest three are named."""
+    text = effects.map(lambda each: f"{each:+.3f}" if abs(each) >= _VISIBLE else "").rename_axis(columns=None)
+    if effects.shape[1] <= _MOST_ATTRIBUTES:
+        return text
+    largest = (row.abs().nlargest(3).index for _, row in effects.iterrows())
+    named = [
+        ", ".join(f"{name} {text.at[item, name]}" for name in chosen if text.at[item, name])
+        for item, chosen in zip(effects.index, largest, strict=True)
+    ]
+    return pd.DataFrame({"largest effects": named}, effects.index)

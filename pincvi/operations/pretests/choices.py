@@ -1,0 +1,70 @@
+"""Who chose which option of the pretest items."""
+
+import numpy as np
+import pandas as pd
+
+from pincvi.calibration import scoring
+from pincvi.calibration.cuts import CLASSES
+from pincvi.calibration.result import Fit
+from pincvi.data import cells, names
+from pincvi.data.batch import Responses
+from pincvi.data.coding import Coding
+from pincvi.data.persons import Facts
+
+_LEVELS = list(CLASSES.categories)
+_UNANSWERED = {cells.OMITTED: "(omitted)", cells.NOT_REACHED: "(not reached)"}
+_LURING = 3.0  # standard errors
+
+
+def choices(fit: Fit, batch: Responses, old: list[int], new: list[int], coding: Coding) -> pd.Series:
+    """Counts by pretest item, option and level; −1 is no level.
+
+    Someone's level on an item is their lowest class among its attributes, or under the disjunctive rule their highest.
+    """
+    operational, detail, q = Responses(batch.signs[:, old], batch.people, fit._contents.q), batch.detail, batch.q
+    assert detail is not None
+    classes = scoring.Job(fit).of((operational, Facts(batch.people, {}))).classify()
+    codes = np.stack([column.cat.codes for _, column in classes.items()], 1)
+    shown = np.isin(detail.item, new) & ~np.isin(detail.mark, [cells.BLANK, cells.NOT_ADMINISTERED])
+    person, item, mark = detail.person[shown], detail.item[shown], detail.mark[shown]
+    level = np.empty(len(person), np.int8)
+    for place, rows in pd.Series(item).groupby(item).indices.items():
+        own = codes[:, q.needs[place] > 0][person[rows]]
+        level[rows] = own.min(1) if fit.model.rule == "conjunctive" else own.max(1)
+
+    labels = np.array(detail.tokens, object)[detail.choice[shown]]
+    scored = np.array([not (coding.key and coding.key[name]) for name in q.items])[item]
+    labels[scored] = np.where(mark[scored] == cells.RIGHT, "1", "0")
+    for kind, words in _UNANSWERED.items():
+        labels[mark == kind] = words
+    return pd.DataFrame({"item": np.array(q.items, object)[item], "option": labels, "level": level}).value_counts()
+
+
+def count_table(counts: pd.Series, items: pd.Index, coding: Coding) -> pd.DataFrame:
+    """By item and option: whether it is right, and the count of all who chose it and of those at each level."""
+    table = counts.groupby(level=[0, 1, 2]).sum().unstack(fill_value=0).reindex(columns=range(-1, 3), fill_value=0)
+    seen, rows = table.reset_index().groupby("item")["option"].agg(list), dict[tuple[str, str], bool]()
+    for item in items:
+        right = coding.key and coding.key[item]
+        listed = [*(coding._choices or ()), *right] if right else ["0", "1"]
+        others = sorted(seen.get(item, []), key=lambda each: (each in _UNANSWERED.values(), names.in_order(each)))
+        rows |= {(item, each): each in (right or ["1"]) for each in [*listed, *others]}
+    table = table.reindex(pd.MultiIndex.from_tuples(rows, names=["item", "option"]), fill_value=0)
+    levels = {name: table[code] for code, name in enumerate(_LEVELS)}
+    return pd.DataFrame({"key": list(rows.values()), "people": table.sum(axis=1), **levels})
+
+
+def shares_of(counts: pd.DataFrame) -> pd.DataFrame:
+    tallied = counts[["people", *_LEVELS]]
+    shares = tallied / tallied.groupby(level="item").transform("sum")
+    return counts[["key", "people"]].join(shares.rename(columns={"people": "share"}))
+
+
+def luring(counts: pd.DataFrame) -> pd.Index:
+    """The wrong options that masters chose clearly more often than non-masters."""
+    ends = counts[[_LEVELS[0], _LEVELS[-1]]]
+    totals = ends.groupby(level="item").transform("sum")
+    pooled, (low, high) = ends.sum(axis=1) / totals.sum(axis=1), (column for _, column in (ends / totals).items())
+    z = (high - low) / np.sqrt(pooled * (1 - pooled) * (1 / totals).sum(axis=1))
+    answered = ~counts.index.get_level_values("option").isin(_UNANSWERED.values())
+    return counts.index[(z > _LURING) & ~counts["key"] & answered]

@@ -1,0 +1,79 @@
+"""The operational and the pretest items as one form."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pincvi.calibration.storage import Contents
+from pincvi.data import keys, names
+from pincvi.data.coding import Coding, for_items
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.source import option
+from pincvi.errors import InputError
+from pincvi.inference.frozen.items import MOST_ITEMS
+
+
+def whole_form(contents: Contents, given: QMatrix) -> QMatrix:
+    """The operational and pretest items: in the order `given` if that has them all, else the operational first."""
+    q = contents.q
+    if not (q.named and given.named):
+        raise InputError("Pretest items are told from the others by name. Name the items in both Q-matrices.")
+    attributes = names.respell(given.attributes, q.attributes)
+    if unknown := [name for name in attributes if name not in q.attributes]:
+        raise InputError(
+            f"The model has no attribute {names.listing(unknown)}.{names.hint(unknown, q.attributes)} Choose from "
+            f"{names.listing(q.attributes)}."
+        )
+    items = names.respell(given.items, q.items)
+    for kind, spelled in (("attribute", attributes), ("item", items)):
+        names.require_distinct(spelled, kind, "The pretest's Q-matrix")
+    frame, known = (
+        pd.DataFrame(given.needs, items, attributes).reindex(columns=q.attributes, fill_value=0),
+        q.to_frame(),
+    )
+    common = frame.index.intersection(known.index)
+    if len(changed := common[(frame.loc[common] != known.loc[common]).any(axis=1)]):
+        raise InputError(
+            f"Item {names.listing(changed)} is operational, and needs other attributes in the model. Restore its row, "
+            "or give a new item a new name."
+        )
+    if not 0 < len(frame) - len(common) <= MOST_ITEMS:
+        raise InputError(
+            f"The Q-matrix has {len(frame) - len(common):,} items that the model lacks. Give from 1 to {MOST_ITEMS:,}."
+        )
+    if len(common) < len(known):
+        if contents.coding.trailing:
+            raise InputError(
+                "Trailing blanks count as not reached, so the order of the items matters. Give the Q-matrix of the "
+                "whole form, in its order."
+            )
+        frame = pd.concat([known, frame.drop(common)])
+    return QMatrix(frame.to_numpy(np.int8), tuple(frame.index), q.attributes, named=True)
+
+
+def whole_coding(contents: Contents, given: QMatrix, whole: QMatrix, key: Any, options: Any) -> Coding:
+    """The model's, with the key of the pretest items added."""
+    coding, saved = contents.coding, contents.coding.key or {}
+    if key is None:
+        if saved:
+            raise InputError(
+                f"The model takes raw answers. Give the pretest items' {option('key')}, with 'scored' for any that "
+                "holds 1 and 0."
+            )
+        return coding
+    read, listed = keys.read_key(key), tuple(names.respell(given.items, whole.items))
+    new = tuple(item for item in listed if item not in contents.q.items)
+    if isinstance(read, dict):
+        added = dict(zip(names.respell(list(read), whole.items), read.values(), strict=True))
+        added |= keys.by_item(read, new, True)
+    else:
+        added = keys.by_item(read, new if len(read) == len(new) else listed, True)
+    if other := [item for item, answers in saved.items() if set(added.get(item, answers)) != set(answers)]:
+        raise InputError(
+            f"The key differs from the model's for the operational item {names.listing(other)}. Mend it, or revise "
+            "the model first."
+        )
+    merged = {item: added.get(item, saved.get(item, ())) for item in whole.items}
+    return for_items(replace(coding, key=merged, options=coding.options if options is None else options), whole)

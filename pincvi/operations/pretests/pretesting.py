@@ -1,0 +1,147 @@
+"""From a fit and responses to a `Pretest`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pincvi.calibration import options as checks
+from pincvi.calibration import scoring
+from pincvi.calibration.census import Setting
+from pincvi.calibration.fitting import fit_batches
+from pincvi.calibration.linking import link_to
+from pincvi.calibration.result import Fit, require_fit, warn_of
+from pincvi.calibration.storage import Contents
+from pincvi.data import names
+from pincvi.data.batch import Responses
+from pincvi.data.coding import Coder, Coding, for_items
+from pincvi.data.display import bullets, plain_table
+from pincvi.data.persons import Facts
+from pincvi.data.qmatrix import QLike, QMatrix, read_q
+from pincvi.data.responses import Reader
+from pincvi.data.signs import Signs, answering, as_dense, stack, tally
+from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
+from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, item_draws
+from pincvi.inference.pipeline import Settings, is_form
+from pincvi.inference.studies.study import DRAWS
+from pincvi.inference.team import Team
+from pincvi.models.item_priors import ItemPriors
+from pincvi.operations.pretests.choices import choices, count_table, luring, shares_of
+from pincvi.operations.pretests.form import whole_coding, whole_form
+
+_MOST_SHOWN = 200  # rows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pretest:
+    """What `pincvi.pretest` found."""
+
+    items: pd.DataFrame  # people, share_correct, slip, slip_sd, guess, guess_sd, discrimination, discrimination_sd
+    options: pd.DataFrame  # by item and option: key, people, share, and the share at each level of mastery
+    findings: dict[str, str]  # what needs attention, by kind
+    fit: Fit | None  # of both kinds of item, with the operational ones as anchors; None for a bank
+
+    def __repr__(self) -> str:
+        tables = {"Pretest items": self.items, "The share at each level of mastery who chose each option": self.options}
+        shown = (
+            plain_table(title, table[:_MOST_SHOWN].reset_index(), 3) + "\n..." * (len(table) > _MOST_SHOWN)
+            for title, table in tables.items()
+        )
+        return "\n\n".join([*shown, bullets(self.findings)])
+
+
+@torch.inference_mode(False)
+def pretest(
+    fit: Fit,
+    responses: TableLike,
+    q: QLike,
+    *,
+    key: Any = None,
+    options: Any = None,
+    allow_subset: bool = False,
+    seed: int = 0,
+    progress: bool = True,
+) -> Pretest:
+    """Calibrates new items on the scale of `fit`, which stays as it is.
+
+    Args:
+        responses: to the operational and the pretest items, in one table.
+        q: the rows of the pretest items, or of the whole form in its order.
+        key, options: as in `Coding`, for the items of `q`.
+    """
+    contents, rng = require_fit(fit)._contents, checks.generator(seed)
+    given = read_q(q, partial=True)
+    whole = whole_form(contents, given)
+    old = list(map(whole.items.index, contents.q.items))
+    new = sorted(set(range(len(whole.items))) - set(old))
+    coding, remedy = whole_coding(contents, given, whole, key, options), None if allow_subset else scoring.SUBSET_REMEDY
+    coder = Coder(coding, "scoring", contents.rulings)
+    reader = Reader(whole, "the model or the pretest", remedy, contents.design.spare, coder, detailed=True)
+
+    parts, counts = list[Signs](), list[pd.Series]()
+    for batch in reader.batches(responses):
+        parts.append(batch.observed[np.flatnonzero(answering(batch.observed[:, old]))])
+        counts.append(choices(fit, batch, old, new, coding))
+    signs, index = stack(parts), whole.item_index()[new]
+    right, wrong = tally(signs)[:, new]
+    if not (enough := right + wrong >= LEAST_TAKERS).any():
+        raise InputError(
+            f"No pretest item was answered by {LEAST_TAKERS} people who also answered operational ones. Give a table "
+            "that holds both kinds."
+        )
+
+    if is_form(*whole.needs.shape):
+        linked = warn_of(_linked(contents, whole, signs, {*index[~enough]}, coding, seed, progress))
+        places = list(map(linked._contents.q.items.index, index[enough]))
+        draws = linked._contents.calibration.posterior.sample(DRAWS, rng)[:, : 2 * len(linked.q)]
+        draws = draws.unflatten(1, (2, -1))[..., places]
+    else:
+        linked, places = None, np.array(new)[enough].tolist()
+        needs = contents.calibration.mean.new_tensor(whole.needs[places])
+        draws = item_draws(contents.calibration, signs[:, old], signs[:, places], needs, ItemPriors(), rng)
+    items = pd.DataFrame({"people": right + wrong}, index)
+    items["share_correct"] = right / items["people"]
+    for name, values in {"slip": draws[:, 0], "guess": draws[:, 1], "discrimination": 1 - draws.sum(1)}.items():
+        sd, mean = (pd.Series(each.cpu().numpy(), index[enough]) for each in torch.std_mean(values, 0))
+        items[name], items[f"{name}_sd"] = mean, sd
+    chosen = count_table(pd.concat(counts), index, coding)
+    return Pretest(items, shares_of(chosen), _findings(items, luring(chosen)), linked)
+
+
+def _linked(
+    contents: Contents, whole: QMatrix, signs: Signs, untaken: set[str], coding: Coding, seed: int, progress: bool
+) -> Fit:
+    """These people get a population of their own, so an abler cohort does not make the new items look easy."""
+    places = [place for place, item in enumerate(whole.items) if item not in untaken | contents.rulings.items]
+    q = replace(whole, needs=whole.needs[places], items=tuple(whole.items[place] for place in places))
+    own = contents.model.slip_prior, contents.model.guess_prior
+    slip, guess = (None if isinstance(each, tuple) and isinstance(each[0], tuple) else each for each in own)  # by item, they are anchors'
+    model = replace(contents.model, slip_prior=slip, guess_prior=guess)
+    team, people = Team(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
+    link = link_to(contents, model, q, (), True, team.device)
+    batch = Responses(np.ascontiguousarray(as_dense(signs[:, places])), people, q), Facts(people, {})
+    setting = Setting({}, None, link, f"pretest after {link.cohorts[0]}")
+    linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), None, seed, team, progress)
+    return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered))
+
+
+def _findings(items: pd.DataFrame, lures: pd.Index) -> dict[str, str]:
+    found = {}
+    if len(few := items.index[items["slip"].isna()]):
+        found["few answers"] = (
+            f"Fewer than {LEAST_TAKERS} people answered item {names.listing(few)}, so it has no estimates."
+        )
+    if len(weak := items.index[items["discrimination"] < LEAST_DISCRIMINATION]):
+        found["weak items"] = (
+            f"Item {names.listing(weak, 20)} says little about mastery of its attributes. Check its key and its row "
+            "of the Q-matrix."
+        )
+    if len(lures):
+        named = ", ".join(f"{choice!r} on {item!r}" for item, choice in lures[:20])
+        found["likely miskeys"] = (
+            f"Masters chose these wrong options more than non-masters did: {named}. Check the key."
+        )
+    return found

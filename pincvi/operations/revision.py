@@ -1,0 +1,157 @@
+"""Dropping, crediting and rekeying items of a fit."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+import pincvi
+from pincvi.calibration import options, scoring
+from pincvi.calibration.guards import telling_needs
+from pincvi.calibration.progress import progress_bar
+from pincvi.calibration.record import filed
+from pincvi.calibration.result import Fit, require_fit
+from pincvi.calibration.revisions import Revision
+from pincvi.calibration.settings import training
+from pincvi.calibration.storage import Contents
+from pincvi.data import keys, names
+from pincvi.data.coding import for_items
+from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.persons import Persons
+from pincvi.data.qmatrix import QMatrix
+from pincvi.data.signs import answering, as_dense, tally, without
+from pincvi.data.source import option, several
+from pincvi.data.tables import TableLike
+from pincvi.errors import FitWarning, InputError
+from pincvi.inference.finishing import REHEARSAL_ROWS
+from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, MOST_ITEMS, item_draws
+from pincvi.inference.frozen.splicing import retrained, spliced
+from pincvi.inference.journal import Journal
+from pincvi.inference.pipeline import is_form
+
+
+@torch.inference_mode(False)
+def revise(
+    fit: Fit,
+    responses: TableLike | None = None,
+    *,
+    drop: Iterable[str] = (),
+    credit: Iterable[str] = (),
+    rekey: Mapping[str, Any] | None = None,
+    recalibrate: Iterable[str] = (),
+    reason: str = "",
+    allow_subset: bool = False,
+    seed: int = 0,
+    progress: bool = True,
+) -> Fit:
+    """A corrected fit, which records its parent and the change. Every other item, and the population, stay as they are.
+
+    Args:
+        responses: needed to rekey or recalibrate; usually those of the calibration.
+        drop: items to count as missing for everyone.
+        credit: items to count as right for everyone who was given them.
+        rekey: the new right option by item, as in {"Q7": "c"}, or "b|c" to allow both. These are calibrated anew.
+        recalibrate: items to calibrate anew under the same key, as when the `responses` were marked again elsewhere.
+        reason: kept with the change.
+    """
+    old, rng = require_fit(fit)._contents, options.generator(seed)
+    if not isinstance(rekey, Mapping | None):
+        raise InputError(f"`rekey` is {rekey!r}. Give the new right option by item, as in {{'Q7': 'c'}}.")
+    dropped, credited, rekeyed, recalibrated = _chosen(old.q, drop, credit, rekey or {}, recalibrate)
+    changed = _new_keys(old, dict(zip(rekeyed, (rekey or {}).values(), strict=True)))
+    revision = Revision(
+        filed(fit).checksum, str(reason), dropped, credited, changed, recalibrated, {}, pincvi.__version__
+    )
+    new = replace(old, revisions=(*old.revisions, revision))
+    if changed:
+        key = old.coding.key | {item: tuple(answers) for item, (_, answers) in changed.items()}
+        new = replace(new, coding=for_items(replace(old.coding, key=key), old.q))
+    _review_attributes(new)
+    if not (anew := [*rekeyed, *recalibrated]):
+        return Fit(new)
+    if responses is None:
+        raise InputError(f"Item {names.listing(anew)} is to be calibrated anew. Give the responses too.")
+    with progress_bar(progress) as listener, training(seed, old.calibration.mean.device):
+        new, data = _recalibrated(new, anew, responses, allow_subset, rng, Journal(listener))
+    for problem in new.problems[len(old.problems) :]:
+        warnings.warn(problem, FitWarning, stacklevel=3)
+    return Fit(replace(new, revisions=(*old.revisions, replace(revision, data=data | {"seed": int(seed)}))))
+
+
+def _chosen(q: QMatrix, *lists: Iterable[object]) -> list[list[str]]:
+    chosen = [names.respell(list(map(names.label, several(each))), q.items) for each in lists]
+    every = [item for each in chosen for item in each]
+    if not every:
+        raise InputError("There is nothing to revise. Name items to drop, credit, rekey or recalibrate.")
+    if unknown := [item for item in every if item not in q.items]:
+        raise InputError(
+            f"The model has no item {names.listing(unknown)}.{names.hint(unknown, q.items)} Its items are "
+            f"{names.listing(q.items)}."
+        )
+    names.require_distinct(every, "item", "The revision", " An item takes one change at a time.")
+    if len(chosen[2]) + len(chosen[3]) > MOST_ITEMS:
+        raise InputError(f"At most {MOST_ITEMS:,} items are calibrated anew at once. Fit the model again.")
+    return chosen
+
+
+def _new_keys(contents: Contents, given: dict[str, Any]) -> dict[str, list[list[str]]]:
+    """By item, its old and new right options."""
+    saved, new = contents.coding.key or {}, keys.read_key(given)
+    assert isinstance(new, dict)
+    for item, answers in new.items():
+        if not (saved.get(item) and answers):
+            raise InputError(
+                f"Item {item!r} comes scored, so the model has no key to change. Give raw answers and the old "
+                f"{option('key')}; or mark the responses again, and {option('recalibrate')} the item."
+            )
+        if set(answers) == set(saved[item]):
+            raise InputError(f"The key of item {item!r} is {'|'.join(answers)} already. Give the new one.")
+    return {item: [list(saved[item]), list(answers)] for item, answers in new.items()}
+
+
+def _review_attributes(contents: Contents) -> None:
+    left, q = telling_needs(contents.q, contents.rulings).sum(0), contents.q
+    if not left.any():
+        raise InputError("No item would be left to score with. Revise fewer.")
+    if short := np.array(q.attributes)[left < np.maximum(contents.min_answered or 1, 1)].tolist():
+        message = (
+            f"Attribute {names.listing(short)} is left with no item, or with fewer than its minimum of answers. Do "
+            "not report it, or lower the minimum."
+        )
+        warnings.warn(message, FitWarning, stacklevel=4)
+
+
+def _recalibrated(
+    contents: Contents, items: list[str], table: TableLike, subset: bool, rng: np.random.Generator, journal: Journal
+) -> tuple[Contents, dict[str, object]]:
+    """With a description of the data."""
+    old, places = contents.calibration, list(map(contents.q.items.index, items))
+    program, signs = (
+        old.scorer.program,
+        scoring.reader(contents, Persons({}, None), subset, "calibration").read(table).signs,
+    )
+    answers, frozen = as_dense(signs[:, places]), without(signs, places)
+    takers = np.flatnonzero(answers.any(1) & answering(frozen))
+    if few := np.array(items)[tally(answers[takers]).sum(0) < LEAST_TAKERS].tolist():
+        raise InputError(
+            f"Fewer than {LEAST_TAKERS} people answered item {names.listing(few)} beside an item that stays frozen. "
+            "Give more responses, or drop the item."
+        )
+    chosen = torch.tensor(places, device=program.device)
+    draws = item_draws(old, frozen[takers], answers[takers], program.q[chosen], program.item_priors.of(places), rng)
+    if flat := np.array(items)[(1 - draws.sum(1).mean(0) < LEAST_DISCRIMINATION).cpu().numpy()].tolist():
+        message = f"Item {names.listing(flat)} still says little about mastery. Check its key again, or drop it."
+        warnings.warn(message, FitWarning, stacklevel=4)
+    new, real = spliced(old, chosen, draws), None
+    if is_form(*contents.q.needs.shape):
+        real = torch.as_tensor(as_dense(signs[rng.permutation(signs.shape[0])[:REHEARSAL_ROWS]]), device=program.device)
+    new = replace(new, scorer=retrained(new, real, rng, journal))
+    history, problems = (
+        (*contents.history, *journal.entries),
+        tuple(dict.fromkeys([*contents.problems, *journal.problems])),
+    )
+    data = {"people": signs.shape[0], "fingerprint": str(Fingerprint(signs.shape[1]).add(signs))}
+    return replace(contents, calibration=new, history=history, problems=problems), data
