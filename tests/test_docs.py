@@ -34,13 +34,17 @@ def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tm
         assert abs(names["scores"].mean["add"].to_numpy() - pd.read_csv("scores.csv")["add"]).max() < 0.01
 
 
-def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch):
+def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (setting, ending), names = examples("docs/operations.md", "python"), {}
     exec(setting, names)
+    warned = []
     for line in "".join(examples("docs/operations.md", "sh")).splitlines():
         with pytest.raises(SystemExit, match="0"):
             main(shlex.split(line)[1:])
+        if "depart from the model on item 'Q2'" in " ".join(capsys.readouterr().err.split()):
+            warned.append(line.split()[1:3])
+    assert warned == [["score", "v1.pincvi"]]
     exec(ending, names)
     assert names["why"].answers.loc["Q2", "key"] == "d"
     assert names["old"].items.loc["Q2", "slip"] > 0.6 > 0.2 > names["new"].items.loc["Q2", "slip"]

@@ -14,7 +14,7 @@ from pincvi.calibration.guards import departure_table, warn_of_departures
 from pincvi.calibration.record import Record, describe_run, describe_table, write_scores
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
-from pincvi.data.batch import Responses
+from pincvi.data.batch import Responses, pooled
 from pincvi.data.cells import show
 from pincvi.data.coding import Coder
 from pincvi.data.files import PathLike
@@ -27,7 +27,7 @@ from pincvi.data.signs import Signs, as_dense
 from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
-from pincvi.inference.departures import LEAST_PEOPLE, Departure
+from pincvi.inference.departures import LEAST_PEOPLE, MOST_PEOPLE, Departure
 from pincvi.inference.pipeline import is_form
 from pincvi.inference.scorer import METHODS, Scorer
 from pincvi.inference.team import Team
@@ -96,14 +96,15 @@ class Job:
     def pieces(self, responses: TableLike, team: Team) -> Iterator[Scores]:
         """Each process scores a share of each batch, and the first yields them all. It warns once of an item."""
         known, warned = Persons({"group": self.group}, self.persons), set[str]()
-        for batch, facts in batches(self.fit._contents, responses, known, self.allow_subset):
+        read = reader(self.fit._contents, known, self.allow_subset).batches(responses)
+        for batch, facts in known.attach(pooled(read, MOST_PEOPLE) if self.monitor else read):
             if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {self.method}"):
                 raise InputError("The processes have read different data. Give them all the same files and options.")
             share = team.share(len(batch.people))
             own = self._estimate(batch, facts, share) if share.stop > share.start else []
             if shares := list(filter(None, team.gather(own))):
-                joined = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
-                scores = self._label(batch, joined, None)
+                together = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
+                scores = self._label(batch, together, None)
                 if scores._departures and not warned.issuperset(flagged := scores.departures.index):
                     warned.update(flagged)
                     span = f"The responses of persons {show(batch.people[0])} to {show(batch.people[-1])}"

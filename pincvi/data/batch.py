@@ -1,6 +1,6 @@
 """Some people's responses, as they were read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pincvi.data import names
 from pincvi.data.qmatrix import QMatrix
-from pincvi.data.signs import Signs
+from pincvi.data.signs import Signs, stack
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,29 @@ class Responses:
     def kept_columns(self) -> dict[str, pd.Series]:
         """As text, so that every batch has one type."""
         return {name: _as_typed(self.spare[name]) for name in self.kept}
+
+
+def joined(batches: Sequence[Responses]) -> Responses:
+    first, *rest = batches
+    if not rest:
+        return first
+    people = first.people.append([batch.people for batch in rest])
+    spare = {name: pd.concat([batch.spare[name] for batch in batches]) for name in first.spare}
+    signs = stack([batch.signs for batch in batches])
+    other = None if first.calibrating is None else stack([batch.observed for batch in batches])
+    return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other)
+
+
+def pooled(batches: Iterable[Responses], least: int) -> Iterator[Responses]:
+    """Neighbours are joined until they hold `least` people. Only the last may have fewer."""
+    held, people = list[Responses](), 0
+    for batch in batches:
+        held.append(batch)
+        if (people := people + len(batch.people)) >= least:
+            yield joined(held)
+            held, people = [], 0
+    if held:
+        yield joined(held)
 
 
 def _as_typed(column: pd.Series) -> pd.Series:

@@ -11,14 +11,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.data import cells, files, ids, names, strings
-from pincvi.data.batch import Responses
+from pincvi.data.batch import Responses, joined
 from pincvi.data.coding import Coder, Coding
 from pincvi.data.header import Clues
 from pincvi.data.long import ITEM_NAMES, RESPONSE_NAMES, Gatherer, LongLayout, lay_out_long
 from pincvi.data.marking import Marking
 from pincvi.data.opened import Opened, of_frame
 from pincvi.data.qmatrix import QMatrix
-from pincvi.data.signs import stack
 from pincvi.data.source import Source, option
 from pincvi.data.tables import TableLike, as_table
 from pincvi.data.wide import Layout, Wanted, is_id_name, lay_out, require_people
@@ -43,14 +42,7 @@ class Reader:
     detailed: bool = False  # whether each batch has its `detail`
 
     def read(self, table: TableLike) -> Responses:
-        first, *rest = batches = list(self.batches(table))
-        if not rest:
-            return first
-        people = first.people.append([batch.people for batch in rest])
-        spare = {name: pd.concat([batch.spare[name] for batch in batches]) for name in first.spare}
-        signs = stack([batch.signs for batch in batches])
-        other = None if first.calibrating is None else stack([batch.observed for batch in batches])
-        return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other)
+        return joined(list(self.batches(table)))
 
     def batches(self, table: TableLike) -> Iterator[Responses]:
         """A file, a folder or a long table in pieces of bounded size, or a wide table in memory whole.

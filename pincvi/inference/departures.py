@@ -19,7 +19,7 @@ from pincvi.models.program import Program
 LEAST_PEOPLE = 100  # in a batch
 DRAWS = 32
 _LEAST_TAKERS = 30
-_MOST_PEOPLE, _MOST_CELLS = 2048, 2**19  # that are looked at
+MOST_PEOPLE, _MOST_CELLS = 2048, 2**19  # that are looked at
 _LEVEL = 0.001  # for a whole batch
 _LEAST_GAP = 0.05  # in the share right
 _MISFIT = 0.015  # the SD by which a sound item's share may stray from a model that is not quite true
@@ -57,7 +57,7 @@ class Monitor:
 
     def __call__(self, signs: Signs) -> list[Departure]:
         people, items = signs.shape
-        if people > (most := min(_MOST_PEOPLE, _MOST_CELLS // items)):
+        if people > (most := min(MOST_PEOPLE, _MOST_CELLS // items)):
             signs = signs[np.sort(np.random.default_rng(0).choice(people, most, replace=False))]
         dense = as_dense(signs)
         if not len(judged := np.flatnonzero(np.count_nonzero(dense, 0) >= _LEAST_TAKERS)):

@@ -108,7 +108,7 @@ def build_scorer(
         distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, journal)
     encoder.requires_grad_(False)
     errors = amortized_errors()
-    margin = max(float(errors.abs().quantile(0.999)), 4 * _rms(errors), 1e-3)
+    margin = max(1.5 * float(errors.abs().quantile(0.999)), 6 * _rms(errors), 1e-3)  # the errors have long tails
     if passes_messages:
         journal.record("encoder", 0, "RMSE of mastery", _rms(errors))
         margin *= _rms(errors) >= REFINED_RMSE  # refining could not improve on it
@@ -128,7 +128,8 @@ def build_scorer(
         if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < REFINED_RMSE:
             break
     thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
-    return Scorer(program, encoder, draws, shared, shape, nodes * len(draws) <= _FAST_NODES, margin, thinned)
+    auto_is_exact = len(shape) == 1 or nodes * len(draws) <= _FAST_NODES
+    return Scorer(program, encoder, draws, shared, shape, auto_is_exact, margin, thinned)
 
 
 def _rms(errors: Tensor) -> float:

@@ -91,10 +91,11 @@ def test_answers_that_only_scoring_counts_raise_no_alarm():
 def test_a_file_warns_once_of_an_item_and_records_it(tmp_path):
     fit, folder = saved("ho-pinc"), tmp_path / "parts"
     folder.mkdir()
-    responses = takers(fit, 1500).rename_axis("id")
-    for start in (0, 500, 1000):
-        responses[start : start + 500].assign(**{"item_14": 1} if start else {}).to_parquet(folder / f"{start}.parquet")
-    with pytest.warns(pincvi.BatchWarning, match="persons 501 to 1000 .* 'item_14' .100% right.* leaked") as caught:
+    responses = takers(fit, 4500).rename_axis("id").astype(int)
+    responses.loc[2101:, "item_14"] = 1
+    for start in range(0, 4500, 75):  # each too small to judge alone
+        responses[start : start + 75].to_parquet(folder / f"{start:04}.parquet")
+    with pytest.warns(pincvi.BatchWarning, match="persons 2101 to 4200 .* 'item_14' .100% right.* leaked") as caught:
         found = fit.score_file(folder, tmp_path / "scores.csv")
     assert len(caught) == 1
     recorded = pd.DataFrame(pincvi.verify(tmp_path / "scores.csv").record["departures"]).set_index("item")

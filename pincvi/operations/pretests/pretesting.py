@@ -118,7 +118,8 @@ def _linked(
     places = [place for place, item in enumerate(whole.items) if item not in untaken | contents.rulings.items]
     q = replace(whole, needs=whole.needs[places], items=tuple(whole.items[place] for place in places))
     own = contents.model.slip_prior, contents.model.guess_prior
-    slip, guess = (None if isinstance(each, tuple) and isinstance(each[0], tuple) else each for each in own)  # by item, they are anchors'
+    # Priors given item by item are those of the anchors.
+    slip, guess = (None if isinstance(each, tuple) and isinstance(each[0], tuple) else each for each in own)
     model = replace(contents.model, slip_prior=slip, guess_prior=guess)
     team, people = Team(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
     link = link_to(contents, model, q, (), True, team.device)
