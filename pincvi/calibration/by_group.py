@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pincvi.calibration.storage import Contents
 from pincvi.data.names import listing
 from pincvi.data.persons import Facts
-from pincvi.data.signs import Signs
+from pincvi.data.signs import Signs, without
 from pincvi.errors import InputError
 from pincvi.inference.plausible import plausible_values
 from pincvi.inference.scorer import Scorer
@@ -53,11 +53,15 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
 
 
 class Imputer:
-    """Draws `count` plausible values a person, each under its own draw of the global parameters."""
+    """Draws `count` plausible values a person, each under its own draw of the global parameters.
+
+    Credit is a ruling on scores and no evidence of a population, so a credited item counts as missing.
+    """
 
     def __init__(self, contents: Contents, count: int, rng: np.random.Generator) -> None:
         calibration, study = contents.calibration, contents.calibration.study
         self._scorer, self._rng = calibration.scorer, rng
+        self._credited = list(map(contents.q.items.index, contents.rulings.credited))
         if study is None:
             self._members = [
                 (calibration.scorer.program, _unpaired(calibration.posterior.sample(2 * count, rng), count))
@@ -79,6 +83,7 @@ class Imputer:
             program, draws = self._members[number]
             return [plausible_values(self._scorer, program, some, draws, self._rng).cpu().numpy()]
 
+        signs = without(signs, self._credited) if self._credited else signs
         return (work(-1, signs) if groups is None else for_each_group(work, signs, groups))[0]
 
 

@@ -1,7 +1,11 @@
 """What a saved model says of how its people were sampled, grouped and linked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+from pincvi.data.persons import Column, Persons
+from pincvi.data.tables import TableLike
+from pincvi.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,17 @@ class Design:
     def spare(self) -> tuple[str, ...]:
         """Names of columns that may stand beside the items."""
         return tuple(filter(None, self.columns.values()))
+
+    def persons(self, given: Mapping[str, Column | None], table: TableLike | None) -> Persons:
+        """Of the `given` roles, just those that the fit had. A column that it knew by name need not be given again."""
+        sources = {role: self.columns.get(role) if source is None else source for role, source in given.items()}
+        for role, source in sources.items():
+            if (source is None) == (role in self.columns):
+                remedy = "Give it again." if source is None else "Leave it out."
+                raise InputError(
+                    f"The model was fitted {'with' if source is None else 'without'} a {role} for each person. {remedy}"
+                )
+        return Persons(sources, table)
 
 
 def label_order(label: str) -> str:

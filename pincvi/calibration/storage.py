@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -77,11 +78,19 @@ def checksum_of(contents: Contents) -> str:
 
 def write(contents: Contents, path: PathLike) -> str:
     """Gives the checksum."""
+    if contents.revisions and _stated_checksum(path) in {each.parent for each in contents.revisions}:
+        raise InputError(f"{path} holds a model that this one revises, and its scores need it. Choose another name.")
     metadata, arrays = pack(contents)
     metadata["checksum"] = _checksum(metadata, arrays)
     with whole_file(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: json.dumps(metadata)}))
     return metadata["checksum"]
+
+
+def _stated_checksum(path: PathLike) -> str | None:
+    with suppress(SafetensorError, OSError, KeyError, ValueError), safe_open(path, "numpy") as file:
+        return json.loads((file.metadata() or {})[_KEY])["checksum"]
+    return None
 
 
 def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:

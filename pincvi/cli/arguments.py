@@ -107,15 +107,20 @@ def numbers_from(texts: list[str] | None, names: Sequence[str], option: str, exa
     return general | named
 
 
+def assignments(texts: list[str] | None) -> list[str]:
+    """Of an option that may be repeated, or given several as in a=1,b=2."""
+    return [part for text in texts or () for part in (text.split(",") if text.count("=") > 1 else [text])]
+
+
 def cuts_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, list[float]]:
     return numbers_from(texts, attributes, "--cuts", "0.4,0.6 or as NAME=0.4,0.6")
 
 
 def minimum_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str, Any]:
     """Anything but one whole number is left for the library to refuse."""
-    given = numbers_from(texts, attributes, "--min-answered", "3 or as NAME=3")
+    given = numbers_from(assignments(texts), attributes, "--min-answered", "3 or as NAME=3")
     return {
-        name: int(first) if first.is_integer() and not rest else [first, *rest]
+        name: [first, *rest] if rest else int(first) if first.is_integer() else first
         for name, (first, *rest) in given.items()
     }
 

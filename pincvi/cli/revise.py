@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -28,20 +29,26 @@ def revise(
     recalibrate: Annotated[list[str] | None, _items("To calibrate anew, from responses marked again.")] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the change.", show_default=False)] = "",
     allow_subset: arguments.AllowSubset = False,
+    weights: arguments.Weights = None,
+    group: arguments.Group = None,
+    persons: arguments.Persons = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
 ) -> None:
     """Drop, credit or rekey items. Every other parameter stays frozen, and the new model records the change."""
     from pincvi.data.display import plain_table
+    from pincvi.data.names import listing
 
-    arguments.check_output(out, [model, responses, codes.key_file], table=False)
+    arguments.check_output(out, [model, responses, persons, codes.key_file], table=False)
+    if codes.scored and rekey:
+        raise pincvi.InputError("--rekey marks raw answers again, and these are --scored. Give the raw answers.")
     old = codes.load(model, reading, device)
     items = set(old.q.index)
 
     def named(texts: list[str] | None) -> list[str]:
         return [part for text in texts or () for part in ([text] if text in items else text.split(","))]
 
-    changes = [part for text in rekey or () for part in (text.split(",") if text.count("=") > 1 else [text])]
+    changes = arguments.assignments(rekey)
     if len(keys := pairs(changes, "--rekey", "Q7=c")) < len(changes):
         raise pincvi.InputError("--rekey names an item twice. To allow several options, write them as 'Q7=b|c'.")
     new = pincvi.revise(
@@ -53,13 +60,21 @@ def revise(
         recalibrate=named(recalibrate),
         reason=reason,
         allow_subset=allow_subset,
+        weights=weights,
+        group=group,
+        persons=reading.table(persons),
         seed=seed,
     )
+    saved, latest = old._lineage()[-1].coding, new.revisions.query("revision == revision.max()")
     if codes.scored:  # that describes these responses, and not those to come
-        saved = pincvi.load(model, device="cpu").coding
         new = new.with_coding(key=saved.key, options=saved.options)
+        if keyed := [item for item in latest.query("change == 'recalibrated'")["item"] if (saved.key or {}).get(item)]:
+            message = f"Item {listing(keyed)} keeps its saved key. If that is wrong, --rekey it with raw answers."
+            warnings.warn(message, pincvi.InputWarning, stacklevel=1)
     new.save(out)
-    latest = new.revisions.query("revision == revision.max()")
+    given = codes.changes(reading).keys() - ({"key"} if codes.scored else set())
+    if changed := sorted(name for name in given if getattr(old.coding, name) != getattr(saved, name)):
+        print(f"The new model also keeps the coding given: {', '.join(changed)}.")
     table = latest[["item", "change"]].join(old.items[["slip", "guess"]].add_prefix("old_").join(new.items), on="item")
     print(
         plain_table(

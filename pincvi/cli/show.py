@@ -11,17 +11,19 @@ _TABLES = ("items", "population", "group-means", "functioning", "growth", "drift
 
 def show(
     model: arguments.ModelFile,
-    out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
-    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "items",
+    out: Annotated[Path | None, typer.Option(help="Also write one table to a file; by default the items.")] = None,
+    table: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"The table to write, or else to print as CSV: {', '.join(_TABLES)}."),
+    ] = None,
 ) -> None:
     """Print a saved model's parameters."""
     from pincvi.calibration.options import choice
 
     arguments.check_output(out, [model], table=True)
     fit = pincvi.load(model, device="cpu")
-    if out is not None:
-        chosen = getattr(fit, choice(table, _TABLES, "table").replace("-", "_"))
+    if out is not None or table is not None:
+        chosen = getattr(fit, choice(table or "items", _TABLES, "table").replace("-", "_"))
         arguments.write([chosen if any(chosen.index.names) else chosen.set_index(chosen.columns[0])], out)
-    elif table != "items":
-        raise pincvi.InputError("--table chooses what --out writes. Give both.")
-    print(fit)
+    if out is not None or table is None:
+        print(fit)

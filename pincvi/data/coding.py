@@ -68,7 +68,10 @@ class Coding:
                 f"The code {listing(clashing)} is an answer too. Remove it, or list the {option('options')} without it."
             )
         if strays := sorted(self._right - set(self._choices or self._right)):
-            raise InputError(f"The key holds {listing(strays)}, which is not among the options. Mend one or the other.")
+            raise InputError(
+                f"The key holds {listing(strays)}, which is not among the options {listing(self._choices or ())}. Mend "
+                f"it, or list all the {option('options')}."
+            )
 
     @cached_property
     def _codes(self) -> tuple[tuple[str, int], ...]:

@@ -8,9 +8,9 @@ from pincvi.calibration import options
 from pincvi.calibration.cuts import class_codes
 from pincvi.calibration.fitting import MOST_NUTS_PEOPLE
 from pincvi.calibration.progress import progress_bar
-from pincvi.calibration.result import Fit
+from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.settings import read_settings, training
-from pincvi.data.persons import Column, Persons
+from pincvi.data.persons import Column
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.diagnostics.verdicts import Validation, judge
@@ -51,7 +51,7 @@ def validate(
     if options.whole_number(subsample, 100, "`subsample`") > MOST_NUTS_PEOPLE:
         raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MOST_NUTS_PEOPLE:,}. Give fewer.")
     given = {"weight": weights, "cluster": cluster, "group": group}
-    saved = Evidence.read(fit, responses, _persons(fit, given, persons) if isinstance(fit, Fit) else None)
+    saved = Evidence.read(fit, responses, require_fit(fit)._contents.design.persons(given, persons))
     if saved.contents.calibration.chains is not None:
         raise InputError("This model was fitted by NUTS, which is the reference. Validate a variational fit.")
     nuts = read_settings(fit.model.population, "nuts", chains=chains, warmup=warmup, draws=draws)
@@ -73,18 +73,6 @@ def validate(
     scores = _score_errors(_some(variational, _SCORED_PEOPLE, rng), sampled, rng)
     checks = judge(parameters, scores, Fit(sampled.contents), **itself)
     return Validation(checks, parameters, scores, Fit(sampled.contents), people, min(people, subsample), seed)
-
-
-def _persons(fit: Fit, given: dict[str, Column | None], table: TableLike | None) -> Persons:
-    fitted = fit._contents.design.columns
-    sources = {role: fitted.get(role) if source is None else source for role, source in given.items()}
-    for role, source in sources.items():
-        if (source is None) == (role in fitted):
-            remedy = "Give it again." if source is None else "Leave it out."
-            raise InputError(
-                f"The model was fitted {'with' if source is None else 'without'} a {role} for each person. {remedy}"
-            )
-    return Persons(sources, table)
 
 
 def _some(evidence: Evidence, most: int, rng: np.random.Generator) -> Evidence:

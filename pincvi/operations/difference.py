@@ -13,7 +13,7 @@ from pincvi.calibration.scores import Scores
 from pincvi.data.cells import show
 from pincvi.data.display import plain_table
 from pincvi.data.names import listing
-from pincvi.data.score_files import ScoreTable
+from pincvi.data.score_files import ScoreTable, lost_zeros
 from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
@@ -67,12 +67,14 @@ def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
     before, after = _read(old), _read(new)
     attributes = before.mean.columns.intersection(after.mean.columns, sort=False).rename("attribute")
     people = before.mean.index.intersection(after.mean.index, sort=False)
+    only_old, only_new = (each.mean.index.difference(people, sort=False) for each in (before, after))
+    notes = lost_zeros(only_old, only_new)
     for kind, common, axis in (("attribute", attributes, 1), ("person", people, 0)):
         if not len(common):
             first, second = (listing(each.mean.axes[axis][:3]) or "none" for each in (before, after))
             raise InputError(
                 f"The scores have no {kind} in common: the old start with {first}, and the new with {second}. Give "
-                "two scorings of the same people, with the ids written alike."
+                f"two scorings of the same people, with the ids written alike.{''.join(f' {each}' for each in notes)}"
             )
     was, now, old_codes, new_codes = (
         each.reindex(people)[attributes].to_numpy() for each in (before.mean, after.mean, before.codes, after.codes)
@@ -93,7 +95,7 @@ def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
         "old_class": pd.Categorical.from_codes(old_codes[cell], dtype=CLASSES),
         "new_class": pd.Categorical.from_codes(new_codes[cell], dtype=CLASSES),
     } | {"old": was[cell], "new": now[cell], "change": (now - was)[cell]}
-    notes = [
+    notes += [
         f"Attribute {name!r} is in only one." for name in before.mean.columns.symmetric_difference(after.mean.columns)
     ]
     return Difference(
@@ -101,8 +103,8 @@ def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
         pd.DataFrame(counts | sizes, attributes),
         pd.DataFrame(changes, pd.MultiIndex.from_arrays([people[rows], attributes[columns]])),
         shifts,
-        before.mean.index.difference(people, sort=False),
-        after.mean.index.difference(people, sort=False),
+        only_old,
+        only_new,
         (*notes, *(_notes(before.record, after.record) if before.record and after.record else ())),
     )
 

@@ -10,6 +10,7 @@ import torch
 
 import pincvi
 from pincvi.calibration import options, scoring
+from pincvi.calibration.by_group import group_numbers
 from pincvi.calibration.guards import telling_needs
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.record import filed
@@ -20,7 +21,7 @@ from pincvi.calibration.storage import Contents
 from pincvi.data import keys, names
 from pincvi.data.coding import for_items
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.persons import Persons
+from pincvi.data.persons import Column
 from pincvi.data.qmatrix import QMatrix
 from pincvi.data.signs import answering, as_dense, tally, without
 from pincvi.data.source import option, several
@@ -44,6 +45,9 @@ def revise(
     recalibrate: Iterable[str] = (),
     reason: str = "",
     allow_subset: bool = False,
+    weights: Column | None = None,
+    group: Column | None = None,
+    persons: TableLike | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> Fit:
@@ -56,10 +60,12 @@ def revise(
         rekey: the new right option by item, as in {"Q7": "c"}, or "b|c" to allow both. These are calibrated anew.
         recalibrate: items to calibrate anew under the same key, as when the `responses` were marked again elsewhere.
         reason: kept with the change.
+        weights, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns given by name.
     """
     old, rng = require_fit(fit)._contents, options.generator(seed)
     if not isinstance(rekey, Mapping | None):
         raise InputError(f"`rekey` is {rekey!r}. Give the new right option by item, as in {{'Q7': 'c'}}.")
+    _require_own_key(fit)
     dropped, credited, rekeyed, recalibrated = _chosen(old.q, drop, credit, rekey or {}, recalibrate)
     changed = _new_keys(old, dict(zip(rekeyed, (rekey or {}).values(), strict=True)))
     revision = Revision(
@@ -70,15 +76,28 @@ def revise(
         key = old.coding.key | {item: tuple(answers) for item, (_, answers) in changed.items()}
         new = replace(new, coding=for_items(replace(old.coding, key=key), old.q))
     _review_attributes(new)
+    _review_credit(fit, credited)
     if not (anew := [*rekeyed, *recalibrated]):
         return Fit(new)
     if responses is None:
         raise InputError(f"Item {names.listing(anew)} is to be calibrated anew. Give the responses too.")
+    known = old.design.persons({"weight": weights, "group": group}, persons)
+    (batch,) = known.attach([scoring.reader(new, known, allow_subset, "calibration").read(responses)])
     with progress_bar(progress) as listener, training(seed, old.calibration.mean.device):
-        new, data = _recalibrated(new, anew, responses, allow_subset, rng, Journal(listener))
+        new, data = _recalibrated(new, anew, batch, rng, Journal(listener))
     for problem in new.problems[len(old.problems) :]:
         warnings.warn(problem, FitWarning, stacklevel=3)
     return Fit(replace(new, revisions=(*old.revisions, replace(revision, data=data | {"seed": int(seed)}))))
+
+
+def _require_own_key(fit: Fit) -> None:
+    """A key that came in by `with_coding` would be saved with no record, and with the old key's parameters."""
+    saved, given = fit._lineage()[-1].coding.key or {}, fit.coding.key or {}
+    if others := [item for item in given if given[item] and saved.get(item) and set(given[item]) != set(saved[item])]:
+        raise InputError(
+            f"The key given differs from the model's on item {names.listing(others)}. Leave it out, and "
+            f"{option('rekey')} those items, so that they are calibrated anew and the change is recorded."
+        )
 
 
 def _chosen(q: QMatrix, *lists: Iterable[object]) -> list[list[str]]:
@@ -124,24 +143,33 @@ def _review_attributes(contents: Contents) -> None:
         warnings.warn(message, FitWarning, stacklevel=4)
 
 
+def _review_credit(fit: Fit, credited: list[str]) -> None:
+    items = fit.items.loc[credited]
+    if len(flat := items.index[1 - items["slip"] - items["guess"] < LEAST_DISCRIMINATION]):
+        message = (
+            f"Item {names.listing(flat)} says little about mastery, so crediting it changes scores little more than "
+            "dropping it would. If its key was wrong, rekey it first."
+        )
+        warnings.warn(message, FitWarning, stacklevel=4)
+
+
 def _recalibrated(
-    contents: Contents, items: list[str], table: TableLike, subset: bool, rng: np.random.Generator, journal: Journal
+    contents: Contents, items: list[str], batch: scoring.Batch, rng: np.random.Generator, journal: Journal
 ) -> tuple[Contents, dict[str, object]]:
     """With a description of the data."""
     old, places = contents.calibration, list(map(contents.q.items.index, items))
-    program, signs = (
-        old.scorer.program,
-        scoring.reader(contents, Persons({}, None), subset, "calibration").read(table).signs,
-    )
+    program, signs, facts = old.scorer.program, batch[0].signs, batch[1]
+    weights = facts.numbers("weight", 1e30) if "weight" in facts.by_role else np.ones(signs.shape[0])
     answers, frozen = as_dense(signs[:, places]), without(signs, places)
-    takers = np.flatnonzero(answers.any(1) & answering(frozen))
+    takers = np.flatnonzero(answers.any(1) & answering(frozen) & (weights > 0))
     if few := np.array(items)[tally(answers[takers]).sum(0) < LEAST_TAKERS].tolist():
         raise InputError(
             f"Fewer than {LEAST_TAKERS} people answered item {names.listing(few)} beside an item that stays frozen. "
             "Give more responses, or drop the item."
         )
-    chosen = torch.tensor(places, device=program.device)
-    draws = item_draws(old, frozen[takers], answers[takers], program.q[chosen], program.item_priors.of(places), rng)
+    chosen, priors = torch.tensor(places, device=program.device), program.item_priors.of(places)
+    groups = None if (numbers := group_numbers(contents, facts)) is None else numbers[takers]
+    draws = item_draws(old, frozen[takers], answers[takers], program.q[chosen], priors, rng, weights[takers], groups)
     if flat := np.array(items)[(1 - draws.sum(1).mean(0) < LEAST_DISCRIMINATION).cpu().numpy()].tolist():
         message = f"Item {names.listing(flat)} still says little about mastery. Check its key again, or drop it."
         warnings.warn(message, FitWarning, stacklevel=4)

@@ -20,7 +20,7 @@ from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing
 from pincvi.data.persons import Column
-from pincvi.data.score_files import ScoreTable, as_cells, joined_ids
+from pincvi.data.score_files import ScoreTable, as_cells, joined_ids, lost_zeros
 from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError, InputWarning
@@ -59,6 +59,8 @@ class Verification:
                 for name, passed, finding in self.checks.itertuples()
             ),
         ]
+        if flagged := [each["item"] for each in record.get("departures", ())]:
+            lines.append(f"When they were scored, the responses departed from the model on item {listing(flagged)}.")
         title = f"The first {_MOST_SHOWN} differences" if len(self.differences) > _MOST_SHOWN else "Differences"
         table = [plain_table(title, self.differences[:_MOST_SHOWN].reset_index(), 6)] if len(self.differences) else []
         return "\n\n".join(["\n".join(lines), *table, "Verified." if self.passed else "NOT VERIFIED."])
@@ -77,6 +79,8 @@ def verify(
 
     The `model`, `responses`, `group` and `persons` default to those that the provenance names.
     """
+    if isinstance(scores, Scores):
+        raise InputError("Only a file of scores can be verified. Save them, and give its path.")
     if (path := (stored := Source.of(scores)).path) is None or not path.is_file():
         raise InputError(f"There is no scores file {path or type(scores).__name__}. Give the path of one.")
     record, device = read_record(path), options.resolve_device(device)
@@ -181,6 +185,7 @@ class _Comparison:
 
         same = (people, str(fingerprint)) == (record["responses"]["people"], record["responses"]["fingerprint"])
         faults = [f"{self._count:,} of the cells or rows differ from what scoring gives now."] * bool(self._count)
+        faults += lost_zeros(recorded.index[~met], self.listed().index.get_level_values("id"))
         faults += [f"Column {listing(odd)} is missing or added."] * bool(len(odd))
         return {
             "answers": (same, "They count as they did." if same else "They do not count as they did."),

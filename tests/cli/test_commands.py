@@ -208,7 +208,7 @@ def test_check_assess_and_report(run):
 
 
 def test_scores_are_verified_revised_compared_and_explained(run):
-    assert run("score form.pincvi new.csv --min-answered 2 --min-answered A1=0 --out old.csv")[0] == 0
+    assert run("score form.pincvi new.csv --min-answered 2 --min-answered A1=0,A3=1 --out old.csv")[0] == 0
     status, printed, _ = run("verify old.csv")
     assert (status, printed.splitlines()[-1]) == (0, "Verified.")
 
@@ -216,6 +216,8 @@ def test_scores_are_verified_revised_compared_and_explained(run):
     assert run("revise form.pincvi --drop item_1,item_2 --credit item_3 --reason misprint --out two.pincvi")[0] == 0
     assert "misprint" in run("show two.pincvi --table revisions --out changes.csv")[1]
     assert pd.read_csv("changes.csv")["change"].tolist() == ["dropped", "dropped", "credited"]
+    assert run("show two.pincvi --table revisions")[1] == Path("changes.csv").read_text("utf-8")
+    assert "is 2.5. Give a whole" in run("score form.pincvi new.csv --min-answered 2.5")[2]
     status, printed, _ = run("verify old.csv two.pincvi --out cells.csv")
     assert (status, printed.splitlines()[-1]) == (1, "NOT VERIFIED.")
     assert list(pd.read_csv("cells.csv")) == ["id", "column", "recorded", "rescored"]
@@ -227,3 +229,14 @@ def test_scores_are_verified_revised_compared_and_explained(run):
     assert set(pd.read_csv("changed.csv")["direction"]) <= {"up", "down", "given"}
     assert "credited" in run("explain two.pincvi new.csv --person 003 --out why.csv")[1]
     assert pd.read_csv("why.csv", index_col=0).loc["item_3", "A3_effect"] > 0.02
+
+
+@pytest.mark.usefixtures("hurried")
+def test_a_revision_says_what_becomes_of_the_coding(run):
+    fit = examples.saved("pinc-messages")
+    fit.with_coding(key=15 * "a", options="ab").save("keyed.pincvi")
+    examples.takers(fit, 300).astype(int).to_csv("marked.csv")
+    assert "Give the raw answers" in run("revise keyed.pincvi marked.csv --scored --rekey item_1=b --out v2")[2]
+    assert "keeps its saved key" in run("revise keyed.pincvi marked.csv --scored --recalibrate item_1 --out v2")[2]
+    assert pincvi.load("v2").coding.key["item_1"] == ("a",)
+    assert "keeps the coding given: omitted." in run("revise keyed.pincvi --drop item_1 --omitted 9 --out v3")[1]

@@ -59,6 +59,7 @@ def test_files_frames_and_scores_compare_alike_and_settings_are_named(tmp_path):
     [
         (NEW.replace("add", "carry"), "no attribute in common"),
         (NEW.splitlines()[0] + "\nz,0.5,master\n", "no person in common"),
+        (NEW.splitlines()[0] + "\n00a,0.5,master\n", "'a' and '00a' differ only in leading zeros"),
         (NEW.replace("_class", "_sd"), "holds no scores"),
         (NEW + "a,0.1,master\n", "more than one row for person 'a'"),
         (NEW + ",0.1,master\n", "row 7 has no person id"),

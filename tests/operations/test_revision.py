@@ -77,7 +77,8 @@ def test_every_kind_of_posterior_takes_a_recalibrated_item(kind, tmp_path):
     truth = {"slip": old.items["slip"].copy(), "guess": old.items["guess"].copy()}
     truth["slip"]["item_2"], truth["guess"]["item_2"] = 0.3, 0.25
     responses = takers(old, 5000, **truth)
-    pincvi.revise(old, responses, recalibrate="item_2").save(tmp_path / "new.pincvi")
+    design = {"weights": np.ones(5000), "group": np.arange(5000) % 2} if "linked" in kind else {}
+    pincvi.revise(old, responses, recalibrate="item_2", **design).save(tmp_path / "new.pincvi")
     new = pincvi.load(tmp_path / "new.pincvi")
     found, draws = new.items.loc["item_2"], new.to_datatree().posterior.sel(item="item_2")
     for name in truth:
@@ -117,7 +118,45 @@ def test_doubtful_revisions_warn():
     with pytest.warns(pincvi.FitWarning, match="'A1' is left with no item"):
         pincvi.revise(fit, drop=fit.q.index[fit.q["A1"] == 1])
     with pytest.warns(pincvi.FitWarning, match="'item_1' still says little"):
-        pincvi.revise(fit, takers(fit, 2000).eval("item_1 = 1 - item_1"), recalibrate="item_1")
+        flat = pincvi.revise(fit, takers(fit, 2000).eval("item_1 = 1 - item_1"), recalibrate="item_1")
+    with pytest.warns(pincvi.FitWarning, match="crediting it changes scores little"):
+        pincvi.revise(flat, credit="item_1")
+
+
+def test_recalibration_uses_the_weights_and_groups_of_the_fit():
+    parts = {
+        name: examples.simulate("dina", 4000, seed=seed).responses.assign(school=name)
+        for seed, name in enumerate(["low", "high"])
+    }
+    parts["low"] = parts["low"][parts["low"][examples.Q.index].sum(axis=1) + np.arange(4000) % 9 < 11]
+    responses = pd.concat(parts.values(), ignore_index=True)
+    responses["w"] = np.where(responses["i05"] == 1, 2.5, 0.8)
+    old = pincvi.fit(responses, examples.Q, model="dina", weights="w", group="school")
+    new = pincvi.revise(old, responses, recalibrate="i05")
+    assert examples.apart(new, old).max() < 0.5
+    assert new.items.loc["i05", "guess_sd"] == pytest.approx(old.items.loc["i05", "guess_sd"], rel=0.3)
+    assert examples.apart(pincvi.revise(old, responses.assign(w=1), recalibrate="i05"), old).max() > 5
+    with pytest.raises(pincvi.InputError, match="no column 'w'"):
+        pincvi.revise(old, responses.drop(columns="w"), recalibrate="i05")
+
+
+def test_statistics_of_a_population_leave_credit_out():
+    fit = saved("ho-pinc")
+    responses, credited = takers(fit, 200), pincvi.revise(fit, credit="item_1")
+    assert credited.plausible_values(responses).equals(fit.plausible_values(responses.assign(item_1=np.nan)))
+    findings = pincvi.assess(credited, responses).findings
+    assert "'item_1' was dropped or credited" in findings["revised items"]
+    assert "untaken items" not in findings
+
+
+def test_a_revision_neither_replaces_a_parent_nor_takes_in_another_key(tmp_path):
+    saved("pinc").with_coding(key=15 * "a", options="ab").save(path := tmp_path / "first.pincvi")
+    first = pincvi.load(path)
+    with pytest.raises(pincvi.InputError, match="holds a model that this one revises"):
+        pincvi.revise(pincvi.revise(first, drop="item_1"), drop="item_2").save(path)
+    assert pincvi.load(path).checksum == first.checksum
+    with pytest.raises(pincvi.InputError, match="differs from the model's on item 'item_15'"):
+        pincvi.revise(first.with_coding(key=14 * "a" + "b"), drop="item_1")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +168,7 @@ def test_doubtful_revisions_warn():
         ({"drop": [f"item_{number}" for number in range(1, 16)]}, "No item would be left"),
         ({"rekey": "item_1"}, "new right option by item"),
         ({"rekey": {"item_1": "a"}}, "is a already"),
-        ({"rekey": {"item_1": "e"}}, "not among the options"),
+        ({"rekey": {"item_1": "e"}}, "not among the options 'a', 'b', 'c', 'd'"),
         ({"rekey": {"item_15": "a"}}, "comes scored"),
         ({"rekey": {"item_1": "b"}}, "Give the responses too"),
         ({"rekey": {"item_1": "b"}, "responses": [14 * ["a"] + [1]]}, "Fewer than 30 people answered item 'item_1'"),

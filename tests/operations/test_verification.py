@@ -167,6 +167,20 @@ def test_a_faulty_record_is_refused(change, message):
 
 
 @pytest.mark.usefixtures("archive")
+def test_a_failure_names_lost_leading_zeros_and_the_recorded_departures():
+    fit = pincvi.load("form.pincvi").with_coding(key=None)
+    examples.takers(fit, 500).astype(int).assign(item_1=1).rename("{:04}".format).to_csv("leak.csv", index_label="id")
+    with pytest.warns(pincvi.BatchWarning):
+        fit.score_file("leak.csv", "leaked.csv")
+    pd.read_csv("leaked.csv").to_csv("leaked.csv", index=False)
+    printed = str(pincvi.verify("leaked.csv"))
+    assert "differ only in leading zeros" in printed
+    assert "departed from the model on item 'item_1'" in printed
+    with pytest.raises(pincvi.InputError, match="Only a file"):
+        pincvi.verify(fit.score("leak.csv", monitor=False))
+
+
+@pytest.mark.usefixtures("archive")
 def test_scores_never_replace_their_input():
     fit = pincvi.load("form.pincvi")
     for write in (lambda: fit.score_file("raw.csv", "raw.csv"), lambda: fit.score("raw.csv").save("raw.csv")):

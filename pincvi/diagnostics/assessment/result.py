@@ -84,7 +84,9 @@ class Assessment:
 
     def _of_items(self) -> dict[str, str]:
         items, pairs, found = self.items, self.pairs, {}
-        if (untaken := items["answered"] == 0).any():
+        if (ruled := items.index.isin(self.fit._contents.rulings.items)).any():
+            found["revised items"] = f"Item {listing(items.index[ruled])} was dropped or credited, and is not judged."
+        if (untaken := (items["answered"] == 0) & ~ruled).any():
             found["untaken items"] = f"Nobody here answered item {listing(items.index[untaken])}, so it is not judged."
         if pairs.empty:
             found["no pairs"] = "No two items were given together to enough people, so the model's fit is not judged."

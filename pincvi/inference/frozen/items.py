@@ -1,7 +1,10 @@
 """The posterior of some items' slip and guess, each given the frozen parameters of the others."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pincvi.data.signs import Signs, as_dense
@@ -32,23 +35,23 @@ def item_draws(
     needs: Tensor,
     priors: ItemPriors,
     rng: np.random.Generator,
+    weights: NDArray[np.float64] | None = None,
+    groups: NDArray[np.int64] | None = None,
 ) -> Tensor:
     """Draws (draw, slip or guess, item), from people's `answers` to the items and their `frozen` ones to the rest."""
     scorer, order, (program, mean, posterior) = calibration.scorer, rng.permutation(frozen.shape[0]), calibration.own
-    frozen, answers, model = frozen[order], answers[order], Expectations(scorer, program, mean, _SETS)
-    sums = mean.new_zeros(3, len(needs) * _BINS)
-    for start in range(0, len(order), _AT_ONCE):
-        some = slice(start, start + _AT_ONCE)
-        ideal, signs = ideals(model, frozen[some], needs), torch.as_tensor(as_dense(answers[some]), device=needs.device)
-        bins = (ideal * _BINS).long().clamp(0, _BINS - 1) + _BINS * torch.arange(len(needs), device=needs.device)
-        sums.index_add_(1, bins.flatten(), torch.stack([signs > 0, signs < 0, ideal * signs.abs()]).flatten(1))
-    by_item = sums.unflatten(1, (-1, _BINS)).unbind(1)
-    draws = torch.stack([_on_grid(own, priors.of([item]), rng) for item, own in enumerate(by_item)], 2)
+    model, weights = Expectations(scorer, program, mean, _SETS), np.ones(len(order)) if weights is None else weights
+    sums = mean.new_zeros(4, len(needs), _BINS)
+    for own, members in [(model, order)] if groups is None else _by_group(calibration, order, groups):
+        for some in np.array_split(members, -(-len(members) // _AT_ONCE)):
+            sums += _binned(ideals(own, frozen[some], needs), answers[some], weights[some])
+    sums = sums[:3] * (sums[:2].sum((0, 2)) / sums[3].sum(1))[:, None]  # Kish's effective number of takers
+    draws = torch.stack([_on_grid(own, priors.of([item]), rng) for item, own in enumerate(sums.unbind(1))], 2)
     if not is_form(program.items, program.attributes):
         return draws
 
     # The frozen parameters are uncertain, and each draw of them would have given other estimates.
-    few, takers, shifts = frozen[:_DOUBT_PEOPLE], sums[:2].sum(0).view(-1, _BINS).sum(1), []
+    few, takers, shifts = frozen[order[:_DOUBT_PEOPLE]], sums[:2].sum((0, 2)), []
     centre = ideals(model, few, needs)
     for natural in posterior.sample(2 * _DOUBT_DRAWS, rng)[::2]:
         other = ideals(Expectations(scorer, program, natural, _SETS), few, needs)
@@ -57,6 +60,24 @@ def item_draws(
     slip, guess = (draws + torch.tensordot(torch.cat([mixing, -mixing]), torch.stack(shifts), 1)).unbind(1)
     slip = _reflected(slip)
     return torch.stack([slip, _reflected(guess / (1 - slip)) * (1 - slip)], 1)
+
+
+def _by_group(
+    calibration: Calibration, people: NDArray[np.int64], groups: NDArray[np.int64]
+) -> Iterator[tuple[Expectations, NDArray[np.int64]]]:
+    study = calibration.study
+    assert study is not None
+    for number in np.unique(groups):
+        program, mean = study.joint.members[number], study.mean[study.joint.columns[number]]
+        yield Expectations(calibration.scorer, program, mean, _SETS), people[groups[people] == number]
+
+
+def _binned(ideal: Tensor, answers: Signs, weights: NDArray[np.float64]) -> Tensor:
+    """(sum, item, bin): the weighted sums of right answers, wrong ones, takers' ideals and takers' weights."""
+    signs, weight, items = ideal.new_tensor(as_dense(answers)), ideal.new_tensor(weights)[:, None], ideal.shape[1]
+    bins = (ideal * _BINS).long().clamp(0, _BINS - 1) + _BINS * torch.arange(items, device=ideal.device)
+    terms = weight * torch.stack([signs > 0, signs < 0, ideal * signs.abs(), weight * signs.abs()])
+    return ideal.new_zeros(4, items * _BINS).index_add_(1, bins.flatten(), terms.flatten(1)).view(4, items, _BINS)
 
 
 def _on_grid(sums: Tensor, priors: ItemPriors, rng: np.random.Generator) -> Tensor:
