@@ -53,7 +53,7 @@ def departure_table(found: Sequence[Departure], items: Sequence[str]) -> pd.Data
     return pd.DataFrame(rows, columns=["item", "kind", "people", "observed", "expected"]).set_index("item")
 
 
-def warn_of_departures(table: pd.DataFrame, where: str) -> None:
+def warn_of_departures(table: pd.DataFrame) -> None:
     def described(item: str, kind: str, observed: float, expected: float) -> str:
         if kind == "unrelated":
             return f"{item!r} ({observed:.0%} right, and the abler do little or no better)"
@@ -65,7 +65,8 @@ def warn_of_departures(table: pd.DataFrame, where: str) -> None:
     causes += ", and whether columns are swapped or shifted" * (len(table) > 1)
     causes += " or items have leaked" * (len(table) > 1 and "easier" in set(table["kind"]))
     warnings.warn(
-        f"{where} depart from the model on item {', '.join(named)}{more}. Before using these scores, check {causes}.",
+        f"The responses depart from the model on item {', '.join(named)}{more}. Before using these scores, check "
+        f"{causes}.",
         BatchWarning,
         stacklevel=2,
     )

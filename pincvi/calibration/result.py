@@ -234,9 +234,10 @@ class Fit:
     ) -> Iterator[Scores]:
         """`score` for a file or folder larger than memory: yields the scores of successive people.
 
-        A faulty row raises when it is reached, and ids repeated far apart raise after the last batch. With
-        `distributed`, every process of `torch.distributed` iterates over the same call and scores a share of each
-        batch; the first yields them all, and the others nothing.
+        A faulty row raises when it is reached. Ids repeated far apart raise after the last batch, and only then does
+        `monitor` judge the whole, so each batch's `departures` is empty. With `distributed`, every process of
+        `torch.distributed` iterates over the same call and scores a share of each batch; the first yields them all,
+        and the others nothing.
         """
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
         return job.pieces(responses, options.team(self._scorer.program.device, distributed))
@@ -256,7 +257,7 @@ class Fit:
         person_fit: bool = False,
         monitor: bool = True,
     ) -> pd.DataFrame:
-        """Writes all of `score_batches` to one file, as `Scores.save` would. Gives their `departures`."""
+        """Writes all of `score_batches` to one file, as `Scores.save` would. Gives the `departures` of the whole."""
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
         team = options.team(self._scorer.program.device, distributed)
         return job.write(responses, out, team, {"interval": interval, "above": above})

@@ -14,8 +14,7 @@ from pincvi.calibration.guards import departure_table, warn_of_departures
 from pincvi.calibration.record import Record, describe_run, describe_table, write_scores
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
-from pincvi.data.batch import Responses, pooled
-from pincvi.data.cells import show
+from pincvi.data.batch import Responses
 from pincvi.data.coding import Coder
 from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
@@ -27,7 +26,7 @@ from pincvi.data.signs import Signs, as_dense
 from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
-from pincvi.inference.departures import LEAST_PEOPLE, MOST_PEOPLE, Departure
+from pincvi.inference.departures import LEAST_PEOPLE, Departure, Sample
 from pincvi.inference.pipeline import is_form
 from pincvi.inference.scorer import METHODS, Scorer
 from pincvi.inference.team import Team
@@ -67,6 +66,29 @@ def find_person(every: Iterable[Batch], person: object) -> tuple[Batch, int]:
     return found
 
 
+class Watch:
+    """The monitor's view of one input, which may come in pieces."""
+
+    def __init__(self, fit: "Fit", wanted: bool) -> None:
+        needs = fit._contents.q.needs
+        self._fit, self._sample = fit, Sample(len(needs)) if wanted and is_form(*needs.shape) else None
+        self.found: list[Departure] = []
+
+    def add(self, responses: Responses) -> None:
+        if self._sample:
+            self._sample.add(responses.observed)
+
+    @torch.inference_mode()
+    def judge(self) -> None:
+        if self._sample and len(self._sample.signs) >= LEAST_PEOPLE:
+            self.found = self._fit._monitor(self._sample.signs)
+        if self.found:
+            warn_of_departures(self.table())
+
+    def table(self) -> pd.DataFrame:
+        return departure_table(self.found, self._fit._contents.q.items)
+
+
 @dataclass(frozen=True)
 class Job:
     """A fit, and the options of `Fit.score`."""
@@ -85,57 +107,52 @@ class Job:
     def whole(self, responses: TableLike) -> Scores:
         known = Persons({"group": self.group}, self.persons)
         (batch,) = known.attach([reader(self.fit._contents, known, self.allow_subset).read(responses)])
-        scores = self.of(batch, self._inputs(responses))
-        if scores._departures:
-            warn_of_departures(scores.departures, "The responses")
-        return scores
+        return self.of(batch, self._inputs(responses))
 
     def of(self, batch: Batch, inputs: dict[str, Record] | None = None) -> Scores:
-        return self._label(batch[0], self._estimate(*batch, slice(None)), inputs)
+        estimates, watch = (
+            self._estimate(*batch, slice(None)),
+            Watch(self.fit, self.monitor and len(batch[0].people) >= LEAST_PEOPLE),
+        )
+        watch.add(batch[0])
+        watch.judge()
+        return self._label(batch[0], estimates, inputs, watch.found)
 
-    def pieces(self, responses: TableLike, team: Team) -> Iterator[Scores]:
-        """Each process scores a share of each batch, and the first yields them all. It warns once of an item."""
-        known, warned = Persons({"group": self.group}, self.persons), set[str]()
-        read = reader(self.fit._contents, known, self.allow_subset).batches(responses)
-        for batch, facts in known.attach(pooled(read, MOST_PEOPLE) if self.monitor else read):
+    def pieces(self, responses: TableLike, team: Team, watch: Watch | None = None) -> Iterator[Scores]:
+        """Each process scores a share of each batch. The first yields them all, and then warns of departures."""
+        known, watch = Persons({"group": self.group}, self.persons), watch or Watch(self.fit, self.monitor)
+        for batch, facts in batches(self.fit._contents, responses, known, self.allow_subset):
             if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {self.method}"):
                 raise InputError("The processes have read different data. Give them all the same files and options.")
             share = team.share(len(batch.people))
             own = self._estimate(batch, facts, share) if share.stop > share.start else []
             if shares := list(filter(None, team.gather(own))):
                 together = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
-                scores = self._label(batch, together, None)
-                if scores._departures and not warned.issuperset(flagged := scores.departures.index):
-                    warned.update(flagged)
-                    span = f"The responses of persons {show(batch.people[0])} to {show(batch.people[-1])}"
-                    warn_of_departures(scores.departures, span)
-                yield scores
+                watch.add(batch)
+                yield self._label(batch, together, None, [])
+        watch.judge()
 
     def write(self, responses: TableLike, path: PathLike, team: Team, columns: Record) -> pd.DataFrame:
-        """`columns` are the arguments of `Scores.to_frame`. Gives each flagged item's first departure."""
+        """`columns` are the arguments of `Scores.to_frame`. Gives the departures."""
         items, sizes, ids = self.fit._contents.q.items, list[int](), list[str]()
-        fingerprint, found = Fingerprint(len(items)), dict[int, Departure]()
+        fingerprint, watch = Fingerprint(len(items)), Watch(self.fit, self.monitor)
 
         def frames() -> Iterator[pd.DataFrame]:
-            for scores in self.pieces(responses, team):
+            for scores in self.pieces(responses, team, watch):
                 ids[:] = id_names(scores._responses.people)
                 sizes.append(len(scores))
                 fingerprint.add(scores._responses.signs)
-                found.update({each.item: each for each in scores._departures if each.item not in found})
                 yield scores.to_frame(**columns)
 
         def rest() -> Record:
             chosen = self._options() | columns | {"ids": ids}
-            return describe_run(self._inputs(responses), chosen, sum(sizes), fingerprint, departures())
-
-        def departures() -> pd.DataFrame:
-            return departure_table(list(found.values()), items)
+            return describe_run(self._inputs(responses), chosen, sum(sizes), fingerprint, watch.table())
 
         if team.rank:
             list(frames())  # it gets none, but must score its shares
         else:
             write_scores(frames(), path, self.fit, [Source.of(each).path for each in (responses, self.persons)], rest)
-        return departures()
+        return watch.table()
 
     def _options(self) -> Record:
         return {
@@ -177,7 +194,9 @@ class Job:
             )
         return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, numbers[people])
 
-    def _label(self, responses: Responses, estimates: Arrays, inputs: dict[str, Record] | None) -> Scores:
+    def _label(
+        self, responses: Responses, estimates: Arrays, inputs: dict[str, Record] | None, departures: list[Departure]
+    ) -> Scores:
         contents, (mean, sd, answered, *others) = self.fit._contents, estimates
         if not contents.calibration.scorer.encoder.built_in and np.isnan(mean).any():
             person = responses.people[np.isnan(mean).any(1).argmax()]
@@ -186,10 +205,4 @@ class Job:
         misfit = (others[-2], others[-1]) if self.person_fit else None
         responses = replace(responses, spare=responses.kept_columns()) if responses.spare else responses
         made = self._options(), inputs or self._inputs(None)
-        return Scores(self.fit, responses, mean, sd, answered, profiles, misfit, self._departures(responses), *made)
-
-    def _departures(self, responses: Responses) -> list[Departure]:
-        if not (self.monitor and len(responses.people) >= LEAST_PEOPLE and is_form(*responses.q.needs.shape)):
-            return []
-        with torch.inference_mode():
-            return self.fit._monitor(responses.observed)
+        return Scores(self.fit, responses, mean, sd, answered, profiles, misfit, departures, *made)

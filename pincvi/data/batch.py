@@ -1,6 +1,6 @@
 """Some people's responses, as they were read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -58,18 +58,6 @@ def joined(batches: Sequence[Responses]) -> Responses:
     signs = stack([batch.signs for batch in batches])
     other = None if first.calibrating is None else stack([batch.observed for batch in batches])
     return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other)
-
-
-def pooled(batches: Iterable[Responses], least: int) -> Iterator[Responses]:
-    """Neighbours are joined until they hold `least` people. Only the last may have fewer."""
-    held, people = list[Responses](), 0
-    for batch in batches:
-        held.append(batch)
-        if (people := people + len(batch.people)) >= least:
-            yield joined(held)
-            held, people = [], 0
-    if held:
-        yield joined(held)
 
 
 def _as_typed(column: pd.Series) -> pd.Series:

@@ -16,10 +16,10 @@ from pincvi.data.signs import Dense, Signs, as_dense, without
 from pincvi.inference.expectations import Expectations, Nodes
 from pincvi.models.program import Program
 
-LEAST_PEOPLE = 100  # in a batch
 DRAWS = 32
+LEAST_PEOPLE = 100  # in a batch
 _LEAST_TAKERS = 30
-MOST_PEOPLE, _MOST_CELLS = 2048, 2**19  # that are looked at
+_MOST_PEOPLE, _MOST_CELLS = 2048, 2**19  # that are looked at
 _LEVEL = 0.001  # for a whole batch
 _LEAST_GAP = 0.05  # in the share right
 _MISFIT = 0.015  # the SD by which a sound item's share may stray from a model that is not quite true
@@ -43,6 +43,27 @@ def particles(program: Program) -> int:
     return 32 if program.latent_size <= 8 else 64
 
 
+class Sample:
+    """People drawn evenly from a whole batch, and the same ones however it is cut into pieces.
+
+    A piece is not judged alone: one from a file sorted by score departs from any model.
+    """
+
+    def __init__(self, items: int) -> None:
+        self.signs: Dense = np.empty((0, items), np.int8)
+        self._most, self._lots, self._rng = (
+            min(_MOST_PEOPLE, _MOST_CELLS // items),
+            np.empty(0),
+            np.random.default_rng(0),
+        )
+
+    def add(self, signs: Signs) -> None:
+        held, lots = len(self._lots), np.concatenate([self._lots, self._rng.random(signs.shape[0])])
+        chosen = np.sort(lots.argpartition(min(self._most, len(lots) - 1))[: self._most])
+        old, new = np.split(chosen, [chosen.searchsorted(held)])
+        self.signs, self._lots = np.concatenate([self.signs[old], as_dense(signs[new - held])]), lots[chosen]
+
+
 class Monitor:
     """`draws` (draw, parameter) say how well the calibration knows each item's share of right answers."""
 
@@ -55,11 +76,7 @@ class Monitor:
             shares.append(expectations.chance(expectations.product(log_mastery).mean(0), draw))
         self._doubt = torch.stack(shares).var(0).double().cpu().numpy() + _MISFIT**2
 
-    def __call__(self, signs: Signs) -> list[Departure]:
-        people, items = signs.shape
-        if people > (most := min(MOST_PEOPLE, _MOST_CELLS // items)):
-            signs = signs[np.sort(np.random.default_rng(0).choice(people, most, replace=False))]
-        dense = as_dense(signs)
+    def __call__(self, dense: Dense) -> list[Departure]:
         if not len(judged := np.flatnonzero(np.count_nonzero(dense, 0) >= _LEAST_TAKERS)):
             return []
         chance, pull = self._left_out(dense)

@@ -46,7 +46,7 @@ def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method
     rows[:3] = [[np.nan], [1], [0]]
     run = exported(fit, tmp_path, method)[1]
     for some in (rows, rows[5:6]):
-        assert_agree(run(some), fit.score(some, method=method))
+        assert_agree(run(some), fit.score(some, method=method, monitor=False))
 
 
 @pytest.mark.parametrize("model", ["pinc", "ho-pinc"])

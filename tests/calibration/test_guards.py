@@ -88,15 +88,24 @@ def test_answers_that_only_scoring_counts_raise_no_alarm():
     assert len(flagged(fit, responses.fillna(0).assign(item_12=1))) > 1
 
 
-def test_a_file_warns_once_of_an_item_and_records_it(tmp_path):
+def test_a_folder_is_judged_as_its_table_is_and_records_it(tmp_path):
     fit, folder = saved("ho-pinc"), tmp_path / "parts"
     folder.mkdir()
     responses = takers(fit, 4500).rename_axis("id").astype(int)
     responses.loc[2101:, "item_14"] = 1
     for start in range(0, 4500, 75):  # each too small to judge alone
         responses[start : start + 75].to_parquet(folder / f"{start:04}.parquet")
-    with pytest.warns(pincvi.BatchWarning, match="persons 2101 to 4200 .* 'item_14' .100% right.* leaked") as caught:
+    with pytest.warns(pincvi.BatchWarning, match="on item 'item_14' .* leaked") as caught:
         found = fit.score_file(folder, tmp_path / "scores.csv")
     assert len(caught) == 1
+    pd.testing.assert_frame_equal(found, flagged(fit, responses))
     recorded = pd.DataFrame(pincvi.verify(tmp_path / "scores.csv").record["departures"]).set_index("item")
     pd.testing.assert_frame_equal(recorded, found)
+
+
+def test_a_clean_file_sorted_by_score_raises_no_alarm(tmp_path, monkeypatch):
+    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 2500)
+    fit = saved("ho-pinc")
+    responses = takers(fit, 10_000).rename_axis("id")
+    responses.iloc[responses.sum(axis=1).argsort()].to_parquet(tmp_path / "ranked.parquet")
+    assert fit.score_file(tmp_path / "ranked.parquet", tmp_path / "scores.parquet").empty

@@ -68,7 +68,7 @@ def test_a_score_depends_on_that_persons_responses_alone(fit, new, method):
 
 
 def test_a_table_of_many_chunks_scores_as_its_rows_do(fit, new):
-    many = fit.score(np.tile(new.to_numpy(), (70, 1)), method="amortized")
+    many = fit.score(np.tile(new.to_numpy(), (70, 1)), method="amortized", monitor=False)
     np.testing.assert_allclose(moments(many), np.tile(moments(fit.score(new, method="amortized")), (70, 1)), atol=1e-5)
     assert many.answered.tolist() == 70 * new.count(axis=1).tolist()
 
@@ -91,6 +91,21 @@ def test_auto_keeps_the_encoder_from_deciding_a_class(wide_fit, cuts):
     assert wrong[0] < wrong[1] / 4
     assert (auto.mean == amortized.mean).all(axis=1).any()
     np.testing.assert_allclose(fit.score(people[::-7]).mean, auto.mean[::-7], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["wide", "pinc", "ho-pinc", "corr-pinc"])
+def test_auto_lowers_no_class_for_a_right_answer_unless_exact_does(kind, wide_fit):
+    fit, rng = wide_fit if kind == "wide" else examples.saved(kind), np.random.default_rng(0)
+    rows = examples.takers(fit, 1500, missing=0.1).to_numpy(float, copy=True)
+    rows[::2] = (rng.random(rows.shape) < rng.random((len(rows), 1)))[::2]
+    item, better = rng.integers(len(fit.q), size=len(rows)), rows.copy()
+    rows[np.arange(len(rows)), item], better[np.arange(len(rows)), item] = 0, 1
+    lowered, needed = {}, fit.q.to_numpy(bool)[item]
+    for method in ("exact", "auto"):
+        before, after = (fit.score(each, method=method, monitor=False) for each in (rows, better))
+        lowered[method] = (after.classify() < before.classify()).to_numpy() & needed
+        assert (after.classify() > before.classify()).to_numpy()[needed].mean() > 0.1
+    assert not (lowered["auto"] & ~lowered["exact"]).any()
 
 
 def test_a_b_intervals_and_tail_probabilities_are_one_betas(fit, new):

@@ -48,7 +48,8 @@ def test_an_administration_runs_from_one_file_and_the_model_keeps_its_coding(tmp
     assert fit.cuts.loc["add"].tolist() == [0.3, 0.7]
     scores = pd.read_excel(tmp_path / "scores.xlsx", dtype={"id": str}, engine="openpyxl")
     assert scores.iloc[0, :2].tolist() == ["0001", "=4"]
-    np.testing.assert_allclose(scores[examples.Q.columns], twin.score(scored.fillna(0)).mean, atol=1e-6)
+    expected = twin.score(scored.fillna(0), monitor=False).mean
+    np.testing.assert_allclose(scores[examples.Q.columns], expected, atol=1e-6)
     as_scored = fit.with_coding(key=None, trailing=False).score(scored)
     assert as_scored.mean.equals(twin.score(scored).mean)
 

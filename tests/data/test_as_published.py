@@ -61,4 +61,4 @@ def test_a_long_table_that_holds_its_own_q_matrix():
     result = pincvi.check(path, q)
     assert (result.people, result.items["answered"].sum()) == (1012, 10652 - 36)
     fit = pincvi.from_parameters(q.to_frame().assign(slip=0.1, guess=0.1), q, model="dina", population={"share": 1 / 8})
-    assert fit.score(Source(path, ignore=["time", "pathway_level"])).mean.index[0] == "0864109"
+    assert fit.score(Source(path, ignore=["time", "pathway_level"]), monitor=False).mean.index[0] == "0864109"

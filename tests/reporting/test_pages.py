@@ -90,7 +90,7 @@ def test_each_class_has_its_own_pages_and_names_stay_text(shown, fit):
 
 
 def test_a_notebook_gets_names_as_text(fit):
-    for each in (fit, fit.score(SOURCE)):
+    for each in (fit, fit.score(SOURCE, monitor=False)):
         assert "&lt;img src=x" in each._repr_html_()
         assert "<img" not in each._repr_html_()
         assert HOSTILE in str(each)
