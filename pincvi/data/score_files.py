@@ -17,7 +17,7 @@ from pincvi.errors import InputError
 
 
 class ScoreTable:
-    """`ids` names the columns that hold them; by default the first does, or a frame's index."""
+    """`ids` names the columns that hold them; by default a frame's index does, a column 'id', or the first."""
 
     def __init__(self, source: Source, ids: Sequence[str] = ()) -> None:
         self._table, ids = _opened(source, ids)
@@ -29,7 +29,8 @@ class ScoreTable:
         elif ids and set(ids) <= set(self.names):
             self._ids = list(map(self._columns.__getitem__, ids))
         else:
-            self._ids = [next(iter(self._columns.values()), 0)]
+            named = [column for name, column in self._columns.items() if name.lower() == "id"]
+            self._ids = [next(iter(named or self._columns.values()), 0)]
         self.columns = [name for name, column in self._columns.items() if column not in self._ids]
 
     def read(self, numbers: Collection[str], texts: Collection[str]) -> pd.DataFrame:
@@ -46,7 +47,10 @@ class ScoreTable:
             table = table[~nameless]
         if table.index.has_duplicates:
             twice = table.index[table.index.duplicated()].unique()
-            raise InputError(f"{self.where}: there is more than one row for person {names.listing(twice)}. Keep one.")
+            raise InputError(
+                f"{self.where}: there is more than one row for person {names.listing(twice)}. Keep one; or, if column "
+                f"{self.names[self._ids[0]]!r} does not hold the ids, put theirs first."
+            )
         return table.rename_axis("id")
 
 

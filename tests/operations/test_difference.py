@@ -21,6 +21,9 @@ def compare(tmp_path, old=OLD, new=NEW):
         str,
         lambda text: "\ufeff" + text.replace(",", ";").replace(".", ",") + ";;\n",
         lambda text: text.replace(",\n", ",NA\n"),
+        lambda text: "".join(
+            ",".join(line.split(",")[::-1]) + "\n" for line in text.replace("id,", "ID,").splitlines()
+        ),
     ],
 )
 def test_changes_have_a_direction_and_a_size(tmp_path, resave):
