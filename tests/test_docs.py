@@ -86,6 +86,18 @@ def test_the_ecpe_walk_gives_the_figures_that_it_quotes(tmp_path, monkeypatch):
     assert "ECPE grammar" in Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
+def test_links_lead_to_files_and_headings(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     members = [name for kind in (pincvi.Fit, pincvi.Scores, pincvi.Model) for name in vars(kind) if name[0] != "_"]

@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csgraph
 
-from pincvi.calibration.design import Design, label_order
+from pincvi.calibration.design import Design
 from pincvi.calibration.linking import Link
 from pincvi.data.batch import Responses
 from pincvi.data.columns import as_text
-from pincvi.data.names import fold, listing
+from pincvi.data.names import fold, in_order, listing
 from pincvi.data.persons import Facts
 from pincvi.data.signs import as_dense
 from pincvi.errors import InputError
@@ -143,7 +143,7 @@ class Census:
             )
 
     def _order(self) -> list[int]:
-        return sorted(range(len(self._groups)), key=lambda number: label_order(list(self._groups)[number]))
+        return sorted(range(len(self._groups)), key=lambda number: in_order(list(self._groups)[number]))
 
 
 def _numbered(facts: Facts, role: str, known: dict[str, int], most: int) -> NDArray[np.int64]:

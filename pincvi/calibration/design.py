@@ -32,8 +32,3 @@ class Design:
                     f"The model was fitted {'with' if source is None else 'without'} a {role} for each person. {remedy}"
                 )
         return Persons(sources, table)
-
-
-def label_order(label: str) -> str:
-    """A key that puts 2 before 10."""
-    return label.zfill(40) if label.isdigit() else label

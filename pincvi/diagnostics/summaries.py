@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import Imputer, group_numbers
-from pincvi.calibration.design import label_order
 from pincvi.calibration.result import Fit, require_fit
+from pincvi.data.names import in_order
 from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
@@ -80,7 +80,7 @@ def summarise(
         )
     labels = [EVERYONE, *(list(groups)[number] for number in present)]
     reference = contents.design.groups[contents.design.reference] if contents.design.groups else None
-    order = [0, *sorted(range(1, len(labels)), key=lambda row: label_order(labels[row]))]
+    order = [0, *sorted(range(1, len(labels)), key=lambda row: in_order(labels[row]))]
     base = labels.index(reference) if reference in labels else order[min(1, len(present))]
     means = _means(np.concatenate([whole[None], replicated]), len(imputer.names))
     mean, se, sampling = _combine(means, factor)

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pincvi.calibration import scoring
-from pincvi.calibration.design import label_order
 from pincvi.calibration.result import Fit
 from pincvi.calibration.scores import Scores
 from pincvi.data.columns import as_text
-from pincvi.data.names import label, listing
+from pincvi.data.names import in_order, label, listing
 from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
@@ -85,7 +84,7 @@ def of_classes(
     classes = [
         {"name": name, "members": members[name], "summary": list(_summary(members[name]))}
         | {"absent": sum(not each.answered for each in members[name])}
-        for name in sorted(members, key=label_order)
+        for name in sorted(members, key=in_order)
     ]
     return {"column": column, "classes": classes, "binary": fit.model.population.binary}
 

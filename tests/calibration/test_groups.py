@@ -74,6 +74,15 @@ def test_a_summary_by_plausible_values_agrees_with_the_model(grouped, responses)
     assert (abs(summary["difference"] - model["difference"]) < model["difference_se"]).all()
 
 
+def test_numbered_groups_go_in_the_order_of_their_numbers(responses):
+    some, grades = responses[Q.index][:300], np.tile(["grade 10", "grade 9"], 150)
+    result = pincvi.fit(some, Q, model="ho-dina", group=grades)
+    means = result.group_means
+    assert list(means.index.unique(0)) == ["grade 9", "grade 10"]
+    assert (means.loc["grade 9", "difference"] == 0).all()
+    assert list(pincvi.summarise(result, some, group=grades).index.unique(0))[1:] == ["grade 9", "grade 10"]
+
+
 def test_it_saves_whole(grouped, responses, tmp_path):
     grouped.save(tmp_path / "model")
     for copy in (pincvi.load(tmp_path / "model"), pickle.loads(pickle.dumps(grouped))):
