@@ -15,6 +15,7 @@ from torch import Tensor
 from pincvi.data.signs import Dense, Signs, as_dense, without
 from pincvi.inference.expectations import Expectations, Nodes
 from pincvi.models.program import Program
+from pincvi.numerics.seeding import for_lots
 
 DRAWS = 32
 LEAST_PEOPLE = 100  # in a batch
@@ -54,7 +55,7 @@ class Sample:
         self._most, self._lots, self._rng = (
             min(_MOST_PEOPLE, _MOST_CELLS // items),
             np.empty(0),
-            np.random.default_rng(0),
+            for_lots(np.random.default_rng(0)),
         )
 
     def add(self, signs: Signs) -> None:

@@ -1,10 +1,15 @@
-"""Explicit randomness for code that can only draw from torch's global generator."""
+"""Explicit randomness: for code that can only draw from torch's global generator, and for people's lots."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+
+def for_lots(rng: np.random.Generator) -> np.random.Generator:
+    """A stream apart. Under a simulation's own seed, people's lots would be the numbers that made their mastery."""
+    return rng.spawn(1)[0]
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from pincvi.diagnostics.assessment.result import Assessment
 from pincvi.errors import InputError
 from pincvi.inference.expectations import Expectations
 from pincvi.inference.person_fit import PersonFit
+from pincvi.numerics.seeding import for_lots
 
 SUBSAMPLE = 20_000
 _SETS = 2048
@@ -40,8 +41,7 @@ def assess(
     The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
     are drawn at random. `weights` and `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
     """
-    # A stream of its own: under the seed of a simulation, people's lots would be the numbers that made their mastery.
-    contents, (rng,) = require_fit(fit)._contents, options.generator(seed).spawn(1)
+    contents, rng = require_fit(fit)._contents, for_lots(options.generator(seed))
     require_form(contents.q, "An assessment takes", "Fit and assess one form of the bank.")
     limit = _MOST_CELLS // contents.q.needs.size
     if (
