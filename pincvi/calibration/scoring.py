@@ -26,7 +26,7 @@ from pincvi.data.signs import Signs, as_dense
 from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
-from pincvi.inference.departures import LEAST_PEOPLE, Departure, Sample
+from pincvi.inference.departures import LEAST_PEOPLE, Departure, Selection
 from pincvi.inference.pipeline import is_form
 from pincvi.inference.scorer import METHODS, Scorer
 from pincvi.inference.team import Team
@@ -71,7 +71,8 @@ class Watch:
 
     def __init__(self, fit: "Fit", wanted: bool) -> None:
         needs = fit._contents.q.needs
-        self._fit, self._sample = fit, Sample(len(needs)) if wanted and is_form(*needs.shape) else None
+        self._fit = fit
+        self._sample = Selection(len(needs)) if wanted and is_form(*needs.shape) else None
         self.found: list[Departure] = []
 
     def add(self, responses: Responses) -> None:
@@ -110,10 +111,8 @@ class Job:
         return self.of(batch, self._inputs(responses))
 
     def of(self, batch: Batch, inputs: dict[str, Record] | None = None) -> Scores:
-        estimates, watch = (
-            self._estimate(*batch, slice(None)),
-            Watch(self.fit, self.monitor and len(batch[0].people) >= LEAST_PEOPLE),
-        )
+        estimates = self._estimate(*batch, slice(None))
+        watch = Watch(self.fit, self.monitor and len(batch[0].people) >= LEAST_PEOPLE)  # spares one examinee its cost
         watch.add(batch[0])
         watch.judge()
         return self._label(batch[0], estimates, inputs, watch.found)

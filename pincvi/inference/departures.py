@@ -15,7 +15,7 @@ from torch import Tensor
 from pincvi.data.signs import Dense, Signs, as_dense, without
 from pincvi.inference.expectations import Expectations, Nodes
 from pincvi.models.program import Program
-from pincvi.numerics.seeding import for_lots
+from pincvi.numerics.seeding import Lottery, for_lots
 
 DRAWS = 32
 LEAST_PEOPLE = 100  # in a batch
@@ -44,7 +44,7 @@ def particles(program: Program) -> int:
     return 32 if program.latent_size <= 8 else 64
 
 
-class Sample:
+class Selection:
     """People drawn evenly from a whole batch, and the same ones however it is cut into pieces.
 
     A piece is not judged alone: one from a file sorted by score departs from any model.
@@ -52,17 +52,12 @@ class Sample:
 
     def __init__(self, items: int) -> None:
         self.signs: Dense = np.empty((0, items), np.int8)
-        self._most, self._lots, self._rng = (
-            min(_MOST_PEOPLE, _MOST_CELLS // items),
-            np.empty(0),
-            for_lots(np.random.default_rng(0)),
-        )
+        self._lottery = Lottery(min(_MOST_PEOPLE, _MOST_CELLS // items))
+        self._rng = for_lots(np.random.default_rng(0))
 
     def add(self, signs: Signs) -> None:
-        held, lots = len(self._lots), np.concatenate([self._lots, self._rng.random(signs.shape[0])])
-        chosen = np.sort(lots.argpartition(min(self._most, len(lots) - 1))[: self._most])
-        old, new = np.split(chosen, [chosen.searchsorted(held)])
-        self.signs, self._lots = np.concatenate([self.signs[old], as_dense(signs[new - held])]), lots[chosen]
+        old, new = self._lottery.enter(self._rng.random(int(signs.shape[0])))
+        self.signs = np.concatenate([self.signs[old], as_dense(signs[new])])
 
 
 class Monitor:

@@ -5,11 +5,27 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 
 def for_lots(rng: np.random.Generator) -> np.random.Generator:
     """A stream apart. Under a simulation's own seed, people's lots would be the numbers that made their mastery."""
     return rng.spawn(1)[0]
+
+
+class Lottery:
+    """Keeps the `most` people with the lowest lots, who are the same however the batches are cut."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._lots = most, np.empty(0)
+
+    def enter(self, lots: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The places of the winners among those kept so far, and among these. An infinite lot never wins."""
+        held, pooled = len(self._lots), np.concatenate([self._lots, lots])
+        chosen = np.sort(pooled.argpartition(min(self._most, len(pooled) - 1))[: self._most])
+        chosen = chosen[np.isfinite(pooled[chosen])]
+        self._lots = pooled[chosen]
+        return chosen[chosen < held], chosen[chosen >= held] - held
 
 
 @contextmanager

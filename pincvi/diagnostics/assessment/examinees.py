@@ -16,6 +16,7 @@ from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.inference import person_fit, q_review
 from pincvi.inference.expectations import Expectations
+from pincvi.numerics.seeding import Lottery
 
 _LEAST_PEOPLE = 20
 _PERSON_DRAWS, _MOST_DRAWS = 2**15, 32
@@ -39,28 +40,24 @@ class Examinees:
         rng: np.random.Generator,
     ) -> "Examinees":
         """At most `most`, at random, of those who have an answer and a weight. The table is read in batches."""
-        kept = pd.DataFrame({"lot": [], "weight": []})
+        kept, lottery = pd.Series(dtype=float), Lottery(most)
         signs, among = np.empty((0, len(contents.q.items)), np.int8), 0
         for batch, facts in persons.attach(
             scoring.reader(contents, persons, allow_subset, "calibration").batches(table)
         ):
             weight = facts.numbers("weight") if facts.by_role else np.ones(len(batch.people))
             counted = (weight > 0) & (answering(batch.signs))
-            lots, among = np.where(counted, rng.random(len(weight)), np.inf), among + int(counted.sum())
-            pooled = np.concatenate([kept["lot"], lots])
-            chosen = np.isfinite(pooled) & (
-                pooled <= np.partition(pooled, min(most, len(pooled)) - 1)[min(most, len(pooled)) - 1]
-            )
-            old, new = chosen[: len(kept)], np.flatnonzero(chosen[len(kept) :])
-            added = pd.DataFrame({"lot": lots[new], "weight": weight[new]}, batch.people[new])
-            kept = pd.concat([kept[old], added]) if len(kept) else added
+            among += int(counted.sum())
+            old, new = lottery.enter(np.where(counted, rng.random(len(weight)), np.inf))
+            added = pd.Series(weight[new], batch.people[new])
+            kept = pd.concat([kept.iloc[old], added]) if len(kept) else added
             signs = np.concatenate([signs[old], as_dense(batch.signs[new])])
         if among < _LEAST_PEOPLE:
             raise InputError(
                 f"Only {among} people have an answer and a weight above 0. An assessment needs {_LEAST_PEOPLE}, and "
                 "is better with hundreds."
             )
-        weight = kept["weight"].to_numpy() / kept["weight"].max()
+        weight = kept.to_numpy() / kept.max()
         weights = torch.as_tensor(
             weight * weight.sum() / (weight @ weight),
             dtype=torch.float32,
