@@ -70,7 +70,7 @@ def choose_integrator(
         )
         if float((one - other).square().mean()) / 2 < variance:
             break
-    integrator = Integrator(program, encoder, points)
+    integrator = Integrator(program, encoder, points, origin=natural)
     if least_nodes(program) > MOST_GRID_NODES and not program.population.binary:
         return integrator
     return replace(integrator, grid=Grid(program, settled_shape(program, natural[None], probe)))

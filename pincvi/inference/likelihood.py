@@ -96,11 +96,17 @@ def _add_block(block: Block, complete: bool, coefficients: tuple[Tensor, ...], c
 
 
 class ParticleLikelihood:
-    """Importance sampling from the encoder's guide, with each person's base points fixed."""
+    """Importance sampling from the encoder's guide, with each person's base points fixed.
 
-    def __init__(self, program: Program, encoder: Encoder, sample: Sample, points: BasePoints) -> None:
+    Given natural parameters as its `origin`, the guide is carried along with the population's departure from them.
+    """
+
+    def __init__(
+        self, program: Program, encoder: Encoder, sample: Sample, points: BasePoints, origin: Tensor | None = None
+    ) -> None:
         self.program = program
         self._points = points
+        self._origin = None if origin is None else program.layout.split(origin.detach().float()).population
         self._summary = encoder.proposal(sample.signs)
         self.blocks = sample.blocks(points.count * program.attributes, points.count)
 
@@ -120,7 +126,10 @@ class ParticleLikelihood:
 
     def place(self, block: Block, values: Values) -> tuple[Tensor, Tensor]:
         points, (first, second) = self._points.window(block.people.start, len(block.weights)), self._summary
-        return self.program.population.family.place(points, (first[block.people], second[block.people]), values)
+        population, summary = self.program.population, (first[block.people], second[block.people])
+        if self._origin and values:
+            summary = population.carried(summary, self._origin, {name: each[0, 0] for name, each in values.items()})
+        return population.family.place(points, summary, values)
 
 
 @dataclass(frozen=True)
@@ -131,6 +140,7 @@ class Integrator:
     encoder: Encoder
     points: BasePoints
     grid: Grid | None = None
+    origin: Tensor | None = None  # as in `ParticleLikelihood`
 
     @property
     def layout(self) -> Layout:
@@ -139,7 +149,7 @@ class Integrator:
     def likelihood(self, sample: Sample) -> GridLikelihood | ParticleLikelihood:
         if self.grid is not None:
             return GridLikelihood(self.grid, sample)
-        return ParticleLikelihood(self.program, self.encoder, sample, self.points)
+        return ParticleLikelihood(self.program, self.encoder, sample, self.points, self.origin)
 
     def information(self, sample: Sample, natural: Tensor) -> Tensor:
         """The observed information (parameter, parameter) about the natural parameters.

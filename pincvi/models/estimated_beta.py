@@ -58,6 +58,10 @@ class EstimatedBeta(Population):
         log_kernel = (log_mastery * (a + b) - latent * b).sum(-1)
         return log_mastery, log_kernel - (values if "log_beta" in values else self.prepared(values))["log_beta"]
 
+    def carried(self, summary: tuple[Tensor, Tensor], origin: Values, values: Values) -> tuple[Tensor, Tensor]:
+        (old_mean, old_sd), (mean, sd) = (beta.logit_moments(each["a"], each["b"]) for each in (origin, values))
+        return mean + (summary[0] - old_mean) * (sd / old_sd), summary[1] * (sd / old_sd)
+
     def prepared(self, values: Values) -> Values:
         a, b = values["a"], values["b"]
         return {**values, "log_beta": (a.lgamma() + b.lgamma() - (a + b).lgamma()).sum(-1)}

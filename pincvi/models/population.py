@@ -81,6 +81,14 @@ class Population(ABC):
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         """Log mastery (..., attribute) and the log density (...) at `latent`."""
 
+    def carried(self, summary: tuple[Tensor, Tensor], origin: Values, values: Values) -> tuple[Tensor, Tensor]:
+        """The family's `summary` of people's guides, moved to keep their standing as `origin` becomes `values`.
+
+        A population's spread trades off against slip and guess. On particles that stand still, the two gradients cancel
+        only on average, and their noise passes for information. On these they cancel particle by particle.
+        """
+        return summary
+
     def prepared(self, values: Values) -> Values:
         """The values, together with the terms of `evaluate` that depend on them alone and that ONNX cannot compute."""
         return values

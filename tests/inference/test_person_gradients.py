@@ -1,5 +1,7 @@
 """Every population under both rules, against brute force."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,9 @@ from examples import Case, rms
 import pincvi
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference import grid
+from pincvi.inference.grouped import Grouped
 from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.integrators import choose_integrator
 from pincvi.inference.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.person_gradients import person_gradients
 from pincvi.inference.svi import rehearse
@@ -21,7 +25,7 @@ def likelihoods(case, shape):
     if not program.population.binary:
         encoder, points = new_encoder(program, rng), BasePoints.draw(program.latent_size, 4096, 64, rng, program.device)
         rehearse(program, encoder, case.natural, case.sample.signs, 60, rng)
-        yield ParticleLikelihood(program, encoder, case.sample, points), 0.05
+        yield ParticleLikelihood(program, encoder, case.sample, points, case.natural), 0.05
 
 
 def test_scores_likelihoods_and_each_persons_gradient_are_the_true_ones(any_case):
@@ -55,3 +59,18 @@ def test_few_particles_suffice_however_near_one_the_correlations_are(correlation
         rms(ours.numpy() - true) for ours, true in zip((mean, sd, log_marginal), case.truth(natural), strict=True)
     ]
     assert np.less(errors, [0.01, 0.01, 0.04]).all()
+
+
+def test_few_particles_do_not_pass_their_noise_for_information_about_a_betas_shape():
+    case, rng = Case.of(pincvi.EstimatedBeta(), people=2000), np.random.default_rng(0)
+    program, natural, signs = case.program, case.natural, case.sample.signs
+    encoder = new_encoder(program, rng)
+    rehearse(program, encoder, natural, signs, 100, rng)
+    chosen = choose_integrator(program, encoder, natural, signs, (64,), 0, rng)
+    prior = 4 * torch.eye(len(natural))
+    exact, ours = (
+        (Grouped.single(each).information(case.sample, natural) + prior).inverse().diagonal().sqrt()
+        for each in (chosen, replace(chosen, grid=None))
+    )
+    assert chosen.grid is not None
+    np.testing.assert_allclose(ours, exact, rtol=0.1)
