@@ -1,6 +1,7 @@
 """corr-pinc, linking, groups and weights, against simulated truth and on real data.
 
-    python experiments/beyond.py [--only recovery attributes ecpe fraction linking groups shapes timss] [--replications 30]
+    python experiments/beyond.py [--only recovery attributes ecpe fraction linking groups shapes timss]
+                                 [--replications 30]
 
 The replications of `linking`, `groups` and `shapes` are kept under experiments/results/, so an interrupted run resumes.
 """
