@@ -1,17 +1,26 @@
 """What pincvi raises and warns."""
 
+from pincvi.terminal import printable
 
-class InputError(ValueError):
+
+class _Message(Exception):
+    """It may quote a name from a user's file, and is often shown on a terminal."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class InputError(_Message, ValueError):
     """The input cannot be used. The message says where the fault is and how to mend it."""
 
 
-class FitWarning(UserWarning):
+class FitWarning(_Message, UserWarning):
     """The fit finished, but part of it deserves less trust than usual."""
 
 
-class InputWarning(UserWarning):
+class InputWarning(_Message, UserWarning):
     """Part of a table was left out, as is usually meant."""
 
 
-class BatchWarning(UserWarning):
+class BatchWarning(_Message, UserWarning):
     """The answers to some items depart from what the model expects, so the scores may be wrong."""

@@ -1,4 +1,4 @@
-"""People's posteriors under their own group's population."""
+"""People's posterior moments, under the common population or under their own group's."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from pincvi.calibration.storage import Contents
 from pincvi.data.names import listing
 from pincvi.data.persons import Facts
-from pincvi.data.signs import Signs, without
+from pincvi.data.signs import Signs, as_dense
 from pincvi.errors import InputError
-from pincvi.inference.plausible import plausible_values
+from pincvi.inference.person_fit import PersonFit
 from pincvi.inference.scorer import Scorer
-from pincvi.inference.studies.study import Draws
+from pincvi.numerics.precision import full_precision
 
 Arrays = Sequence[NDArray[Any]]
+
+_JUDGED = 2**14  # people whose responses are written out in full at once
 
 
 def group_numbers(contents: Contents, facts: Facts) -> NDArray[np.int64] | None:
@@ -52,40 +54,30 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
     return replace(scorer, program=study.joint.members[number], draws=draws, margin=1.0)
 
 
-class Imputer:
-    """Draws `count` plausible values a person, each under its own draw of the global parameters.
+@full_precision()
+@torch.inference_mode()
+def estimate(
+    contents: Contents, signs: Signs, groups: NDArray[np.int64] | None, method: str, judge: PersonFit | None = None
+) -> Arrays:
+    """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability.
 
-    Credit is a ruling on scores and no evidence of a population, so a credited item counts as missing.
+    With a `judge` there follow the statistic of person fit and its p-value. People without `groups` are scored under
+    the common population.
     """
 
-    def __init__(self, contents: Contents, count: int, rng: np.random.Generator) -> None:
-        calibration, study = contents.calibration, contents.calibration.study
-        self._scorer, self._rng = calibration.scorer, rng
-        self._credited = list(map(contents.q.items.index, contents.rulings.credited))
-        if study is None:
-            self._members = [
-                (calibration.scorer.program, _unpaired(calibration.posterior.sample(2 * count, rng), count))
-            ]
-        else:  # the cohort's own population comes last, whichever it is scored under
-            draws = _unpaired(Draws(study.draws).sample(2 * count, rng), count).double()
-            joint, own = study.joint, slice(study.groups + 1)
-            self._members = [
-                (each, draws[:, columns]) for each, columns in zip(joint.members[own], joint.columns[own], strict=True)
-            ]
-        population = calibration.scorer.program.population
-        self.names = (*contents.q.attributes, *(() if population.binary else population.traits))
+    def under(scorer: Scorer, some: Signs) -> Arrays:
+        taken = scorer.take(some)
+        results = [*scorer(taken, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
+        if scorer.program.population.binary:
+            results += scorer.likeliest_profile(taken)
+        if judge is not None:
+            parts = (judge(as_dense(some[start : start + _JUDGED])) for start in range(0, some.shape[0], _JUDGED))
+            results += map(torch.cat, zip(*parts, strict=True))
+        return [result.cpu().numpy() for result in results]
 
-    @torch.inference_mode()
-    def __call__(self, signs: Signs, groups: NDArray[np.int64] | None) -> NDArray[np.float32]:
-        """(person, count, name)."""
-
-        def work(number: int, some: Signs) -> Arrays:
-            program, draws = self._members[number]
-            return [plausible_values(self._scorer, program, some, draws, self._rng).cpu().numpy()]
-
-        signs = without(signs, self._credited) if self._credited else signs
-        return (work(-1, signs) if groups is None else for_each_group(work, signs, groups))[0]
-
-
-def _unpaired(draws: torch.Tensor, count: int) -> torch.Tensor:
-    return draws[2 * torch.arange(count, device=draws.device) % len(draws)]
+    common = contents.calibration.scorer
+    if groups is None:
+        return under(common, signs)
+    if method == "amortized" and not common.is_exact(method):
+        raise InputError("The encoder knows only the common population. Leave out the group, or use the method 'auto'.")
+    return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, groups)

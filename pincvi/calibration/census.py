@@ -20,7 +20,6 @@ from pincvi.inference.cohort import Cohort, Marks
 from pincvi.inference.studies.pipeline import Plan
 
 MOST_GROUPS, MOST_CLUSTERS = 30, 100_000
-_MOST_COUNT = 10  # the mean of whole-number weights that are taken as counts
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Setting:
 
     @property
     def plain(self) -> bool:
-        return not self.columns and self.link is None
+        return not self.columns.keys() - {"count"} and self.link is None
 
     @property
     def cohorts(self) -> tuple[str, ...]:
@@ -54,7 +53,7 @@ class Census:
         self._clusters: dict[str, int] = {}
         self._sizes = np.zeros(MOST_GROUPS, np.int64)
         self._taken = np.zeros((MOST_GROUPS, items), bool)  # by someone of the group who has any weight
-        self._total, self._weighed, self._whole = 0.0, 0, True
+        self._total, self._weighed = 0.0, 0
 
     def mark(self, batches: Iterable[tuple[Responses, Facts]]) -> Iterator[tuple[Responses, Marks | None]]:
         for batch, facts in batches:
@@ -62,7 +61,7 @@ class Census:
                 yield batch, None
                 continue
             none = np.zeros(len(batch.people), np.int64)
-            weight = facts.numbers("weight", 1e30) if "weight" in facts.by_role else none + 1.0
+            weight = facts.weights()
             group, cluster = (
                 _numbered(facts, role, known, most) if role in facts.by_role else none
                 for role, known, most in (
@@ -74,7 +73,6 @@ class Census:
             for number in map(int, np.unique(group)):
                 self._taken[number] |= as_dense(batch.signs)[(group == number) & (weight > 0)].any(0)
             self._total, self._weighed = self._total + weight.sum(), self._weighed + int(np.count_nonzero(weight))
-            self._whole &= bool((weight % 1 == 0).all())
             yield batch, np.stack([weight, group, cluster], 1).astype(np.float32)
 
     def close(self, cohort: Cohort, items: Sequence[str]) -> tuple[Design, Plan | None]:
@@ -85,21 +83,14 @@ class Census:
         cohort.shard.restate(*self._restatement())
         self._require_linked(items, None if link is None else ~link.anchors.mean[: len(items)].isnan().cpu().numpy())
         sandwich = bool({"weight", "cluster"} & set(design.columns))
-        return design, Plan(
-            len(design.groups), design.reference, design.clusters, sandwich, link.anchors if link else None
-        )
+        return design, Plan(len(design.groups), design.clusters, sandwich, link.anchors if link else None)
 
     def _restatement(self) -> tuple[float, NDArray[np.int64], NDArray[np.int64]]:
-        """The arguments of `Shard.restate`.
-
-        Small whole weights count as they are, so that they are repeated rows. Others are scaled to a mean of 1, so that
-        the priors keep their weight.
-        """
+        """The arguments of `Shard.restate`. Weights are scaled to a mean of 1, so that the priors keep their weight."""
         if not self._weighed:
             raise InputError("Every weight is 0. Give the people who count a weight above 0.")
-        mean = self._total / self._weighed
         numbers = np.argsort(self._order()) if self._groups else np.zeros(1, np.int64)
-        return 1.0 if self._whole and mean <= _MOST_COUNT else mean, numbers, self._sizes
+        return self._total / self._weighed, numbers, self._sizes
 
     def _design(self) -> Design:
         reference = self._setting.reference

@@ -37,8 +37,3 @@ def read_cuts(
             )
         table[:, attributes.index(str(name))] = lower, upper
     return table
-
-
-def class_codes(mean: NDArray[np.float64], cuts: NDArray[np.float64]) -> NDArray[np.int8]:
-    """The place in `CLASSES` of each mean (person, attribute)."""
-    return (mean >= cuts[0]).astype(np.int8) + (mean > cuts[1])

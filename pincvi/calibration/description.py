@@ -24,15 +24,17 @@ def heading(fit: "Fit") -> list[str]:
     settings = "".join(f", {name} = {value:g}" for name, value in asdict(fit.model.population).items())
     source = f"{provenance['people']:,} people" if provenance["people"] else "published parameters"
     settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
+    state = "Converged" if fit.converged else "NOT CONVERGED" if fit._contents.problems else "LINK IN DOUBT"
     return [
         f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}",
-        f"{'Converged' if fit.converged else 'NOT CONVERGED'} ({provenance['method']}, seed {provenance['seed']}, "
-        f"pincvi {provenance['versions']['pincvi']})",
+        f"{state} ({provenance['method']}, seed {provenance['seed']}, pincvi {provenance['versions']['pincvi']})",
         f"Model {filed(fit).checksum[:12]}",
         *_mixing(fit),
         *_design(fit),
         *_coding(fit.coding),
+        *_classes(fit),
         *fit.problems,
+        *fit.findings.values(),
     ]
 
 
@@ -47,8 +49,9 @@ def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
         every[f"Items that function differently (adjusted p below {_LEVEL})"] = _flagged(fit.functioning)
     if hasattr(fit, "growth"):
         every["Growth"] = fit.growth.reset_index()
-        every[f"Anchors that drifted (adjusted p below {_LEVEL}); consider --release"] = _flagged(fit.drift)
-    every["Cuts"] = (fit.cuts.join(fit.min_answered) if fit.min_answered.any() else fit.cuts).reset_index()
+        every[f"Anchors that drifted (adjusted p below {_LEVEL})"] = _flagged(fit.drift)
+    attributes = fit.attributes.drop(columns="reason").join(fit.cuts.add_suffix("_cut"))
+    every["Attributes"] = (attributes.join(fit.min_answered) if fit.min_answered.any() else attributes).reset_index()
     every["Revisions"] = fit.revisions.assign(parent=lambda table: [each[:12] for each in table["parent"]])
     return {title: table for title, table in every.items() if len(table)}
 
@@ -80,6 +83,12 @@ def _design(fit: "Fit") -> list[str]:
         if hasattr(fit, name):
             lines.append(f"{len(_flagged(tests := getattr(fit, name)))} of {tests['p'].count()} {what}")
     return lines
+
+
+def _classes(fit: "Fit") -> list[str]:
+    rule = fit._contents.classes
+    lines = ["A class needs no answer to the items of its attribute"] * (not rule.require_answer)
+    return lines + ([f"A class needs a posterior probability of {rule.confidence:g}"] if rule.confidence else [])
 
 
 def _coding(coding: Coding) -> list[str]:

@@ -22,6 +22,10 @@ class Design:
         """Names of columns that may stand beside the items."""
         return tuple(filter(None, self.columns.values()))
 
+    def counted(self, given: Mapping[str, Column | None], table: TableLike | None) -> Persons:
+        """The `given` roles of any people. The fit's column of counts is used again if their table has it."""
+        return Persons(given, table, self.columns.get("count"))
+
     def persons(self, given: Mapping[str, Column | None], table: TableLike | None) -> Persons:
         """Of the `given` roles, just those that the fit had. A column that it knew by name need not be given again."""
         sources = {role: self.columns.get(role) if source is None else source for role, source in given.items()}

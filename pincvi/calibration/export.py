@@ -6,32 +6,46 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
+from dataclasses import asdict
 
 import torch
 from torch import Tensor, nn
 
 from pincvi.calibration import storage
+from pincvi.calibration.classes import GIVEN, Withholding, barred, class_codes, class_probability
 from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.guards import telling_needs
+from pincvi.data.destinations import ONNX, check_output, whole_file
 from pincvi.data.files import PathLike
-from pincvi.data.output import check_destination, whole_file
 from pincvi.errors import InputError
+from pincvi.inference.banks.scorer import BankScorer
 from pincvi.inference.portable import PortableScorer
+from pincvi.numerics import beta
+from pincvi.numerics.precision import full_precision
 
 _OPSET = 18
 
 
 class _Graph(nn.Module):
+    """It gives the classes of `Scores.classify`, with NaN as a blank."""
+
     def __init__(self, contents: storage.Contents, method: str) -> None:
         super().__init__()
+        scorer, rulings, items = contents.calibration.scorer, contents.rulings, contents.q.items
         self._cuts, self._attributes = torch.tensor(contents.cuts, dtype=torch.float32), len(contents.q.attributes)
-        self.scorer = PortableScorer(contents.calibration.scorer, method, self._cuts)
-        rulings, items = contents.rulings, contents.q.items
+        self.scorer = self.decider = PortableScorer(scorer, method, self._cuts)
+        self._doubt = 0.0  # how near a cut a mean may not be
+        if method == "amortized" and not (scorer.is_exact(method) or contents.classes.from_encoder):
+            if isinstance(scorer, BankScorer):  # whose corrections have no graph
+                self._doubt = scorer.margin
+            elif scorer.margin or scorer.auto_is_exact:
+                self.decider = PortableScorer(scorer, "auto", self._cuts)
         self._dropped, self._credited = (
             torch.tensor([item in names for item in items]) for names in (rulings.dropped, rulings.credited)
         )
         self._needs = torch.tensor(telling_needs(contents.q, rulings))
-        self._least = torch.tensor(contents.min_answered or self._attributes * [0], dtype=torch.float32)
+        self._withholding, self._confidence = Withholding(contents, contents.classes), contents.classes.confidence
+        self._guards_blanks, self._binary = contents.coding.blank is None, contents.model.population.binary
 
     def forward(self, responses: Tensor) -> tuple[Tensor, ...]:
         signs = (responses == 1).float() - (responses == 0).float()
@@ -39,21 +53,37 @@ class _Graph(nn.Module):
         faulty = ((signs == 0) & ~responses.isnan()).any(1)
         signs = torch.where(self._credited, signs.abs(), signs).masked_fill(self._dropped, 0)
         mean, sd, answered = self.scorer(signs)
+        mastery = slice(self._attributes)
+        classes = self._classes(signs, mean[:, mastery], sd[:, mastery], answered).masked_fill(faulty[:, None], -1)
         mean, sd = (each.masked_fill(faulty[:, None], torch.nan) for each in (mean, sd))
-        answered, mastery = answered.masked_fill(faulty, -1), mean[:, : self._attributes]
-        classes = (mastery >= self._cuts[0]).int() + (mastery > self._cuts[1]).int()
-        withheld = (answered[:, None] < 1) | (signs.abs() @ self._needs < self._least)
         traits = (each[:, column] for column in range(self._attributes, mean.shape[1]) for each in (mean, sd))
-        return mastery, sd[:, : self._attributes], classes.masked_fill(withheld, -1), answered, *traits
+        return mean[:, mastery], sd[:, mastery], classes, answered.masked_fill(faulty, -1), *traits
+
+    def _classes(self, signs: Tensor, mean: Tensor, sd: Tensor, answered: Tensor) -> Tensor:
+        def decided(rows: Tensor) -> Tensor:
+            return class_codes(self.decider(rows)[0][:, : self._attributes], self._cuts)
+
+        codes = if_wrong = class_codes(mean, self._cuts) if self.decider is self.scorer else decided(signs)
+        if self._guards_blanks:
+            if_wrong = decided(signs.masked_fill((signs == 0) & ~(self._dropped | self._credited), -1))
+        probability = None
+        if self._confidence:
+            above = (mean if self._binary else beta.survival(cut, *beta.from_moments(mean, sd)) for cut in self._cuts)
+            probability = class_probability(codes, *above)
+        right, wrong = ((signs == sign).float() @ self._needs for sign in (1, -1))
+        withheld = self._withholding(codes, answered, right.int(), wrong.int(), if_wrong, probability) != GIVEN
+        if self._doubt:
+            withheld = withheld | ((mean[:, None] - self._cuts).abs().amin(1) < self._doubt)
+        return codes.masked_fill(withheld, -1)
 
 
-def write_onnx(contents: storage.Contents, checksum: str, method: str, path: PathLike) -> None:
+def write_onnx(contents: storage.Contents, checksum: str, method: str, path: PathLike, *, force: bool) -> None:
     """`contents` must be on the CPU."""
-    check_destination(path)
+    check_output(path, ONNX, force=force)
     if importlib.util.find_spec("onnxscript") is None:
         raise InputError("Exporting needs the packages of the extra 'onnx'. Run: pip install 'pincvi[onnx]'")
     traits = [name + ending for name in contents.model.population.traits for ending in ("", "_sd")]
-    with torch.no_grad(), _quietly():
+    with full_precision(), torch.no_grad(), _quietly():
         program = torch.onnx.export(
             _Graph(contents, method).eval(),
             (torch.zeros(3, len(contents.q.items)),),
@@ -73,6 +103,8 @@ def write_onnx(contents: storage.Contents, checksum: str, method: str, path: Pat
         "attributes": contents.q.attributes,
         "classes": list(CLASSES.categories),
         "cuts": contents.cuts.T.tolist(),
+        "rule": asdict(contents.classes) | {"blank": contents.coding.blank},
+        "reported": [reason is None for reason in barred(contents)],
         "checksum": checksum,
     }
     program.model.metadata_props["pincvi"] = json.dumps(described)

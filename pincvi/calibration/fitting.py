@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 import pincvi
 from pincvi.calibration import options
 from pincvi.calibration.census import Census, Setting
+from pincvi.calibration.classes import ClassRule
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
+from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.linking import link_to
+from pincvi.calibration.measurement import Measurement, measure
 from pincvi.calibration.model import Model, as_model, program_for, require_form
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, load, warn_of
@@ -31,7 +34,7 @@ from pincvi.data.names import listing
 from pincvi.data.persons import Column, Facts, Persons
 from pincvi.data.qmatrix import QLike, QMatrix, read_q
 from pincvi.data.responses import Reader
-from pincvi.data.signs import Signs, as_dense
+from pincvi.data.signs import Signs, answering, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.cohort import Cohort
@@ -39,8 +42,10 @@ from pincvi.inference.journal import Entry, Journal
 from pincvi.inference.pipeline import Calibration, Settings, calibrate, is_form, suits_banks
 from pincvi.inference.studies.pipeline import calibrate_study
 from pincvi.inference.team import Team
+from pincvi.numerics.precision import full_precision
 
 MOST_NUTS_PEOPLE = 100_000
+_USUAL_BLANKS = 0.01  # a calibration with a smaller share of blanks counts as one of complete rows
 
 
 def fit(
@@ -52,6 +57,7 @@ def fit(
     method: str = "svi",
     cuts: CutsLike = DEFAULT_CUTS,
     min_answered: MinimumLike = 0,
+    confidence: float | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
     progress: bool = True,
@@ -63,6 +69,7 @@ def fit(
     steps: int | None = None,
     encoder: torch.nn.Module | None = None,
     distributed: bool = False,
+    counts: Column | None = None,
     weights: Column | None = None,
     cluster: Column | None = None,
     group: Column | None = None,
@@ -74,6 +81,8 @@ def fit(
     cohort: str | int | None = None,
 ) -> Fit:
     """Calibrates a test. It stops by itself, and warns with a `FitWarning` if it did not converge.
+
+    It also warns of attributes that get no classes, which `Fit.attributes` and `Fit.findings` list.
 
     Args:
         responses: person × item, holding 1, 0 or missing: a DataFrame, an array, the path of a file or folder, or a
@@ -87,6 +96,7 @@ def fit(
             attributes, or pairs by attribute name.
         min_answered: how many of an attribute's items someone must answer to get a class for it: one number, or
             some by attribute name.
+        confidence: the posterior probability that a class must have. Below it the class is withheld.
         seed: the same seed gives the same fit on a CPU at the same thread count.
         device: "cpu", "cuda", or "auto" for a GPU where there is one.
         progress: whether to draw a progress bar on a terminal.
@@ -96,13 +106,15 @@ def fit(
         encoder: a network to train, as a copy, in place of the built-in one.
         distributed: whether to share the people among the processes of `torch.distributed`. Each must make the
             same call, and each gets the same fit.
-        weights, cluster: each person's sampling weight, and their school or other cluster. Either makes the SDs
-            sandwich standard errors. Each is a column's name, a Series by person id, or values in the people's order.
+        counts: how many people each row stands for, as in a table of patterns. The fit is that of the repeated rows.
+            It is a column's name, a Series by person id, or values in the people's order.
+        weights, cluster: likewise, each person's sampling weight, and their school or other cluster. Either makes
+            the SDs sandwich standard errors.
         group: likewise. Each group gets its own population; scores still use one for everyone.
-        reference: the group that the others are compared with; by default the first in order of label.
+        reference: the group that differences are taken from; by default the first in order of label.
         persons: a table by person id that holds the columns named. Without it they stand beside the responses.
         anchors: an earlier fit, or its file. The items that it shares with this test keep their values, except those
-            named in `release`, and this cohort's population is estimated on its scale.
+            named in `release` or found to have drifted, and this cohort's population is estimated on its scale.
         keep_population: whether to go on scoring under the population that the `anchors` score under.
         cohort: a name for these people in later tables of growth; by default 1, 2, … along a chain of fits.
 
@@ -111,12 +123,12 @@ def fit(
     """
     model = as_model(model)
     settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
-    seed, team = options.whole_number(seed, 0, "The seed"), options.team(options.resolve_device(device), distributed)
+    seed, team = options.whole_number(seed, 0, "The seed"), options.team(resolve_device(device), distributed)
     matrix, coding = read_q(q, responses), read_coding(coding)
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
     cut_table, least = read_cuts(cuts, matrix.attributes), read_minimum(min_answered, matrix)
-    link = None
+    rule, link = ClassRule(confidence=confidence), None
     if anchors is not None:
         if not isinstance(anchors, Fit | str | os.PathLike):
             raise InputError(f"A {type(anchors).__name__} gives no anchors. Give an earlier fit, or its file.")
@@ -124,16 +136,19 @@ def fit(
         link = link_to(old._contents, model, matrix, release, keep_population, team.device)
     elif keep_population or len(list(release)):
         raise InputError("`release` and `keep_population` are options of `anchors`. Give those, or leave these out.")
-    known = Persons({"weight": weights, "cluster": cluster, "group": group}, persons)
+    known = Persons({"count": counts, "weight": weights, "cluster": cluster, "group": group}, persons)
     setting = Setting({role: known.names.get(role) for role in known.sources}, reference, link, cohort)
     remedy = "Add the column, or remove the item from the Q-matrix."
     reader = Reader(matrix, "the Q-matrix", remedy, list(known.names.values()), Coder(coding, "calibration"))
     batches = known.attach(reader.batches(responses))
     arguments = model, matrix, batches, setting, cut_table, settings, encoder, seed, team, progress
     contents = fit_batches(*arguments, review=True)
-    return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q), min_answered=least)))
+    if coding.blank is None and contents.provenance["share_blank"] >= _USUAL_BLANKS:
+        coding = replace(coding, blank="not_administered")  # as the calibration took them
+    return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q), min_answered=least, classes=rule)))
 
 
+@full_precision()
 @torch.inference_mode(False)
 def fit_batches(
     model: Model,
@@ -171,15 +186,16 @@ def fit_batches(
         if review:
             _review_items(record.q, cohort.tally)
 
-        def work() -> tuple[Calibration, tuple[Entry, ...], tuple[str, ...]]:
+        def work() -> tuple[Calibration, tuple[Entry, ...], tuple[str, ...], Measurement]:
             journal = Journal(listener)
             if plan is None or encoder is None:
                 calibration = calibrate(program, encoder, cohort, settings, rng, journal)
             else:
                 calibration = calibrate_study(program, encoder, cohort, plan, settings, rng, journal)
-            return calibration, tuple(journal.entries), tuple(journal.problems)
+            measurement = measure(calibration, cohort, record.q, rng)
+            return calibration, tuple(journal.entries), tuple(journal.problems), measurement
 
-        calibration, history, problems = cohort.lead(work)
+        calibration, history, problems, measurement = cohort.lead(work)
     chosen = asdict(settings.sampling or settings)
     chosen.pop("sampling", None)
     provenance = {
@@ -191,7 +207,7 @@ def fit_batches(
         **record.summary(),
         "versions": versions(),
     }
-    return Contents(model, record.q, cuts, calibration, history, problems, provenance, design)
+    return Contents(model, record.q, cuts, calibration, history, problems, provenance, measurement, design)
 
 
 def versions() -> dict[str, str]:
@@ -204,19 +220,27 @@ class _Record:
     def __init__(self, q: QMatrix, settings: Settings) -> None:
         self.q, self.fingerprint = q, Fingerprint(len(q.items))
         self._settings, self._people = settings, 0
+        self._cells = self._blanks = 0  # of the people who answered anything
         self._sha256 = hashlib.sha256() if is_form(*q.needs.shape) else None  # of the table written out in full
 
     def note(self, batch: Responses) -> Signs:
         self.q, self._people = batch.q, self._people + len(batch.people)
         check_size(self._settings, self._people)
         self.fingerprint.add(batch.signs)
+        present = answering(batch.signs)
+        self._cells += (cells := int(present.sum()) * batch.signs.shape[1])
+        if not isinstance(batch.signs, np.ndarray):  # a long table has no rows for the items that were not given
+            self._blanks += cells - batch.signs.nnz
+        elif batch.blanks is not None:
+            self._blanks += int(np.count_nonzero(as_dense(batch.blanks)[present]))
         if self._sha256:
             self._sha256.update(as_dense(batch.signs).data)
         return batch.signs
 
     def summary(self) -> dict[str, object]:
         whole = {"data_sha256": self._sha256.hexdigest()} if self._sha256 else {}
-        return {"people": self._people, **whole, "data_fingerprint": str(self.fingerprint)}
+        blank = self._blanks / max(self._cells, 1)
+        return {"people": self._people, "share_blank": blank, **whole, "data_fingerprint": str(self.fingerprint)}
 
 
 def check_size(settings: Settings, people: int) -> None:

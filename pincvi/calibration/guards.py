@@ -1,6 +1,5 @@
-"""Guards for daily scoring: too few answers for a class, and batches that depart from the model."""
+"""Counting the answers behind each attribute, and the fewest that earn a class."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -13,12 +12,10 @@ from pincvi.data.coding import Rulings
 from pincvi.data.names import listing
 from pincvi.data.qmatrix import QMatrix
 from pincvi.data.signs import Signs
-from pincvi.errors import BatchWarning, InputError
-from pincvi.inference.departures import Departure
+from pincvi.errors import InputError
 
 MinimumLike: TypeAlias = int | Mapping[str, int] | pd.Series
 
-_MOST_NAMED = 8  # items in a warning
 _AT_ONCE = 2**14  # people
 
 
@@ -44,29 +41,11 @@ def telling_needs(q: QMatrix, rulings: Rulings) -> NDArray[np.float32]:
 
 
 def answers_by_attribute(signs: Signs, needs: NDArray[np.float32]) -> NDArray[np.int32]:
-    parts = [abs(signs[start : start + _AT_ONCE]) @ needs for start in range(0, signs.shape[0], _AT_ONCE)]
+    """How many of each person's answers need each attribute."""
+    return net_by_attribute(abs(signs), needs)
+
+
+def net_by_attribute(signs: Signs, needs: NDArray[np.float32]) -> NDArray[np.int32]:
+    """How many more of those are right than wrong."""
+    parts = [signs[start : start + _AT_ONCE] @ needs for start in range(0, signs.shape[0], _AT_ONCE)]
     return np.concatenate(parts).astype(np.int32)
-
-
-def departure_table(found: Sequence[Departure], items: Sequence[str]) -> pd.DataFrame:
-    rows = [(items[each.item], each.kind, each.people, each.observed, each.expected) for each in found]
-    return pd.DataFrame(rows, columns=["item", "kind", "people", "observed", "expected"]).set_index("item")
-
-
-def warn_of_departures(table: pd.DataFrame) -> None:
-    def described(item: str, kind: str, observed: float, expected: float) -> str:
-        if kind == "unrelated":
-            return f"{item!r} ({observed:.0%} right, and the abler do little or no better)"
-        return f"{item!r} ({observed:.0%} right, where {expected:.0%} is expected)"
-
-    named = [described(*row) for row in table[["kind", "observed", "expected"]][:_MOST_NAMED].itertuples()]
-    more = f", and {len(table) - _MOST_NAMED} more" * (len(table) > _MOST_NAMED)
-    causes = "whether it has leaked" if list(table["kind"]) == ["easier"] else "the key"
-    causes += ", and whether columns are swapped or shifted" * (len(table) > 1)
-    causes += " or items have leaked" * (len(table) > 1 and "easier" in set(table["kind"]))
-    warnings.warn(
-        f"The responses depart from the model on item {', '.join(named)}{more}. Before using these scores, check "
-        f"{causes}.",
-        BatchWarning,
-        stacklevel=2,
-    )

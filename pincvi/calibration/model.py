@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from pincvi.calibration import options
+from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.priors import PriorLike, prior_table, read_prior
 from pincvi.data.qmatrix import QMatrix, read_q
 from pincvi.data.tables import TableLike
@@ -43,7 +44,7 @@ class Model:
 
     def pyro_model(self, q: TableLike, *, device: str | torch.device = "cpu") -> Program:
         """The Pyro model, called as `model(responses, subsample=None)` on a float tensor of 1, 0 and NaN."""
-        return program_for(self, read_q(q), options.resolve_device(device))
+        return program_for(self, read_q(q), resolve_device(device))
 
     def pyro_guide(self, q: TableLike, *, seed: int = 0, device: str | torch.device = "cpu") -> AmortizedGuide:
         """An untrained amortized guide for `pyro_model(q)`, which takes the same arguments."""

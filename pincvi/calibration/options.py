@@ -51,19 +51,3 @@ def team(device: torch.device, distributed: bool) -> Team:
             "There is no process group. Call torch.distributed.init_process_group() in every process first."
         )
     return Team(device, torch.distributed.get_rank(), torch.distributed.get_world_size())
-
-
-def resolve_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except (RuntimeError, TypeError):
-        device = None
-    if device is None or device.type not in ("cpu", "cuda"):
-        raise InputError(f"There is no device {name!r}. Choose 'auto', 'cpu', 'cuda' or one GPU, as in 'cuda:0'.")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(f"torch finds no GPU {name!r} here. Use the device 'cpu', or install torch for CUDA.")
-    if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
-    return device

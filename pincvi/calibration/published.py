@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from pincvi.calibration import options
+from pincvi.calibration.classes import ClassRule
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
+from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.fitting import versions
 from pincvi.calibration.guards import MinimumLike, read_minimum
+from pincvi.calibration.measurement import Measurement, simulated_reliability
 from pincvi.calibration.model import Model, as_model, program_for, require_form
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, warn_of
@@ -20,7 +23,7 @@ from pincvi.calibration.settings import training
 from pincvi.calibration.storage import Contents
 from pincvi.calibration.values import item_values, population_values
 from pincvi.data import columns, names
-from pincvi.data.coding import Coding, for_items, read_coding
+from pincvi.data.coding import Coding, Rulings, for_items, read_coding
 from pincvi.data.qmatrix import QLike, QMatrix, read_q
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
@@ -33,11 +36,13 @@ from pincvi.inference.studies.study import DRAWS, Study
 from pincvi.inference.svi import rehearse
 from pincvi.models.groups import Groups
 from pincvi.models.parameters import Parameters
+from pincvi.numerics.precision import full_precision
 
 _WHERE = "The table of items"
 _EDGE = 1e-6  # how near 0 and 1 a draw may come
 
 
+@full_precision()
 @torch.inference_mode(False)
 def from_parameters(
     items: TableLike,
@@ -48,6 +53,7 @@ def from_parameters(
     coding: Coding | None = None,
     cuts: CutsLike = DEFAULT_CUTS,
     min_answered: MinimumLike = 0,
+    confidence: float | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
     progress: bool = True,
@@ -60,9 +66,10 @@ def from_parameters(
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
     coding, least = for_items(read_coding(coding), matrix), read_minimum(min_answered, matrix)
+    rule = ClassRule(confidence=confidence)
     require_form(matrix, "A table of parameters takes", "Build a scorer for each form.")
     check_column_names(matrix.attributes, model.population)
-    program, cut_table = program_for(model, matrix, options.resolve_device(device)), read_cuts(cuts, matrix.attributes)
+    program, cut_table = program_for(model, matrix, resolve_device(device)), read_cuts(cuts, matrix.attributes)
     table = _read_items(items, matrix)
     slip, guess = (each.to(program.device) for each in item_values(table["slip"], table["guess"], matrix.items))
     parameters = Parameters(slip, guess, population_values(program, matrix.attributes, population, examples=False))
@@ -81,11 +88,12 @@ def from_parameters(
                 program, encoder, mean, practice_rows(program, mean, typical, REHEARSAL_ROWS, rng), REHEARSAL_STEPS, rng
             )
         calibration = calibration_of(study, encoder, None, typical, rng, journal)
+    measurement = Measurement(simulated_reliability(calibration, matrix, Rulings()).tolist())
     provenance = {"method": "published", "seed": seed, "device": program.device.type, "people": 0}
     provenance |= {"data_fingerprint": "", "versions": versions()}
     history, problems = tuple(journal.entries), tuple(journal.problems)
-    parts = model, matrix, cut_table, calibration, history, problems, provenance
-    return warn_of(Fit(Contents(*parts, coding=coding, min_answered=least)))
+    parts = model, matrix, cut_table, calibration, history, problems, provenance, measurement
+    return warn_of(Fit(Contents(*parts, coding=coding, min_answered=least, classes=rule)))
 
 
 def _read_items(source: TableLike, q: QMatrix) -> pd.DataFrame:

@@ -12,16 +12,26 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pincvi.calibration import description, export, options, posterior, scoring, storage, study_tables
-from pincvi.calibration.by_group import Imputer, group_numbers
+from pincvi.calibration import (
+    description,
+    export,
+    measurement,
+    options,
+    plausible,
+    posterior,
+    scoring,
+    storage,
+    study_tables,
+)
 from pincvi.calibration.cuts import CutsLike, read_cuts
+from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.model import Model, require_form
 from pincvi.calibration.revisions import require_revised_key, revision_table
 from pincvi.calibration.scores import Scores
 from pincvi.data.coding import Coding, changed, for_items
 from pincvi.data.files import PathLike
-from pincvi.data.persons import Column, Persons
+from pincvi.data.persons import Column
 from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.guides.amortized import AmortizedGuide
@@ -30,6 +40,8 @@ from pincvi.inference import departures
 from pincvi.inference.expectations import Expectations
 from pincvi.inference.person_fit import PersonFit
 from pincvi.inference.scorer import METHODS
+from pincvi.numerics.precision import full_precision
+from pincvi.terminal import as_printable
 
 if TYPE_CHECKING:
     import xarray
@@ -45,7 +57,7 @@ class Fit:
 
     def __init__(self, contents: storage.Contents, source: "Fit | None" = None) -> None:
         self._contents = contents
-        self._source = source  # the fit that this one adjusts in its cuts, coding or minimum alone
+        self._source = source  # the fit that this one adjusts, only in how it codes and classifies
         self._file: tuple[str, Path] | None = None  # the checksum and path, once it is in a file
         self._scorer = contents.calibration.scorer
 
@@ -56,6 +68,7 @@ class Fit:
             f"{attributes} attributes, {'converged' if self.converged else 'not converged'}>"
         )
 
+    @as_printable
     def __str__(self) -> str:
         return description.as_text(self)
 
@@ -63,7 +76,7 @@ class Fit:
         return description.as_html(description.heading(self), description.tables(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle holds what a saved model does. That of a fit on a GPU opens on one where there is one."""
+        """A pickle holds what a saved model does. That of a fit on a GPU opens on one where one can be used."""
         return _unpickle, (*self._packed(), "cpu" if self._scorer.program.device.type == "cpu" else "auto")
 
     @property
@@ -81,6 +94,19 @@ class Fit:
         mean, sd = (self._scorer.program.layout.split(each.cpu()) for each in (calibration.mean, calibration.sd))
         columns = {"slip": mean.slip, "slip_sd": sd.slip, "guess": mean.guess, "guess_sd": sd.guess}
         return pd.DataFrame({name: value.numpy() for name, value in columns.items()}, self._contents.q.item_index())
+
+    @property
+    def attributes(self) -> pd.DataFrame:
+        """By attribute: its count of `items`, its `reliability`, whether it is `reported`, and if not the `reason`.
+
+        Nobody gets a class for an attribute that is not reported.
+        """
+        return measurement.attribute_table(self._contents)
+
+    @property
+    def findings(self) -> dict[str, str]:
+        """Whether the population is unsuitable or attributes are too weak to report, by kind, each with its remedy."""
+        return measurement.findings(self._contents)
 
     @property
     def population(self) -> pd.DataFrame:
@@ -113,7 +139,7 @@ class Fit:
 
     @property
     def drift(self) -> pd.DataFrame:
-        """By anchor: how slip and guess in this cohort differ from the values held, with p-values."""
+        """By anchor: how slip and guess in this cohort differ from the earlier values, with p-values."""
         return study_tables.drift(self._contents)
 
     @property
@@ -149,12 +175,12 @@ class Fit:
 
     @property
     def converged(self) -> bool:
-        return not self._contents.problems
+        return not self.problems
 
     @property
     def problems(self) -> tuple[str, ...]:
-        """Why the fit did not converge, and what to change. Empty if it did."""
-        return self._contents.problems
+        """Why the estimates cannot be taken as they stand, and what to change. Empty if the fit has converged."""
+        return (*self._contents.problems, *study_tables.drift_problems(self._contents))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -198,6 +224,21 @@ class Fit:
         """The same fit, giving no class below this many answers to an attribute: one number, or some by name."""
         contents = self._contents
         return Fit(replace(contents, min_answered=read_minimum(least, contents.q, contents.min_answered)), self)
+
+    def with_classes(
+        self, *, confidence: float | None = None, require_answer: bool | None = None, report_all: bool | None = None
+    ) -> "Fit":
+        """The same fit with another rule for withholding classes. What is not given stays as it is.
+
+        Args:
+            confidence: the posterior probability that a class must have, or 0 for none.
+            require_answer: whether a master needs a right answer to an item of that attribute, a non-master a wrong
+                one, and any class some answer. A new fit requires this.
+            report_all: whether to give classes even for weak attributes, and under an unsuitable population.
+        """
+        given: dict[str, Any] = {"confidence": confidence, "require_answer": require_answer, "report_all": report_all}
+        rule = replace(self._contents.classes, **{name: each for name, each in given.items() if each is not None})
+        return Fit(replace(self._contents, classes=rule), self)
 
     def score(
         self,
@@ -256,11 +297,12 @@ class Fit:
         persons: TableLike | None = None,
         person_fit: bool = False,
         monitor: bool = True,
+        force: bool = False,
     ) -> pd.DataFrame:
         """Writes all of `score_batches` to one file, as `Scores.save` would. Gives the `departures` of the whole."""
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
         team = options.team(self._scorer.program.device, distributed)
-        return job.write(responses, out, team, {"interval": interval, "above": above})
+        return job.write(responses, out, team, {"interval": interval, "above": above}, force=force)
 
     def plausible_values(
         self,
@@ -270,17 +312,18 @@ class Fit:
         seed: int = 0,
         allow_subset: bool = False,
         group: Column | None = None,
+        weights: Column | None = None,
+        counts: Column | None = None,
         persons: TableLike | None = None,
     ) -> pd.DataFrame:
         """Draws of each person's mastery, for statistics of populations: the columns NAME_pv1, NAME_pv2, ….
 
-        Those of one number are drawn jointly, under one draw of the parameters. The other arguments are as in `score`.
+        The population of these people, or of each `group` of them, is first estimated with the items held. The values
+        of one number are drawn jointly, under one draw of the parameters. `weights` and `counts` are as in
+        `pincvi.fit`, and the other arguments as in `score`.
         """
-        return pd.concat(
-            self.plausible_batches(
-                responses, count=count, seed=seed, allow_subset=allow_subset, group=group, persons=persons
-            )
-        )
+        design: dict[str, Any] = {"group": group, "weights": weights, "counts": counts, "persons": persons}
+        return pd.concat(self.plausible_batches(responses, count=count, seed=seed, allow_subset=allow_subset, **design))
 
     def plausible_batches(
         self,
@@ -290,16 +333,17 @@ class Fit:
         seed: int = 0,
         allow_subset: bool = False,
         group: Column | None = None,
+        weights: Column | None = None,
+        counts: Column | None = None,
         persons: TableLike | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`plausible_values` for a file or folder larger than memory."""
-        impute = Imputer(self._contents, options.count(count, 1), options.generator(seed))
-        columns = [f"{name}_pv{number}" for number in range(1, count + 1) for name in impute.names]
-        for batch, facts in scoring.batches(
-            self._contents, responses, Persons({"group": group}, persons), allow_subset
-        ):
-            values = impute(batch.signs, group_numbers(self._contents, facts))
-            yield pd.DataFrame(values.reshape(len(values), -1), batch.people.copy(), columns, np.float64)
+        """`plausible_values` for a file or folder larger than memory. All of it is read before the first batch."""
+        known = self._contents.design.counted({"group": group, "weight": weights, "count": counts}, persons)
+        imputer = plausible.Imputer(self, responses, known, allow_subset, options.count(count, 1), seed)
+        columns = [f"{name}_pv{number}" for number in range(1, count + 1) for name in imputer.names]
+        for piece in imputer.pieces():
+            values = imputer.values(piece)
+            yield pd.DataFrame(values.reshape(len(values), -1), piece.facts.people.copy(), columns, np.float64)
 
     def pyro_guide(self) -> AmortizedGuide:
         """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
@@ -308,14 +352,19 @@ class Fit:
         dense = guide.dense() if isinstance(guide, Factored) else guide
         return AmortizedGuide(self._scorer.program, self._scorer.encoder, dense)
 
-    def save(self, path: PathLike) -> None:
-        """Writes one file, which holds no pickle and nothing about any examinee."""
-        self._file = storage.write(self._contents, path), Path(path).absolute()
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Writes one file, which holds no pickle and nothing about any examinee.
 
-    def export_onnx(self, path: PathLike, *, method: str = "auto") -> None:
+        Like every output, it replaces a file of another kind only with `force`.
+        """
+        self._file = storage.write(self._contents, path, force=force), Path(path).absolute()
+
+    def export_onnx(self, path: PathLike, *, method: str = "auto", force: bool = False) -> None:
         """Writes the scorer as an ONNX model, for systems without Python. It needs the extra `onnx`."""
         on_cpu = _unpickle(*self._packed(), "cpu")
-        export.write_onnx(on_cpu._contents, self.checksum, options.choice(method, METHODS, "scoring method"), path)
+        export.write_onnx(
+            on_cpu._contents, self.checksum, options.choice(method, METHODS, "scoring method"), path, force=force
+        )
 
     @cached_property
     def _person_fit(self) -> PersonFit:
@@ -344,23 +393,26 @@ def require_fit(fit: object) -> Fit:
 
 
 def warn_of(fit: Fit) -> Fit:
-    for problem in fit.problems:
-        warnings.warn(f"The fit did not converge. {problem}", FitWarning, stacklevel=3)
+    unsettled = (f"The fit did not converge. {problem}" for problem in fit._contents.problems)
+    for message in (*unsettled, *study_tables.drift_problems(fit._contents), *fit.findings.values()):
+        warnings.warn(message, FitWarning, stacklevel=3)
     return fit
 
 
+@full_precision()
 @torch.inference_mode(False)
 def _unpickle(metadata: dict[str, Any], arrays: storage.Arrays, network: torch.nn.Module | None, device: str) -> Fit:
-    return Fit(storage.unpack(metadata, arrays, options.resolve_device(device), network))
+    return Fit(storage.unpack(metadata, arrays, resolve_device(device), network))
 
 
+@full_precision()
 @torch.inference_mode(False)
 def load(path: PathLike, *, device: str | torch.device = "auto", encoder: torch.nn.Module | None = None) -> Fit:
     """Opens a model written by `Fit.save`, to score on `device`.
 
     A model fitted with the user's own `encoder` needs one of the same architecture, to copy the weights into.
     """
-    contents, checksum = storage.read(path, options.resolve_device(device), encoder)
+    contents, checksum = storage.read(path, resolve_device(device), encoder)
     fit = Fit(contents)
     fit._file = checksum, Path(path).absolute()
     return fit

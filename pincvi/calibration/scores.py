@@ -1,7 +1,7 @@
 """People's scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,9 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import betainc, betaincinv
 
 from pincvi.calibration import options
-from pincvi.calibration.cuts import CLASSES, class_codes
+from pincvi.calibration.by_group import estimate
+from pincvi.calibration.classes import GIVEN, REASONS, Withholding, class_codes, class_probability
+from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.description import as_html
-from pincvi.calibration.guards import answers_by_attribute, departure_table, telling_needs
+from pincvi.calibration.guards import answers_by_attribute, net_by_attribute, telling_needs
+from pincvi.calibration.monitoring import departure_table
 from pincvi.calibration.record import Record, describe_run, write_scores
 from pincvi.data.batch import Responses
 from pincvi.data.display import plain_table
@@ -22,11 +25,13 @@ from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing, require_distinct
 from pincvi.data.output import id_names
+from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 from pincvi.inference.departures import Departure
 from pincvi.inference.person_fit import LEVEL
 from pincvi.models.population import Population
 from pincvi.numerics import beta
+from pincvi.terminal import as_printable
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
@@ -73,6 +78,7 @@ class Scores:
 
     _fit: "Fit"
     _responses: Responses  # with the kept columns as its only spare ones
+    _groups: NDArray[np.int64] | None  # if people were scored under their own groups' populations
     _mean: Floats  # (person, attribute then trait)
     _sd: Floats
     _answered: NDArray[np.int32]
@@ -80,7 +86,7 @@ class Scores:
     _misfit: tuple[Floats, Floats] | None  # the statistic of person fit, and its p-value
     _departures: Sequence[Departure]
     _options: Record  # that they were scored with
-    _inputs: Mapping[str, Record]  # as in `describe_table`
+    _inputs: Mapping[str, Record]  # as in `Input.described`
 
     @property
     def method(self) -> str:
@@ -89,6 +95,7 @@ class Scores:
     def __len__(self) -> int:
         return len(self._people)
 
+    @as_printable
     def __repr__(self) -> str:
         return "\n\n".join([self._title, *(plain_table(*each, 3) for each in self._overview().items())])
 
@@ -102,6 +109,7 @@ class Scores:
     def _overview(self) -> dict[str, pd.DataFrame]:
         classes, mean, sd = self.classify(), self.mean, self.sd
         counts = pd.DataFrame({name: column.value_counts(sort=False) for name, column in classes.items()}).T
+        counts = counts.set_axis(list(counts.columns), axis=1).assign(withheld=classes.isna().sum())
         summary = pd.concat(
             [
                 pd.DataFrame({"mean": mean[self._answered > 0].mean(), "usual SD": sd[self._answered > 0].mean()}),
@@ -148,10 +156,15 @@ class Scores:
 
     @property
     def profile(self) -> pd.DataFrame:
-        """Where mastery is binary: the likeliest profile, as 1 and 0; missing where the class is."""
-        number, last, withheld = self._likeliest[0], len(self._attributes) - 1, self._withheld
+        """Where mastery is binary: the likeliest profile, as 1 and 0; missing where the class is.
+
+        An entry is also missing where it lacks the right or the wrong answer that a class would need.
+        """
+        mastered, withheld = self._mastered, self._reasons(None) != GIVEN
+        if self._fit._contents.classes.require_answer:
+            withheld |= np.where(mastered, self._right, self._counts - self._right) == 0
         columns = {
-            name: pd.arrays.IntegerArray((number >> last - place & 1).astype(np.int8), withheld[:, place].copy())
+            name: pd.arrays.IntegerArray(mastered[:, place].astype(np.int8), withheld[:, place].copy())
             for place, name in enumerate(self._attributes)
         }
         return pd.DataFrame(columns, self._people.copy())
@@ -209,15 +222,17 @@ class Scores:
         a, b = self._beta
         return self._table(betainc(b, a, 1 - cuts))
 
-    def classify(self) -> pd.DataFrame:
+    def classify(self, *, confidence: float | None = None) -> pd.DataFrame:
         """'master' where the mean is above the upper cut, 'non-master' below the lower, otherwise 'undecided'.
 
-        The class is missing for someone who answered nothing, or fewer of an attribute's items than `min_answered`.
+        A class that the answers do not support is missing, and `withheld` says why. With `confidence`, so is any class
+        whose posterior probability is below that; by default the fit's own confidence applies, if it has one.
         """
-        codes = class_codes(self._mastery(self._mean), self._fit._contents.cuts)
-        codes[self._withheld] = -1
-        classes = (pd.Categorical.from_codes(column, dtype=CLASSES) for column in codes.T)
-        return pd.DataFrame(dict(zip(self._attributes, classes, strict=True)), self._people.copy())
+        return self._categories(np.where(self._reasons(confidence) == GIVEN, self._codes, -1), CLASSES)
+
+    def withheld(self, *, confidence: float | None = None) -> pd.DataFrame:
+        """Why each missing class of `classify` is withheld, such as 'no right answer'. It is missing for the others."""
+        return self._categories(self._reasons(confidence), REASONS)
 
     def to_frame(
         self, *, interval: float | None = None, above: float | Mapping[str, float] | None = None
@@ -253,6 +268,7 @@ class Scores:
         *,
         interval: float | None = None,
         above: float | Mapping[str, float] | None = None,
+        force: bool = False,
     ) -> None:
         """Writes `to_frame` as CSV, Parquet or a workbook, by the path's ending, and its provenance beside it."""
         signs, columns = self._responses.signs, {"interval": interval, "above": above, "ids": id_names(self._people)}
@@ -261,7 +277,7 @@ class Scores:
             self.to_frame(interval=interval, above=above),
             [each.get("path") for each in self._inputs.values()],
         )
-        write_scores([frame], path, self._fit, files, lambda: describe_run(*run))
+        write_scores([frame], path, self._fit, files, lambda: describe_run(*run), force=force)
 
     @property
     def _people(self) -> pd.Index:
@@ -285,11 +301,70 @@ class Scores:
             self._responses.signs, telling_needs(self._responses.q, self._fit._contents.rulings)
         )
 
+    @cached_property
+    def _right(self) -> NDArray[np.int32]:
+        """How many of the `_counts` are right."""
+        needs = telling_needs(self._responses.q, self._fit._contents.rulings)
+        return (self._counts + net_by_attribute(self._responses.signs, needs)) // 2
+
     @property
-    def _withheld(self) -> NDArray[np.bool_]:
-        """(person, attribute): where no class is given."""
-        empty = np.broadcast_to(self._answered[:, None] == 0, (len(self), len(self._attributes)))
-        return empty | (self._counts < least) if (least := self._fit._contents.min_answered) else empty
+    def _mastered(self) -> NDArray[np.bool_]:
+        """The likeliest profile, (person, attribute)."""
+        return self._likeliest[0][:, None] >> np.arange(len(self._attributes))[::-1] & 1 > 0
+
+    @cached_property
+    def _deciding(self) -> NDArray[np.float64]:
+        """The means that decide the classes."""
+        if self._deciding_method == self.method:
+            return self._mastery(self._mean)
+        return self._means_if(self._responses.signs, slice(None))
+
+    @cached_property
+    def _deciding_if_wrong(self) -> NDArray[np.float64]:
+        """The same, had every unexplained blank been a wrong answer."""
+        responses, means = self._responses, self._deciding
+        if responses.blanks is not None and len(rows := responses.with_blanks):
+            means = means.copy()
+            means[rows] = self._means_if(responses.signs[rows] - responses.blanks[rows], rows)
+        return means
+
+    @cached_property
+    def _codes(self) -> NDArray[np.int32]:
+        """Each class by the cuts alone, before any is withheld."""
+        return self._codes_of(self._deciding)
+
+    @property
+    def _deciding_method(self) -> str:
+        """The encoder's errors can make a right answer lower a class, so near a cut `auto` decides in its place."""
+        contents = self._fit._contents
+        rough = self.method == "amortized" and not contents.calibration.scorer.is_exact(self.method)
+        return "auto" if rough and not contents.classes.from_encoder else self.method
+
+    def _means_if(self, signs: Signs, rows: NDArray[np.intp] | slice) -> NDArray[np.float64]:
+        groups = None if self._groups is None else self._groups[rows]
+        return self._mastery(estimate(self._fit._contents, signs, groups, self._deciding_method)[0])
+
+    def _codes_of(self, means: NDArray[np.float64]) -> NDArray[np.int32]:
+        return class_codes(torch.from_numpy(means), torch.from_numpy(self._fit._contents.cuts)).numpy()
+
+    @cached_property
+    def _probability(self) -> NDArray[np.float64]:
+        """The posterior probability of each of the `_codes`."""
+        above = (self.probability_above(cut).to_numpy(copy=True) for _, cut in self._fit.cuts.items())
+        return class_probability(*map(torch.from_numpy, (self._codes, *above))).numpy()
+
+    def _reasons(self, confidence: float | None) -> NDArray[np.int32]:
+        contents = self._fit._contents
+        rule = contents.classes if confidence is None else replace(contents.classes, confidence=confidence)
+        other = self._codes if self._responses.blanks is None else self._codes_of(self._deciding_if_wrong)
+        given = self._codes, self._answered, self._right, self._counts - self._right, other
+        codes, answered, right, wrong, if_wrong = map(torch.from_numpy, given)
+        probability = torch.from_numpy(self._probability) if rule.confidence else None
+        return Withholding(contents, rule)(codes, answered, right, wrong, if_wrong, probability).numpy()
+
+    def _categories(self, codes: NDArray[np.int32], kind: pd.CategoricalDtype) -> pd.DataFrame:
+        columns = (pd.Categorical.from_codes(column.astype(np.int8), dtype=kind) for column in codes.T)
+        return pd.DataFrame(dict(zip(self._attributes, columns, strict=True)), self._people.copy())
 
     @cached_property
     def _beta(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-import torch
+from numpy.typing import NDArray
 
 from pincvi.calibration import options
-from pincvi.calibration.by_group import Arrays, for_each_group, group_numbers, group_scorer
-from pincvi.calibration.guards import departure_table, warn_of_departures
-from pincvi.calibration.record import Record, describe_run, describe_table, write_scores
+from pincvi.calibration.by_group import Arrays, estimate, group_numbers
+from pincvi.calibration.monitoring import BatchMonitor
+from pincvi.calibration.record import Input, Record, describe_run, write_scores
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
 from pincvi.data.batch import Responses
@@ -20,23 +20,17 @@ from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import label, listing
 from pincvi.data.output import id_names
-from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.persons import Batch, Column, Persons
 from pincvi.data.responses import Reader
-from pincvi.data.signs import Signs, as_dense
-from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
-from pincvi.inference.departures import LEAST_PEOPLE, Departure, Selection
-from pincvi.inference.pipeline import is_form
-from pincvi.inference.scorer import METHODS, Scorer
+from pincvi.inference.departures import LEAST_PEOPLE
+from pincvi.inference.scorer import METHODS
 from pincvi.inference.team import Team
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
 
-Batch = tuple[Responses, Facts]
-
-_JUDGED = 2**14  # people whose responses are written out in full at once
 SUBSET_REMEDY = (
     "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
     "the others count as missing."
@@ -48,8 +42,22 @@ def reader(contents: Contents, persons: Persons, allow_subset: bool, purpose: st
     return Reader(contents.q, "the calibrated model", None if allow_subset else SUBSET_REMEDY, spare, coder)
 
 
-def batches(contents: Contents, responses: TableLike, persons: Persons, allow_subset: bool) -> Iterator[Batch]:
-    return persons.attach(reader(contents, persons, allow_subset).batches(responses))
+def batches(
+    fit: "Fit",
+    responses: TableLike,
+    persons: Persons,
+    allow_subset: bool,
+    monitor: BatchMonitor | None = None,
+    *,
+    purpose: str = "scoring",
+    detailed: bool = False,
+) -> Iterator[Batch]:
+    """The responses in pieces. After the last, the `monitor` judges them all; by default a new one does."""
+    monitor, reading = monitor or BatchMonitor(fit), reader(fit._contents, persons, allow_subset, purpose)
+    for batch, facts in persons.attach(replace(reading, detailed=detailed).batches(responses)):
+        monitor.add(batch)
+        yield batch, facts
+    monitor.judge()
 
 
 def find_person(every: Iterable[Batch], person: object) -> tuple[Batch, int]:
@@ -64,30 +72,6 @@ def find_person(every: Iterable[Batch], person: object) -> tuple[Batch, int]:
             f"There is no person {label(person)!r}. Write the id as in the responses, such as {listing(some)}."
         )
     return found
-
-
-class Watch:
-    """The monitor's view of one input, which may come in pieces."""
-
-    def __init__(self, fit: "Fit", wanted: bool) -> None:
-        needs = fit._contents.q.needs
-        self._fit = fit
-        self._sample = Selection(len(needs)) if wanted and is_form(*needs.shape) else None
-        self.found: list[Departure] = []
-
-    def add(self, responses: Responses) -> None:
-        if self._sample:
-            self._sample.add(responses.observed)
-
-    @torch.inference_mode()
-    def judge(self) -> None:
-        if self._sample and len(self._sample.signs) >= LEAST_PEOPLE:
-            self.found = self._fit._monitor(self._sample.signs)
-        if self.found:
-            warn_of_departures(self.table())
-
-    def table(self) -> pd.DataFrame:
-        return departure_table(self.found, self._fit._contents.q.items)
 
 
 @dataclass(frozen=True)
@@ -106,52 +90,57 @@ class Job:
         object.__setattr__(self, "method", options.choice(self.method, METHODS, "scoring method"))
 
     def whole(self, responses: TableLike) -> Scores:
-        known = Persons({"group": self.group}, self.persons)
-        (batch,) = known.attach([reader(self.fit._contents, known, self.allow_subset).read(responses)])
-        return self.of(batch, self._inputs(responses))
+        known, inputs = Persons({"group": self.group}, self.persons), self._inputs(responses)
+        batch = known.whole(reader(self.fit._contents, known, self.allow_subset).read(responses))
+        described = {name: each.described() for name, each in inputs.items()}
+        monitor = BatchMonitor(self.fit, self.monitor and len(batch[0].people) >= LEAST_PEOPLE)  # spares one examinee
+        monitor.add(batch[0])
+        monitor.judge()
+        return replace(self.of(batch), _inputs=described, _departures=monitor.departures)
 
-    def of(self, batch: Batch, inputs: dict[str, Record] | None = None) -> Scores:
-        estimates = self._estimate(*batch, slice(None))
-        watch = Watch(self.fit, self.monitor and len(batch[0].people) >= LEAST_PEOPLE)  # spares one examinee its cost
-        watch.add(batch[0])
-        watch.judge()
-        return self._label(batch[0], estimates, inputs, watch.found)
+    def of(self, batch: Batch) -> Scores:
+        """The scores of responses that have been read, and monitored, already."""
+        groups = group_numbers(self.fit._contents, batch[1])
+        return self._label(batch[0], groups, self._estimate(batch[0], groups, slice(None)))
 
-    def pieces(self, responses: TableLike, team: Team, watch: Watch | None = None) -> Iterator[Scores]:
+    def pieces(self, responses: TableLike, team: Team, monitor: BatchMonitor | None = None) -> Iterator[Scores]:
         """Each process scores a share of each batch. The first yields them all, and then warns of departures."""
-        known, watch = Persons({"group": self.group}, self.persons), watch or Watch(self.fit, self.monitor)
-        for batch, facts in batches(self.fit._contents, responses, known, self.allow_subset):
+        known, monitor = Persons({"group": self.group}, self.persons), monitor or self._monitor(team)
+        for batch, facts in batches(self.fit, responses, known, self.allow_subset, monitor):
             if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {self.method}"):
                 raise InputError("The processes have read different data. Give them all the same files and options.")
-            share = team.share(len(batch.people))
-            own = self._estimate(batch, facts, share) if share.stop > share.start else []
+            share, groups = team.share(len(batch.people)), group_numbers(self.fit._contents, facts)
+            own = self._estimate(batch, groups, share) if share.stop > share.start else []
             if shares := list(filter(None, team.gather(own))):
                 together = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
-                watch.add(batch)
-                yield self._label(batch, together, None, [])
-        watch.judge()
+                yield self._label(batch, groups, together)
 
-    def write(self, responses: TableLike, path: PathLike, team: Team, columns: Record) -> pd.DataFrame:
+    def write(self, responses: TableLike, path: PathLike, team: Team, columns: Record, *, force: bool) -> pd.DataFrame:
         """`columns` are the arguments of `Scores.to_frame`. Gives the departures."""
         items, sizes, ids = self.fit._contents.q.items, list[int](), list[str]()
-        fingerprint, watch = Fingerprint(len(items)), Watch(self.fit, self.monitor)
+        fingerprint, monitor, inputs = Fingerprint(len(items)), self._monitor(team), self._inputs(responses)
 
         def frames() -> Iterator[pd.DataFrame]:
-            for scores in self.pieces(responses, team, watch):
+            for scores in self.pieces(responses, team, monitor):
                 ids[:] = id_names(scores._responses.people)
                 sizes.append(len(scores))
                 fingerprint.add(scores._responses.signs)
                 yield scores.to_frame(**columns)
 
         def rest() -> Record:
-            chosen = self._options() | columns | {"ids": ids}
-            return describe_run(self._inputs(responses), chosen, sum(sizes), fingerprint, watch.table())
+            described = {name: each.described() for name, each in inputs.items()}
+            return describe_run(
+                described, self._options() | columns | {"ids": ids}, sum(sizes), fingerprint, monitor.table()
+            )
 
         if team.rank:
             list(frames())  # it gets none, but must score its shares
         else:
-            write_scores(frames(), path, self.fit, [Source.of(each).path for each in (responses, self.persons)], rest)
-        return watch.table()
+            write_scores(frames(), path, self.fit, [each.path for each in inputs.values()], rest, force=force)
+        return monitor.table()
+
+    def _monitor(self, team: Team) -> BatchMonitor:
+        return BatchMonitor(self.fit, self.monitor and not team.rank)
 
     def _options(self) -> Record:
         return {
@@ -161,41 +150,14 @@ class Job:
             "group": self.group if isinstance(self.group, str) else None,
         }
 
-    def _inputs(self, responses: TableLike | None) -> dict[str, Record]:
-        persons = {} if self.persons is None or responses is None else {"persons": describe_table(self.persons)}
-        return {"responses": describe_table(responses)} | persons
+    def _inputs(self, responses: TableLike) -> dict[str, Input]:
+        return {"responses": Input(responses)} | ({} if self.persons is None else {"persons": Input(self.persons)})
 
-    @torch.inference_mode()
-    def _estimate(self, responses: Responses, facts: Facts, people: slice) -> Arrays:
-        """Means, SDs and counts of answers; for binary mastery also the likeliest profile and its probability.
+    def _estimate(self, responses: Responses, groups: NDArray[np.int64] | None, people: slice) -> Arrays:
+        judge, own = self.fit._person_fit if self.person_fit else None, None if groups is None else groups[people]
+        return estimate(self.fit._contents, responses.signs[people], own, self.method, judge)
 
-        Then come any statistic of person fit, and its p-value.
-        """
-        contents, method = self.fit._contents, self.method
-        judge = self.fit._person_fit if self.person_fit else None
-
-        def under(scorer: Scorer, some: Signs) -> Arrays:
-            signs = scorer.take(some)
-            results = [*scorer(signs, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
-            if scorer.program.population.binary:
-                results += scorer.likeliest_profile(signs)
-            if judge is not None:
-                parts = (judge(as_dense(some[start : start + _JUDGED])) for start in range(0, some.shape[0], _JUDGED))
-                results += map(torch.cat, zip(*parts, strict=True))
-            return [result.cpu().numpy() for result in results]
-
-        common, signs, numbers = contents.calibration.scorer, responses.signs[people], group_numbers(contents, facts)
-        if numbers is None:
-            return under(common, signs)
-        if method == "amortized" and not common.is_exact(method):
-            raise InputError(
-                "The encoder knows only the common population. Leave out the group, or use the method 'auto'."
-            )
-        return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, numbers[people])
-
-    def _label(
-        self, responses: Responses, estimates: Arrays, inputs: dict[str, Record] | None, departures: list[Departure]
-    ) -> Scores:
+    def _label(self, responses: Responses, groups: NDArray[np.int64] | None, estimates: Arrays) -> Scores:
         contents, (mean, sd, answered, *others) = self.fit._contents, estimates
         if not contents.calibration.scorer.encoder.built_in and np.isnan(mean).any():
             person = responses.people[np.isnan(mean).any(1).argmax()]
@@ -203,5 +165,5 @@ class Job:
         profiles = (others[0], others[1]) if contents.model.population.binary else None
         misfit = (others[-2], others[-1]) if self.person_fit else None
         responses = replace(responses, spare=responses.kept_columns()) if responses.spare else responses
-        made = self._options(), inputs or self._inputs(None)
-        return Scores(self.fit, responses, mean, sd, answered, profiles, misfit, departures, *made)
+        inputs: dict[str, Record] = {"responses": {"options": {}}}
+        return Scores(self.fit, responses, groups, mean, sd, answered, profiles, misfit, [], self._options(), inputs)

@@ -14,14 +14,17 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from pincvi.calibration.classes import ClassRule
 from pincvi.calibration.design import Design
+from pincvi.calibration.measurement import Measurement
+from pincvi.calibration.migrations import FORMAT_VERSION, migrated
 from pincvi.calibration.model import Model, program_for
 from pincvi.calibration.revisions import Revision, rulings_of
 from pincvi.calibration.settings import make_encoder
 from pincvi.data.coding import Coding, Rulings
+from pincvi.data.destinations import MODEL, check_output, whole_file
 from pincvi.data.files import PARQUET_SUFFIXES, PathLike
 from pincvi.data.keys import SCORED
-from pincvi.data.output import whole_file
 from pincvi.data.qmatrix import QMatrix
 from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder, Perceptron
@@ -42,7 +45,6 @@ from pincvi.models.population import Population
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
-FORMAT_VERSION = 1
 _KEY = "pincvi"
 _PRIORS = ("slip_prior", "guess_prior")
 _STUDY_TENSORS = ("mean", "draws", "held", "drift", "functioning")
@@ -62,10 +64,13 @@ class Contents:
     history: tuple[Entry, ...]
     problems: tuple[str, ...]
     provenance: dict[str, Any]  # settings, package versions, and the size and hash of the data
+    measurement: Measurement
     design: Design = field(default_factory=Design)
     coding: Coding = field(default_factory=Coding)
     min_answered: tuple[int, ...] = ()  # by attribute; empty for none
     revisions: tuple[Revision, ...] = ()
+    classes: ClassRule = field(default_factory=ClassRule)
+    former_checksum: str | None = None  # of the file of an older format that it was migrated from
 
     @cached_property
     def rulings(self) -> Rulings:
@@ -76,9 +81,10 @@ def checksum_of(contents: Contents) -> str:
     return _checksum(*pack(contents))
 
 
-def write(contents: Contents, path: PathLike) -> str:
+def write(contents: Contents, path: PathLike, *, force: bool) -> str:
     """Gives the checksum."""
-    if contents.revisions and _stated_checksum(path) in {each.parent for each in contents.revisions}:
+    check_output(path, MODEL, force=force)
+    if contents.revisions and _stated_checksums(path) & {each.parent for each in contents.revisions}:
         raise InputError(f"{path} holds a model that this one revises, and its scores need it. Choose another name.")
     metadata, arrays = pack(contents)
     metadata["checksum"] = _checksum(metadata, arrays)
@@ -87,10 +93,14 @@ def write(contents: Contents, path: PathLike) -> str:
     return metadata["checksum"]
 
 
-def _stated_checksum(path: PathLike) -> str | None:
-    with suppress(SafetensorError, OSError, KeyError, ValueError), safe_open(path, "numpy") as file:
-        return json.loads((file.metadata() or {})[_KEY])["checksum"]
-    return None
+def _stated_checksums(path: PathLike) -> set[str]:
+    with (
+        suppress(SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError),
+        safe_open(path, "numpy") as file,
+    ):
+        metadata = json.loads((file.metadata() or {})[_KEY])
+        return {metadata["checksum"], metadata.get("former_checksum")}
+    return set()
 
 
 def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
@@ -133,6 +143,9 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "design": asdict(contents.design),
         "coding": described_coding(contents.coding),
         "min_answered": contents.min_answered,
+        "classes": asdict(contents.classes),
+        "measurement": asdict(contents.measurement),
+        "former_checksum": contents.former_checksum,
         "revisions": [asdict(each) for each in contents.revisions],
         "history": [asdict(entry) for entry in contents.history],
         "problems": contents.problems,
@@ -165,10 +178,10 @@ def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) 
             raise InputError(
                 f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
             )
-        return unpack(metadata, arrays, device, network), checksum
+        return unpack(migrated(metadata, checksum), arrays, device, network), checksum
     except InputError:
         raise
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError) as error:
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is no pincvi model ({error}). {_remedy(path)}") from None
 
 
@@ -185,7 +198,7 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, netwo
     q = QMatrix(arrays["q"], tuple(metadata["items"]), tuple(metadata["attributes"]), metadata["items_named"])
     program = program_for(model, q, device)
     tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
-    study, design = None, Design(**metadata.get("design", {}))
+    study, design = None, Design(**metadata["design"])
     if saved := metadata.get("study"):
         joint = Groups(program, list(map(_population, saved["populations"])))
         study = Study(joint, len(design.groups), saved["scoring"], **_under("study.", tensors))
@@ -218,10 +231,13 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, netwo
         tuple(Entry(**entry) for entry in metadata["history"]),
         tuple(metadata["problems"]),
         metadata["provenance"],
+        Measurement(**metadata["measurement"]),
         design,
-        Coding(**metadata.get("coding", {})),
-        tuple(metadata.get("min_answered", ())),
-        tuple(Revision(**each) for each in metadata.get("revisions", ())),
+        Coding(**metadata["coding"]),
+        tuple(metadata["min_answered"]),
+        tuple(Revision(**each) for each in metadata["revisions"]),
+        ClassRule(**metadata["classes"]),
+        metadata["former_checksum"],
     )
 
 

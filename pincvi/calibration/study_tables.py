@@ -8,7 +8,10 @@ from scipy import stats
 from torch import Tensor
 
 from pincvi.calibration.storage import Contents
+from pincvi.data.names import listing
+from pincvi.data.source import option
 from pincvi.errors import InputError
+from pincvi.inference.studies.purification import flagged
 from pincvi.inference.studies.study import Study
 
 _TEST_COLUMNS = ["slip_difference", "guess_difference", "slip_difference_se", "guess_difference_se", "chi_square"]
@@ -40,7 +43,31 @@ def growth(contents: Contents) -> pd.DataFrame:
 
 def drift(contents: Contents) -> pd.DataFrame:
     study = _linked(contents)
-    return _with_p_values(_tests(study.drift, contents.q.items)[study.held.cpu().numpy()])
+    anchors = (study.held | ~study.drift[:, -1].isnan()).cpu().numpy()
+    return _with_p_values(_tests(study.drift, contents.q.items)[anchors]).assign(held=study.held.cpu().numpy()[anchors])
+
+
+def drift_problems(contents: Contents) -> list[str]:
+    """Why the link to an earlier fit needs a decision: anchors that were released, or that drifted and are held."""
+    if (study := contents.calibration.study) is None:
+        return []
+    items, held = np.array(contents.q.items), study.held.cpu().numpy()
+    released, kept = (
+        items[~held & ~study.drift[:, -1].isnan().cpu().numpy()],
+        items[held & flagged(study.drift).cpu().numpy()],
+    )
+    problems = []
+    if len(released):
+        problems.append(
+            f"Anchor {listing(released, 20)} drifted and was calibrated anew, so growth rests on the other anchors. "
+            f"Check its key and its text. If the change is real, confirm it by fitting with {option('release')}."
+        )
+    if len(kept):
+        problems.append(
+            f"Growth rests on anchor {listing(kept, 20)}, which drifted, and too few anchors are left to link without "
+            "it. Check the key and the order of the columns, or add anchors."
+        )
+    return problems
 
 
 def functioning(contents: Contents) -> pd.DataFrame:

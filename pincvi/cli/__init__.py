@@ -29,6 +29,7 @@ from pincvi.cli.simulate import simulate
 from pincvi.cli.summarise import summarise
 from pincvi.cli.validate import validate
 from pincvi.cli.verify import verify
+from pincvi.terminal import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _VERBS: tuple[Command, ...] = (
@@ -58,7 +59,7 @@ for _command in configurable(list(map(expanded, _VERBS))):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"pincvi {pincvi.__version__}")
+        say(f"pincvi {pincvi.__version__}")
         raise typer.Exit
 
 
@@ -86,9 +87,9 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         for category in (pincvi.FitWarning, pincvi.InputWarning, pincvi.BatchWarning):
             warnings.simplefilter("default", category)
-        warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", sys.stderr)
         try:
             app(arguments, prog_name="pincvi")
         except (pincvi.InputError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
+            say(f"Error: {error}", sys.stderr)
             sys.exit(2 if isinstance(error, pincvi.InputError) else 1)

@@ -1,5 +1,6 @@
 """Arguments that several verbs take."""
 
+import io
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pincvi
+from pincvi.terminal import say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +38,10 @@ Population = Annotated[
         metavar="NAME=VALUE[,...]", help="A population parameter: one value, or one for each attribute or pair."
     ),
 ]
+Counts = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many people each row stands for.")]
+Confidence = Annotated[
+    float | None, typer.Option(metavar="LEVEL", help="Withhold a class whose probability is below this, such as 0.8.")
+]
 Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="Sampling weights.")]
 Cluster = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="Schools, or other clusters that were sampled whole.")
@@ -54,6 +60,7 @@ Beta = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="A B", help="The Beta population of pinc.  [default: 1 1]"),
 ]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing file even if it is of another kind.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
 Chains = Annotated[int | None, typer.Option(help="Of NUTS.  [default: 4]")]
@@ -125,29 +132,26 @@ def minimum_from(texts: list[str] | None, attributes: Sequence[str]) -> dict[str
     }
 
 
-def with_cuts(fit: "pincvi.Fit", texts: list[str] | None, least: list[str] | None = None) -> "pincvi.Fit":
-    """And with the `least` answers for a class."""
-    attributes = list(fit.q.columns)
-    fit = fit.with_cuts(cuts_from(texts, attributes)) if texts else fit
-    return fit.with_min_answered(minimum_from(least, attributes)) if least else fit
-
-
 def population_from(texts: list[str] | None) -> dict[str, list[float]]:
     return numbers_from(texts, (), "--population", "slope=1.5 or as slope=1,1.5,2")
 
 
-def write(frames: Iterable["pd.DataFrame"], path: Path | None) -> None:
+def write(frames: Iterable["pd.DataFrame"], path: Path | None, force: bool = False) -> None:
     """To a file, or else as CSV to stdout."""
     from pincvi.data.output import write_stream, write_table
 
-    if path is None:
-        write_stream(frames, sys.stdout.buffer)
+    if path is not None:
+        write_table(frames, path, force=force)
+    elif sys.stdout.isatty():
+        write_stream(frames, text := io.BytesIO())
+        say(text.getvalue().decode().removesuffix("\n"))
     else:
-        write_table(frames, path)
+        write_stream(frames, sys.stdout.buffer)
 
 
-def check_output(path: Path | None, others: Sequence[Path | None], *, table: bool) -> None:
-    from pincvi.data import output
+def check_output(path: Path | None, inputs: Sequence[Path | None], kind: str = "TABLE", force: bool = False) -> None:
+    """Refuses an output before any work is done. `kind` is the name of one in `destinations`."""
+    from pincvi.data import destinations
 
     if path is not None:
-        output.check_output(path, others, table=table)
+        destinations.check_output(path, getattr(destinations, kind), inputs, force=force)

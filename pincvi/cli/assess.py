@@ -5,7 +5,8 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
-from pincvi.cli.groups import Codes, Reading
+from pincvi.cli.groups import Classes, Codes, Reading
+from pincvi.terminal import say
 
 _TABLES = ("attributes", "items", "pairs", "q-review", "curves", "totals", "person-fit")
 
@@ -15,30 +16,33 @@ def assess(
     responses: arguments.Responses,
     reading: Reading,
     codes: Codes,
+    classes: Classes,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
     table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "attributes",
-    cuts: arguments.Cuts = None,
+    counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     persons: arguments.Persons = None,
     subsample: arguments.Subsample = None,
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Print whether the model fits, and how far each attribute's classes can be trusted."""
     from pincvi.calibration.options import choice
 
-    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    arguments.check_output(out, [model, responses, persons, codes.key_file])
     chosen = choice(table, _TABLES, "table").replace("-", "_")
     found = pincvi.assess(
-        arguments.with_cuts(codes.load(model, reading, device), cuts),
+        classes.apply(codes.load(model, reading, device)),
         reading.responses(responses),
+        counts=counts,
         weights=weights,
         persons=reading.table(persons),
         subsample=subsample,
         allow_subset=allow_subset,
         seed=seed,
     )
-    print(found)
+    say(found)
     if out is not None:
-        arguments.write([getattr(found, chosen)], out)
+        arguments.write([getattr(found, chosen)], out, force)

@@ -5,7 +5,8 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
-from pincvi.cli.groups import Codes, QFile, Text
+from pincvi.cli.groups import Classes, Codes, QFile, Text
+from pincvi.terminal import say
 
 
 def build(
@@ -20,29 +21,29 @@ def build(
     q: QFile,
     text: Text,
     codes: Codes,
+    classes: Classes,
     model: arguments.ModelName,
     out: arguments.ModelOut,
     population: arguments.Population = None,
     beta: arguments.Beta = None,
     rule: arguments.Rule = "conjunctive",
-    cuts: arguments.Cuts = None,
-    min_answered: arguments.MinAnswered = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Make a model from a published table of item parameters, with no responses."""
     matrix = q.read(text)
-    arguments.check_output(out, [items, q.q, codes.key_file], table=False)
+    arguments.check_output(out, [items, q.q, codes.key_file], "MODEL", force)
     result = pincvi.from_parameters(
         pincvi.Source(items, encoding=text.encoding),
         matrix,
         coding=codes.coding(text),
         model=arguments.model_from(model, beta, rule),
         population=arguments.population_from(population),
-        cuts=arguments.cuts_from(cuts, matrix.attributes),
-        min_answered=arguments.minimum_from(min_answered, matrix.attributes),
+        **classes.options(matrix.attributes),
         seed=seed,
         device=device,
     )
-    result.save(out)
-    print(result)
+    result = classes.apply(result)
+    result.save(out, force=force)
+    say(result)

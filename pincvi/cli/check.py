@@ -6,6 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, QFile, Reading
+from pincvi.terminal import say
 
 
 def check(
@@ -14,11 +15,12 @@ def check(
     reading: Reading,
     codes: Codes,
     out: Annotated[Path | None, typer.Option(help="Also write the table of items to a file.")] = None,
+    force: arguments.Force = False,
 ) -> None:
     """Say how the responses and the Q-matrix were read, and what in them needs attention."""
-    arguments.check_output(out, [responses, q.q, codes.key_file], table=True)
+    arguments.check_output(out, [responses, q.q, codes.key_file])
     source = reading.responses(responses)
     result = pincvi.check(source, q.read(reading, source), coding=codes.coding(reading))
-    print(result)
+    say(result)
     if out is not None:
-        arguments.write([result.items], out)
+        arguments.write([result.items], out, force)

@@ -6,6 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Reading
+from pincvi.terminal import say
 
 
 def compare(
@@ -13,18 +14,18 @@ def compare(
     responses: arguments.Responses,
     reading: Reading,
     held_out: Annotated[Path | None, typer.Option(help="Responses of other people, to predict.")] = None,
+    counts: arguments.Counts = None,
     folds: Annotated[int | None, typer.Option(help="Cross-validate, refitting each model this many times.")] = None,
     draws: Annotated[int | None, typer.Option(help="For the conditional indices.  [default: up to 1,024]")] = None,
     out: Annotated[Path | None, typer.Option(help="Also write the indices to a file.")] = None,
     items: Annotated[Path | None, typer.Option(help="Write each item's -2LCPO to a file.")] = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Compare models by -2LL, DIC, -2LCPO, AIC, BIC and held-out log-likelihood."""
-    from pincvi.data.output import write_table
-
-    arguments.check_output(out, [*models, responses, held_out, items], table=True)
-    arguments.check_output(items, [*models, responses, held_out], table=True)
+    arguments.check_output(out, [*models, responses, held_out, items])
+    arguments.check_output(items, [*models, responses, held_out])
     if responses.suffix == ".pincvi":
         raise pincvi.InputError(f"{responses} is a model. End the command with the responses that were fitted.")
     stems = [path.stem for path in models]
@@ -34,11 +35,12 @@ def compare(
         fits,
         reading.responses(responses),
         held_out=held_out and reading.responses(held_out),
+        counts=counts,
         folds=folds,
         draws=draws,
         seed=seed,
     )
-    print(result)
+    say(result)
     for path, table in ((out, result.to_frame()), (items, result.items)):
         if path is not None:
-            write_table([table], path)
+            arguments.write([table], path, force)

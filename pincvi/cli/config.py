@@ -46,7 +46,7 @@ def _options(path: Path, verbs: Verbs, verb: str) -> dict[str, Any]:
     """Keys at the top serve every verb that takes them, and a verb's own table wins over those."""
     try:
         given = _spelled(tomllib.loads(Path(path).read_text("utf-8-sig")))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the options in {path} ({error}). Give a TOML file, saved as UTF-8.") from None
     tables = {name: _spelled(given.pop(name)) for name in verbs if isinstance(given.get(name), dict)}
     _require_known(given, {name for known in verbs.values() for name in known}, str(path))

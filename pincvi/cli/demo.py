@@ -2,6 +2,7 @@ import time
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.terminal import say
 
 _CALIBRATED, _SCORED = 5_000, 100_000
 _SLIP = _GUESS = 0.1
@@ -15,11 +16,11 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
 
     q = paper_q()
     people = pincvi.simulate(q, model=model, n=_CALIBRATED + _SCORED, slip=_SLIP, guess=_GUESS, seed=seed)
-    print(f"Simulated {model} on the design of Zhan et al. (2018): {len(q)} items, {q.shape[1]} attributes.")
+    say(f"Simulated {model} on the design of Zhan et al. (2018): {len(q)} items, {q.shape[1]} attributes.")
 
     start = time.perf_counter()
     fit = pincvi.fit(people.responses[:_CALIBRATED], q, model=model, seed=seed, device=device)
-    print(f"\nCalibrated on {_CALIBRATED:,} people in {time.perf_counter() - start:.1f} s.")
+    say(f"\nCalibrated on {_CALIBRATED:,} people in {time.perf_counter() - start:.1f} s.")
     items, bounds = fit.items, fit.item_intervals(0.95)
     recovery = {
         name: {
@@ -31,11 +32,11 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
         }
         for name, true in (("slip", _SLIP), ("guess", _GUESS))
     }
-    print(pd.DataFrame(recovery).T.to_string(float_format="%.3f"))
+    say(pd.DataFrame(recovery).T.to_string(float_format="%.3f"))
 
     start = time.perf_counter()
     scores = fit.score(people.responses[_CALIBRATED:], method="amortized")
-    print(f"\nScored {_SCORED:,} new people in {time.perf_counter() - start:.2f} s. Against their true mastery:")
+    say(f"\nScored {_SCORED:,} new people in {time.perf_counter() - start:.2f} s. Against their true mastery:")
     truth = people.mastery[_CALIBRATED:]
     mastery = {
         "RMSE": ((scores.mean - truth) ** 2).mean() ** 0.5,
@@ -46,5 +47,6 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
     else:
         lower, upper = scores.interval(0.9)
         mastery["in 90% interval"] = ((lower < truth) & (truth < upper)).mean()
-    print(pd.DataFrame(mastery).to_string(float_format="%.3f"))
-    print(f"\nThe first three, on attribute A1:\n{scores.to_frame().iloc[:3, :5].to_string(float_format='%.3f')}")
+    say(pd.DataFrame(mastery).to_string(float_format="%.3f"))
+    first = fit.score(people.responses[_CALIBRATED:][:3]).to_frame()
+    say(f"\nThe first three, on attribute A1:\n{first.iloc[:, :5].to_string(float_format='%.3f')}")

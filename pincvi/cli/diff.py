@@ -6,6 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Text
+from pincvi.terminal import say
 
 _TABLES = ("changes", "summary", "shifts")
 
@@ -16,13 +17,14 @@ def diff(
     text: Text,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
     table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "changes",
+    force: arguments.Force = False,
 ) -> None:
     """Say who changed class between two scores files, in which direction, and by how much."""
     from pincvi.calibration.options import choice
 
-    arguments.check_output(out, [old, new], table=True)
+    arguments.check_output(out, [old, new])
     chosen = choice(table, _TABLES, "table")
     result = pincvi.diff(*(pincvi.Source(each, encoding=text.encoding) for each in (old, new)))
-    print(result)
+    say(result)
     if out is not None:
-        arguments.write([getattr(result, chosen)], out)
+        arguments.write([getattr(result, chosen)], out, force)

@@ -5,7 +5,8 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
-from pincvi.cli.groups import Codes, Reading
+from pincvi.cli.groups import Classes, Codes, Reading
+from pincvi.terminal import say
 
 
 def explain(
@@ -13,20 +14,20 @@ def explain(
     responses: arguments.Responses,
     reading: Reading,
     codes: Codes,
+    classes: Classes,
     person: Annotated[str, typer.Option(metavar="ID", help="As in the responses.")],
     out: Annotated[Path | None, typer.Option(help="Also write the table of items to a file.")] = None,
     method: arguments.Method = "auto",
-    cuts: arguments.Cuts = None,
-    min_answered: arguments.MinAnswered = None,
     allow_subset: arguments.AllowSubset = False,
     group: arguments.ScoringGroup = None,
     persons: arguments.Persons = None,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Print one examinee's answers, how each counted, and what it did to their scores."""
-    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    arguments.check_output(out, [model, responses, persons, codes.key_file])
     result = pincvi.explain(
-        arguments.with_cuts(codes.load(model, reading, device), cuts, min_answered),
+        classes.apply(codes.load(model, reading, device)),
         reading.responses(responses),
         person,
         method=method,
@@ -34,6 +35,6 @@ def explain(
         group=group,
         persons=reading.table(persons),
     )
-    print(result)
+    say(result)
     if out is not None:
-        arguments.write([result.to_frame()], out)
+        arguments.write([result.to_frame()], out, force)

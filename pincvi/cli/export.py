@@ -5,16 +5,21 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.cli.groups import Classes
 
 
 def export(
     model: arguments.ModelFile,
+    classes: Classes,
     onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the scorer, such as form.onnx.")],
     method: Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")] = "auto",
-    cuts: arguments.Cuts = None,
-    min_answered: arguments.MinAnswered = None,
+    blank: Annotated[
+        str | None, typer.Option(metavar="KIND", help="not-administered, so that NaN withholds no class.")
+    ] = None,
+    force: arguments.Force = False,
 ) -> None:
     """Write a saved model's scorer for systems without Python."""
-    arguments.check_output(onnx, [model], table=False)
+    arguments.check_output(onnx, [model], "ONNX", force)
     fit = pincvi.load(model, device="cpu")
-    arguments.with_cuts(fit, cuts, min_answered).export_onnx(onnx, method=method)
+    fit = fit if blank is None else fit.with_coding(blank=blank)
+    classes.apply(fit).export_onnx(onnx, method=method, force=force)

@@ -8,8 +8,9 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
-from pincvi.cli.groups import Codes, QFile, Reading
+from pincvi.cli.groups import Classes, Codes, QFile, Reading
 from pincvi.cli.launch import launched
+from pincvi.terminal import say
 
 
 def fit(
@@ -17,6 +18,7 @@ def fit(
     q: QFile,
     reading: Reading,
     codes: Codes,
+    classes: Classes,
     model: arguments.ModelName,
     out: arguments.ModelOut,
     method: Annotated[str, typer.Option(metavar="NAME", help="svi, or nuts for MCMC.")] = "svi",
@@ -24,13 +26,12 @@ def fit(
     rule: arguments.Rule = "conjunctive",
     slip_prior: arguments.Prior = None,
     guess_prior: arguments.Prior = None,
-    cuts: arguments.Cuts = None,
-    min_answered: arguments.MinAnswered = None,
+    counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
     group: arguments.Group = None,
     reference: Annotated[
-        str | None, typer.Option(metavar="GROUP", help="That others are compared with.  [default: the first]")
+        str | None, typer.Option(metavar="GROUP", help="That differences are taken from.  [default: the first]")
     ] = None,
     persons: arguments.Persons = None,
     anchors: Annotated[Path | None, typer.Option(help="An earlier model, whose items keep their values.")] = None,
@@ -51,27 +52,26 @@ def fit(
     objective: Annotated[str, typer.Option(metavar="NAME", help="For research: wake, elbo or iwae.")] = "wake",
     particles: Annotated[int | None, typer.Option(help="For research: for each person of a minibatch.")] = None,
     steps: Annotated[int | None, typer.Option(help="For research: run only this many minibatch steps.")] = None,
+    force: arguments.Force = False,
 ) -> None:
     """Calibrate a test, save the model, and print its parameters."""
     source = reading.responses(responses)
     matrix = q.read(reading, source)
-    chosen_cuts = arguments.cuts_from(cuts, matrix.attributes)
     slips, guesses = (
         arguments.numbers_from(texts, matrix.items, option, "2,8 or as ITEM=2,8")
         for texts, option in ((slip_prior, "--slip-prior"), (guess_prior, "--guess-prior"))
     )
     chosen_model = replace(arguments.model_from(model, beta, rule), slip_prior=slips, guess_prior=guesses)
-    with launched(device) as process:
+    with launched() as process:
         if process.first:
-            arguments.check_output(out, [responses, q.q, persons, anchors, codes.key_file], table=False)
+            arguments.check_output(out, [responses, q.q, persons, anchors, codes.key_file], "MODEL", force)
         start = time.perf_counter()
         result = pincvi.fit(
             source,
             matrix,
             coding=codes.coding(reading),
             model=chosen_model,
-            cuts=chosen_cuts,
-            min_answered=arguments.minimum_from(min_answered, matrix.attributes),
+            **classes.options(matrix.attributes),
             seed=seed,
             device=device,
             method=method,
@@ -82,6 +82,7 @@ def fit(
             particles=particles,
             steps=steps,
             distributed=process.distributed,
+            counts=counts,
             weights=weights,
             cluster=cluster,
             group=group,
@@ -93,6 +94,7 @@ def fit(
             cohort=cohort,
         )
     if process.first:
-        result.save(out)
-        print(f"Fitted in {time.perf_counter() - start:.1f} s and saved to {out}.", file=sys.stderr)
-        print(result)
+        result = classes.apply(result)
+        result.save(out, force=force)
+        say(f"Fitted in {time.perf_counter() - start:.1f} s and saved to {out}.", sys.stderr)
+        say(result)

@@ -1,8 +1,8 @@
-"""Options that several verbs take together: how tables are read, and how their cells are coded."""
+"""Options that several verbs take together: how tables are read, their cells coded, and people classified."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pincvi
+from pincvi.cli import arguments
 from pincvi.data.source import names_a_file
 
 if TYPE_CHECKING:
@@ -132,7 +133,7 @@ class Codes:
     omitted: Annotated[list[str] | None, _text("CODE,...", "Codes of an answer that was skipped.")] = None
     not_reached: Annotated[list[str] | None, _text("CODE,...", "Codes of an item that time ran out for.")] = None
     not_administered: Annotated[list[str] | None, _text("CODE,...", "Codes of an item that was not given.")] = None
-    blank: Annotated[str | None, _text("KIND", "Which of those an empty cell is.  [default: not-administered]")] = None
+    blank: Annotated[str | None, _text("KIND", "Which of those an empty cell is.")] = None
     trailing: Annotated[bool | None, typer.Option(help="Whether blanks after the last answer are not reached.")] = None
     calibrate_as: Annotated[list[str] | None, _text("KIND=wrong|missing", "By default only omitted is wrong.")] = None
     score_as: Annotated[list[str] | None, _text("KIND=wrong|missing", "The same, when people are scored.")] = None
@@ -167,3 +168,30 @@ class Codes:
         """The saved model, with these in place of its own."""
         fit, changes = pincvi.load(model, device=device), self.changes(text)
         return fit.with_coding(**changes) if changes else fit
+
+
+@dataclass(frozen=True)
+class Classes:
+    cuts: arguments.Cuts = None
+    min_answered: arguments.MinAnswered = None
+    confidence: arguments.Confidence = None
+    require_answer: Annotated[
+        bool | None,
+        typer.Option(help="Whether a master needs a right answer on that attribute, and a non-master a wrong one."),
+    ] = None
+    report_all: Annotated[
+        bool | None, typer.Option(help="Whether weak attributes, and an unsuitable population, still get classes.")
+    ] = None
+
+    def options(self, attributes: Sequence[str]) -> dict[str, Any]:
+        """The arguments of a new fit."""
+        cuts, least = arguments.cuts_from(self.cuts, attributes), arguments.minimum_from(self.min_answered, attributes)
+        return {"cuts": cuts, "min_answered": least, "confidence": self.confidence}
+
+    def apply(self, fit: "pincvi.Fit") -> "pincvi.Fit":
+        """The fit, with those that are given in place of its own."""
+        given = self.options(list(fit.q.columns))
+        fit = fit.with_cuts(given["cuts"]) if self.cuts else fit
+        fit = fit.with_min_answered(given["min_answered"]) if self.min_answered else fit
+        rule = {name: getattr(self, name) for name in ("confidence", "require_answer", "report_all")}
+        return fit.with_classes(**rule) if any(each is not None for each in rule.values()) else fit

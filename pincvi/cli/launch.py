@@ -17,23 +17,20 @@ class Process:
 
 
 @contextmanager
-def launched(device: str) -> Iterator[Process]:
-    """Joins the process group, if torchrun started several processes. On GPUs each takes its own."""
-    import torch
+def launched() -> Iterator[Process]:
+    """Joins the process group, if torchrun started several processes.
 
-    from pincvi.calibration.options import resolve_device
+    They exchange only pickles, so gloo serves on GPUs too, and any number of processes can share a card.
+    """
+    import torch
 
     if not torch.distributed.is_torchelastic_launched() or os.environ["WORLD_SIZE"] == "1":
         yield Process()
         return
-    on_gpus = resolve_device(device).type == "cuda"
-    if on_gpus:
-        torch.cuda.set_device(resolve_device(f"cuda:{os.environ['LOCAL_RANK']}"))
-    torch.distributed.init_process_group("nccl" if on_gpus else "gloo", timeout=_PATIENCE)
-    try:
-        process = Process(True, torch.distributed.get_rank() == 0)
-        if not process.first:
-            warnings.simplefilter("ignore")
-        yield process
-    finally:
-        torch.distributed.destroy_process_group()
+    torch.distributed.init_process_group("gloo", timeout=_PATIENCE)
+    process = Process(True, torch.distributed.get_rank() == 0)
+    if not process.first:
+        warnings.simplefilter("ignore")
+    yield process
+    # A process that has failed must not wait here for the others. It exits, and torchrun then stops them.
+    torch.distributed.destroy_process_group()

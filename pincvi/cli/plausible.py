@@ -14,13 +14,16 @@ def plausible(
     out: arguments.TableOut = None,
     count: Annotated[int, typer.Option(help="Of values for each person and attribute.")] = 5,
     group: arguments.Group = None,
+    counts: arguments.Counts = None,
+    weights: arguments.Weights = None,
     persons: arguments.Persons = None,
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Draw plausible values of mastery, for statistics of populations."""
-    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    arguments.check_output(out, [model, responses, persons, codes.key_file])
     fit = codes.load(model, reading, device)
     arguments.write(
         fit.plausible_batches(
@@ -29,7 +32,10 @@ def plausible(
             seed=seed,
             allow_subset=allow_subset,
             group=group,
+            counts=counts,
+            weights=weights,
             persons=reading.table(persons),
         ),
         out,
+        force,
     )

@@ -7,6 +7,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, QFile, Reading
+from pincvi.terminal import say
 
 _TABLES = ("items", "options")
 
@@ -25,12 +26,13 @@ def pretest(
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Calibrate new items beside a model's own, which stay as they are. --q and --key are the new items'."""
     from pincvi.calibration.options import choice
 
-    arguments.check_output(out, [model, responses, q.q, codes.key_file], table=True)
-    arguments.check_output(linked, [model, responses, q.q, codes.key_file, out], table=False)
+    arguments.check_output(out, [model, responses, q.q, codes.key_file])
+    arguments.check_output(linked, [model, responses, q.q, codes.key_file, out], "MODEL", force)
     chosen, source, given = choice(table, _TABLES, "table"), reading.responses(responses), codes.changes(reading)
     result = pincvi.pretest(
         replace(codes, key=None, options=None).load(model, reading, device),
@@ -41,10 +43,10 @@ def pretest(
         allow_subset=allow_subset,
         seed=seed,
     )
-    print(result)
+    say(result)
     if out is not None:
-        arguments.write([getattr(result, chosen)], out)
+        arguments.write([getattr(result, chosen)], out, force)
     if linked is not None:
         if result.fit is None:
             raise pincvi.InputError("An item bank takes no anchors, so there is no linked model. Leave out --linked.")
-        result.fit.save(linked)
+        result.fit.save(linked, force=force)

@@ -7,6 +7,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, Reading, pairs
+from pincvi.terminal import say
 
 
 def _items(help: str) -> typer.models.OptionInfo:
@@ -29,17 +30,19 @@ def revise(
     recalibrate: Annotated[list[str] | None, _items("To calibrate anew, from responses marked again.")] = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the change.", show_default=False)] = "",
     allow_subset: arguments.AllowSubset = False,
+    counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     group: arguments.Group = None,
     persons: arguments.Persons = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Drop, credit or rekey items. Every other parameter stays frozen, and the new model records the change."""
     from pincvi.data.display import plain_table
     from pincvi.data.names import listing
 
-    arguments.check_output(out, [model, responses, persons, codes.key_file], table=False)
+    arguments.check_output(out, [model, responses, persons, codes.key_file], "MODEL", force)
     if codes.scored and rekey:
         raise pincvi.InputError("--rekey marks raw answers again, and these are --scored. Give the raw answers.")
     old = codes.load(model, reading, device)
@@ -60,6 +63,7 @@ def revise(
         recalibrate=named(recalibrate),
         reason=reason,
         allow_subset=allow_subset,
+        counts=counts,
         weights=weights,
         group=group,
         persons=reading.table(persons),
@@ -71,12 +75,12 @@ def revise(
         if keyed := [item for item in latest.query("change == 'recalibrated'")["item"] if (saved.key or {}).get(item)]:
             message = f"Item {listing(keyed)} keeps its saved key. If that is wrong, --rekey it with raw answers."
             warnings.warn(message, pincvi.InputWarning, stacklevel=1)
-    new.save(out)
+    new.save(out, force=force)
     given = codes.changes(reading).keys() - ({"key"} if codes.scored else set())
     if changed := sorted(name for name in given if getattr(old.coding, name) != getattr(saved, name)):
-        print(f"The new model also keeps the coding given: {', '.join(changed)}.")
+        say(f"The new model also keeps the coding given: {', '.join(changed)}.")
     table = latest[["item", "change"]].join(old.items[["slip", "guess"]].add_prefix("old_").join(new.items), on="item")
-    print(
+    say(
         plain_table(
             f"Saved model {new.checksum[:12]} to {out}. Its parent is {latest['parent'].iloc[0][:12]}.", table, 4
         )

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from pincvi.cli import arguments
-from pincvi.cli.groups import Codes, Reading
+from pincvi.cli.groups import Classes, Codes, Reading
 from pincvi.cli.launch import launched
 
 
@@ -12,22 +12,22 @@ def score(
     responses: arguments.Responses,
     reading: Reading,
     codes: Codes,
+    classes: Classes,
     out: arguments.TableOut = None,
     method: arguments.Method = "auto",
     interval: Annotated[float | None, typer.Option(metavar="LEVEL", help="Add intervals, such as 0.9.")] = None,
     above: Annotated[float | None, typer.Option(metavar="CUT", help="Add P(mastery > CUT).")] = None,
     person_fit: Annotated[bool, typer.Option("--person-fit", help="Flag unlikely patterns of answers.")] = False,
-    cuts: arguments.Cuts = None,
-    min_answered: arguments.MinAnswered = None,
     allow_subset: arguments.AllowSubset = False,
     group: arguments.ScoringGroup = None,
     persons: arguments.Persons = None,
     monitor: Annotated[bool, typer.Option(help="Whether to warn of items that depart from the model.")] = True,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Score examinees with a saved model, in batches. OUT.provenance.json records how."""
-    with launched(device) as process:
-        fit = arguments.with_cuts(codes.load(model, reading, device), cuts, min_answered)
+    with launched() as process:
+        fit = classes.apply(codes.load(model, reading, device))
         source = reading.responses(responses)
         chosen: dict[str, Any] = {"method": method, "allow_subset": allow_subset, "distributed": process.distributed}
         chosen |= {"group": group, "persons": reading.table(persons), "person_fit": person_fit, "monitor": monitor}
@@ -36,5 +36,5 @@ def score(
             arguments.write((scores.to_frame(interval=interval, above=above) for scores in batches), None)
             return
         if process.first:
-            arguments.check_output(out, [codes.key_file], table=True)
-        fit.score_file(source, out, interval=interval, above=above, **chosen)
+            arguments.check_output(out, [codes.key_file])
+        fit.score_file(source, out, interval=interval, above=above, force=force, **chosen)

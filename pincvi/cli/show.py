@@ -5,8 +5,9 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
+from pincvi.terminal import say
 
-_TABLES = ("items", "population", "group-means", "functioning", "growth", "drift", "revisions")
+_TABLES = ("items", "attributes", "population", "group-means", "functioning", "growth", "drift", "revisions")
 
 
 def show(
@@ -16,14 +17,15 @@ def show(
         str | None,
         typer.Option(metavar="NAME", help=f"The table to write, or else to print as CSV: {', '.join(_TABLES)}."),
     ] = None,
+    force: arguments.Force = False,
 ) -> None:
     """Print a saved model's parameters."""
     from pincvi.calibration.options import choice
 
-    arguments.check_output(out, [model], table=True)
+    arguments.check_output(out, [model])
     fit = pincvi.load(model, device="cpu")
     if out is not None or table is not None:
         chosen = getattr(fit, choice(table or "items", _TABLES, "table").replace("-", "_"))
-        arguments.write([chosen if any(chosen.index.names) else chosen.set_index(chosen.columns[0])], out)
+        arguments.write([chosen if any(chosen.index.names) else chosen.set_index(chosen.columns[0])], out, force)
     if out is not None or table is None:
-        print(fit)
+        say(fit)

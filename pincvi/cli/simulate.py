@@ -22,14 +22,15 @@ def simulate(
     rule: arguments.Rule = "conjunctive",
     population: arguments.Population = None,
     seed: arguments.Seed = 0,
+    force: arguments.Force = False,
 ) -> None:
     """Simulate responses to the items of a Q-matrix."""
-    arguments.check_output(out, [q.q, truth], table=True)
-    arguments.check_output(truth, [q.q], table=True)
+    arguments.check_output(out, [q.q, truth])
+    arguments.check_output(truth, [q.q])
     chosen, values = arguments.model_from(model, beta, rule), arguments.population_from(population)
     simulation = pincvi.simulate(
         q.read(text), model=chosen, n=n, slip=slip, guess=guess, population=values, missing=missing, seed=seed
     )
     if truth is not None:
-        arguments.write([simulation.mastery.join(simulation.traits)], truth)
-    arguments.write([simulation.responses], out)
+        arguments.write([simulation.mastery.join(simulation.traits)], truth, force)
+    arguments.write([simulation.responses], out, force)

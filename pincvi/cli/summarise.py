@@ -6,6 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, Reading
+from pincvi.terminal import say
 
 
 def summarise(
@@ -15,6 +16,7 @@ def summarise(
     codes: Codes,
     out: Annotated[Path | None, typer.Option(help="Also write the table to a file.")] = None,
     group: arguments.Group = None,
+    counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
     jackknife: Annotated[
@@ -30,13 +32,15 @@ def summarise(
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Print mean mastery, by group, with standard errors that follow the sampling design."""
-    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    arguments.check_output(out, [model, responses, persons, codes.key_file])
     table = pincvi.summarise(
         codes.load(model, reading, device),
         reading.responses(responses),
         group=group,
+        counts=counts,
         weights=weights,
         cluster=cluster,
         jackknife=jackknife,
@@ -47,6 +51,6 @@ def summarise(
         seed=seed,
         allow_subset=allow_subset,
     )
-    print(table.reset_index().to_string(index=False, float_format="%.4f", na_rep=""))
+    say(table.reset_index().to_string(index=False, float_format="%.4f", na_rep=""))
     if out is not None:
-        arguments.write([table], out)
+        arguments.write([table], out, force)

@@ -6,6 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, Reading
+from pincvi.terminal import say
 
 
 def validate(
@@ -18,17 +19,17 @@ def validate(
     chains: arguments.Chains = None,
     warmup: arguments.Warmup = None,
     draws: arguments.Draws = None,
+    counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
     group: arguments.Group = None,
     persons: arguments.Persons = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
+    force: arguments.Force = False,
 ) -> None:
     """Check a variational fit against NUTS, on the responses that it was fitted to. Exits with 1 if it fails."""
-    from pincvi.data.output import write_table
-
-    arguments.check_output(out, [model, responses, persons, codes.key_file], table=True)
+    arguments.check_output(out, [model, responses, persons, codes.key_file])
     fit = codes.load(model, reading, device)
     result = pincvi.validate(
         fit,
@@ -38,13 +39,14 @@ def validate(
         warmup=warmup,
         draws=draws,
         seed=seed,
+        counts=counts,
         weights=weights,
         cluster=cluster,
         group=group,
         persons=reading.table(persons),
     )
-    print(result)
+    say(result)
     if out is not None:
-        write_table([result.parameters], out)
+        arguments.write([result.parameters], out, force)
     if not result.passed:
         raise typer.Exit(1)

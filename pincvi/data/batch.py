@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
 
 from pincvi.data import names
 from pincvi.data.qmatrix import QMatrix
-from pincvi.data.signs import Signs, stack
+from pincvi.data.signs import Signs, answering, stack
 
 
 @dataclass(frozen=True)
@@ -33,16 +34,25 @@ class Responses:
     notes: Sequence[str] = ()  # how the table was read
     detail: Detail | None = None
     calibrating: Signs | None = None  # the signs as calibration counts them, where scoring counts otherwise
+    blanks: Signs | None = None  # 1 for each blank whose meaning nobody has given; None if there is no such blank
 
     @property
     def observed(self) -> Signs:
         """The answers that the model describes."""
         return self.signs if self.calibrating is None else self.calibrating
 
+    @property
+    def with_blanks(self) -> NDArray[np.intp]:
+        """The rows that hold both an answer and an unexplained blank."""
+        if self.blanks is None:
+            return np.empty(0, np.intp)
+        return np.flatnonzero(answering(self.blanks) & answering(self.signs))
+
     def rows(self, chosen: NDArray[np.intp]) -> "Responses":
         spare = {name: column.iloc[chosen] for name, column in self.spare.items()}
-        signs, other = self.signs[chosen], None if self.calibrating is None else self.calibrating[chosen]
-        return replace(self, signs=signs, people=self.people[chosen], spare=spare, detail=None, calibrating=other)
+        other, blanks = (None if each is None else each[chosen] for each in (self.calibrating, self.blanks))
+        signs, people = self.signs[chosen], self.people[chosen]
+        return replace(self, signs=signs, people=people, spare=spare, detail=None, calibrating=other, blanks=blanks)
 
     def kept_columns(self) -> dict[str, pd.Series]:
         """As text, so that every batch has one type."""
@@ -57,7 +67,14 @@ def joined(batches: Sequence[Responses]) -> Responses:
     spare = {name: pd.concat([batch.spare[name] for batch in batches]) for name in first.spare}
     signs = stack([batch.signs for batch in batches])
     other = None if first.calibrating is None else stack([batch.observed for batch in batches])
-    return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other)
+    blanks = None
+    if any(batch.blanks is not None for batch in batches):
+        blanks = stack([_none_like(batch.signs) if batch.blanks is None else batch.blanks for batch in batches])
+    return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other, blanks=blanks)
+
+
+def _none_like(signs: Signs) -> Signs:
+    return np.zeros_like(signs) if isinstance(signs, np.ndarray) else sparse.csr_array(signs.shape, dtype=np.int8)
 
 
 def _as_typed(column: pd.Series) -> pd.Series:

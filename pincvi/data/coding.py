@@ -33,7 +33,8 @@ class Coding:
             in the key. Anything else is refused, so that an undeclared code cannot pass for a wrong answer.
         missing: codes that mean the same as an empty cell, a *blank*.
         omitted, not_reached, not_administered: the codes of each kind of missing answer.
-        blank: which of those kinds a blank is.
+        blank: which of those kinds a blank is. Left unsaid, it counts as not administered; but a model that was
+            calibrated on complete rows then withholds each class that would differ if the blanks were wrong.
         trailing: whether the blanks after a person's last answer, in the Q-matrix's order, are not reached.
         calibration, scoring: "wrong" or "missing", by kind. By default only an omitted answer is wrong.
     """
@@ -44,14 +45,15 @@ class Coding:
     omitted: Any = ()
     not_reached: Any = ()
     not_administered: Any = ()
-    blank: str = "not_administered"
+    blank: str | None = None
     trailing: bool = False
     calibration: Mapping[str, str] = field(default_factory=dict)
     scoring: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         key = None if self.key is None else keys.read_key(self.key)
-        settled: dict[str, object] = {"key": key, "blank": _kind(self.blank), "trailing": bool(self.trailing)}
+        settled: dict[str, object] = {"key": key, "trailing": bool(self.trailing)}
+        settled["blank"] = None if self.blank is None else _kind(self.blank)
         settled |= {name: _tokens(getattr(self, name)) for name in ("missing", *KINDS)}
         settled |= {name: _policy(getattr(self, name), name) for name in _PURPOSES}
         settled["options"] = _options(self.options) if self.options is not None and key is not None else None
@@ -120,7 +122,8 @@ class Coder:
         self.calibrating = Coder(coding, "calibration", rulings) if differs else None  # where that counts otherwise
         wrong = [KINDS[kind] for kind, counts in getattr(coding, purpose).items() if counts == "wrong"]
         self._signs = np.array([0, 1, *(-(mark in wrong) for mark in KINDS.values()), -1], np.int8)  # by mark
-        self.blanks_count = differs or KINDS[coding.blank] in wrong or (coding.trailing and cells.NOT_REACHED in wrong)
+        self._blank = KINDS[coding.blank or "not_administered"]
+        self.blanks_count = differs or self._blank in wrong or (coding.trailing and cells.NOT_REACHED in wrong)
         self.plain = coding.key is None and not self.codes
 
     def is_value(self, text: str) -> bool:
@@ -144,7 +147,7 @@ class Coder:
         `marks` is flat, each person's in the Q-matrix's order from their place in `starts`.
         """
         blank, lengths = marks == cells.BLANK, np.diff(starts, append=len(marks))
-        kinds = np.full(len(marks), KINDS[self.coding.blank], np.int8)
+        kinds = np.full(len(marks), self._blank, np.int8)
         if self.coding.trailing:
             places = np.arange(len(marks))
             last = np.maximum.reduceat(np.where(blank | (marks > cells.OMITTED), -1, places), starts)
@@ -160,6 +163,18 @@ class Coder:
                 ruled = np.isin(items, list(map(q.items.index, names)))
                 signs[..., ruled] = by_mark[marks[..., ruled]]
         return signs
+
+    def unexplained(self, read: Dense, settled: Dense, q: QMatrix, items: ArrayLike) -> Dense | None:
+        """1 for each blank whose meaning nobody has given, or None if there is no such blank.
+
+        The marks are as they were `read` and once they are `settled`, and `items` is as in `signs`.
+        """
+        if self.coding.blank is not None or np.count_nonzero(read) == read.size:
+            return None
+        blanks = (read == cells.BLANK) & (settled != cells.NOT_REACHED)
+        if self.rulings.items:
+            blanks[..., np.isin(items, list(map(q.items.index, self.rulings.items)))] = False
+        return blanks.view(np.int8)
 
     def remedy(self, marker: Marker) -> str:
         """For a cell that the `marker` finds INVALID."""

@@ -28,6 +28,13 @@ class Fingerprint:
             self._total += int(_mix(self._row_sums(signs[start : start + _CHUNK])).sum())
         return self
 
+    def in_order(self, signs: Signs) -> bytes:
+        """The hashes of the rows that hold an answer, one after another."""
+        sums = np.concatenate(
+            [self._row_sums(signs[start : start + _CHUNK]) for start in range(0, signs.shape[0], _CHUNK)]
+        )
+        return sums[sums > 0].astype("<u8").tobytes()
+
     def _row_sums(self, signs: Signs) -> NDArray[np.uint64]:
         if isinstance(signs, np.ndarray):
             padded = np.zeros((len(signs), 8 * len(self._keys)), np.int8)

@@ -35,7 +35,7 @@ class Marking:
         """`table` holds the items' columns alone, in the Q-matrix's order."""
         coder, q, positions, detail = self.coder, layout.q, layout.positions, None
         markers = None if coder.plain else list(map(coder.markers(q).__getitem__, positions))
-        signs = marks = cells.to_marks(table, markers)
+        signs = marks = read = cells.to_marks(table, markers)
         if faulty := cells.first_invalid(marks):
             row, column = faulty
             value = table.iat[row, column] if isinstance(table, pd.DataFrame) else table[row, column]
@@ -49,6 +49,8 @@ class Marking:
         if coder.codes or coder.rulings.items or marks is not signs:
             signs = coder.signs(marks, q, positions)
         other = coder.calibrating and _placed(coder.calibrating.signs(marks, q, positions), positions, len(q.items))
+        unexplained = coder.unexplained(read, marks, q, positions)
+        blanks = None if unexplained is None else _placed(unexplained, positions, len(q.items))
         if (known := self.choices) is not None:
             tokenised = (cells.tokenise(column) for _, column in pd.DataFrame(table).items())
             choices = [
@@ -60,7 +62,9 @@ class Marking:
                 np.tile(np.array(positions, np.int32), len(marks)),
             )
             detail = Detail(person, item, marks.ravel(), np.stack(choices, 1).ravel(), list(known))
-        return Responses(_placed(signs, positions, len(q.items)), people, q, detail=detail, calibrating=other)
+        return Responses(
+            _placed(signs, positions, len(q.items)), people, q, detail=detail, calibrating=other, blanks=blanks
+        )
 
     def long(self, entries: NDArray[np.void], people: pd.Index, q: QMatrix) -> Responses:
         """`entries` are a `Gatherer`'s."""
@@ -70,14 +74,22 @@ class Marking:
         if self.choices is not None:
             detail = Detail(entries["person"], entries["item"], marks, entries["choice"], list(self.choices))
 
-        def signs(coder: Coder) -> sparse.csr_array:
-            parts = coder.signs(marks, q, entries["item"]), entries["item"].copy(), starts.astype(np.int32)
-            listed = sparse.csr_array(parts, (len(people), len(q.items)))
-            listed.eliminate_zeros()
-            return listed
+        def listed(values: NDArray[np.int8]) -> sparse.csr_array:
+            table = sparse.csr_array(
+                (values, entries["item"].copy(), starts.astype(np.int32)), (len(people), len(q.items))
+            )
+            table.eliminate_zeros()
+            return table
 
-        other = self.coder.calibrating and signs(self.coder.calibrating)
-        return Responses(signs(self.coder), people, q, detail=detail, calibrating=other)
+        signs, other = (
+            None if each is None else listed(each.signs(marks, q, entries["item"]))
+            for each in (self.coder, self.coder.calibrating)
+        )
+        assert signs is not None
+        blanks = self.coder.unexplained(entries["mark"], marks, q, entries["item"])
+        return Responses(
+            signs, people, q, detail=detail, calibrating=other, blanks=None if blanks is None else listed(blanks)
+        )
 
 
 def _placed(signs: NDArray[np.int8], positions: list[int], items: int) -> Signs:

@@ -1,12 +1,9 @@
-"""Writing files so that each appears whole or not at all."""
+"""Writing tables as CSV, Parquet or workbooks."""
 
-import errno
-import os
 import re
-import uuid
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,81 +13,67 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from pincvi.data.files import PARQUET_SUFFIXES, PathLike
+from pincvi.data.destinations import TABLE, Kind, check_output, whole_file
+from pincvi.data.files import PARQUET_SUFFIXES, PathLike, open_file
+from pincvi.data.header import Clues
+from pincvi.data.names import listing
+from pincvi.data.source import Source
 from pincvi.data.workbooks import write_workbook
 from pincvi.errors import InputError
 
 # Text that a spreadsheet would calculate. Plain tokens such as -17 or -aB_x are harmless and left alone.
 _FORMULA = r"^(\s*=|\s*[-+@].*[^\w .@-])"
+_OPTIONAL = re.compile(r"difference(_se)?|profile_accuracy|held_out_.*")  # columns that a table has only at times
 
 
-def check_destination(path: PathLike, *, table: bool = False) -> Path:
-    """The file that writing to `path` would make or replace."""
-    target = Path(path).resolve()
-    if table and Path(path).suffix.lower() not in (".csv", ".xlsx", *PARQUET_SUFFIXES):
-        raise InputError(f"Cannot tell which format to write {path} in. End the name with .csv, .parquet or .xlsx.")
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
-    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-        raise InputError(f"Cannot write {path}: there is no writable folder {target.parent}. Create it first.")
-    return target
-
-
-def check_output(path: PathLike, others: Iterable[Path | None], *, table: bool) -> None:
-    """Refuses, before any work is done, an output that cannot be written or would replace another file in use."""
-    target, used = check_destination(path, table=table), {other.resolve() for other in others if other}
-    if target in used:
-        raise InputError(f"Writing {path} would replace another file of this command. Choose another name.")
-    if used & set(target.parents):
-        raise InputError(f"{path} is inside the folder of responses, which is read whole. Choose another place.")
-
-
-@contextmanager
-def whole_file(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block ends without an exception."""
-    target = check_destination(path)
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
-    try:
-        with _drafting(draft, mode) as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(mode)
-        draft.replace(target)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise OSError(
-            f"There is no room for {path} ({error.strerror}). Any earlier file of that name is intact."
-        ) from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _drafting(draft: Path, mode: int) -> Iterator[BinaryIO]:
-    """On Linux's local disks the file has no name until it is whole, so that even a killed process leaves nothing."""
-    try:
-        descriptor, named = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, mode), False
-    except (AttributeError, OSError):
-        descriptor, named = os.open(draft, os.O_CREAT | os.O_WRONLY | getattr(os, "O_BINARY", 0), mode), True
-    with os.fdopen(descriptor, "wb") as file:
-        yield file
-        if not named:  # given any directory descriptor, Python follows the link under /proc
-            os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
-
-
-def write_table(frames: Iterable[pd.DataFrame], path: PathLike) -> None:
+def write_table(frames: Iterable[pd.DataFrame], path: PathLike, *, force: bool = False) -> None:
     """Writes the frames one under another, index first, as CSV, Parquet or a workbook by the path's ending."""
-    check_destination(path, table=True)
-    suffix = Path(path).suffix.lower()
+    check_output(path, TABLE)
     with whole_file(path) as file:
-        if suffix == ".xlsx":
-            write_workbook((_arrow(frame, "iu") for frame in frames), file)
-        else:
-            write_stream(frames, file, parquet=suffix in PARQUET_SUFFIXES)
+        draft_table(frames, file, path, force=force)
+
+
+def draft_table(frames: Iterable[pd.DataFrame], file: BinaryIO, path: PathLike, *, force: bool) -> None:
+    """Writes to the `file` that is to replace `path`, unless that holds another kind of table."""
+
+    def checked() -> Iterator[pd.DataFrame]:
+        for number, frame in enumerate(frames):
+            if not number:
+                check_output(path, _kind_of([*id_names(frame.index), *map(str, frame.columns)]), force=force)
+            yield frame
+
+    if (suffix := Path(path).suffix.lower()) == ".xlsx":
+        write_workbook((_arrow(frame, "iu") for frame in checked()), file)
+    else:
+        write_stream(checked(), file, parquet=suffix in PARQUET_SUFFIXES)
+
+
+def _kind_of(columns: Sequence[str]) -> Kind:
+    """All scores are one kind of table. Any other kind is a set of columns, as this module wrote them."""
+
+    def signature(header: Sequence[str]) -> frozenset[str] | None:
+        if "answered" in header and any(f"{name}_class" in header for name in header):
+            return None
+        return frozenset(re.sub(r"_pv\d+$", "_pv", name) for name in header if not _OPTIONAL.fullmatch(name))
+
+    def recognises(path: Path) -> bool:
+        try:
+            header = open_file(path, Source(path), Clues.naming(columns)).names
+        except InputError:
+            return False
+        found = signature(unescaped(pd.Series(header, dtype="string")).tolist())
+        return found == signature(columns) and (found is None or _is_as_written(path))
+
+    name = "a table of scores" if signature(columns) is None else f"pincvi's table of {listing(columns, 3)}"
+    return Kind(name, recognises)
+
+
+def _is_as_written(path: Path) -> bool:
+    """Real responses have the columns of simulated ones, but other programs quote or describe them differently."""
+    if path.suffix.lower() in PARQUET_SUFFIXES:
+        return not pyarrow.parquet.read_schema(path).metadata
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".xlsx" or file.read(1) == b'"'
 
 
 def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: bool = False) -> None:

@@ -1,7 +1,8 @@
-"""What is known of each person besides their responses: a weight, a group, a cluster."""
+"""What is known of each person besides their responses: a weight, a count, a group, a cluster."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -9,12 +10,20 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, columns
-from pincvi.data.batch import Responses
+from pincvi.data.batch import Responses, joined
+from pincvi.data.names import fold
+from pincvi.data.source import option
 from pincvi.data.tables import TableLike
-from pincvi.errors import InputError
+from pincvi.data.weights import MAX_WEIGHT, WeightCheck
+from pincvi.errors import InputError, InputWarning
 
 # The name of a column; a Series by person id; or one value for each person, in order.
 Column: TypeAlias = str | pd.Series | ArrayLike
+Batch: TypeAlias = tuple[Responses, "Facts"]
+
+MAX_COUNTED = 10**8  # people that the counts of a table may stand for
+_REPEATED_CELLS = 2**22  # of the repeated rows that are made at once
+_COUNT_NAMES = ("count", "counts", "freq", "frequency", "n")
 
 
 @dataclass(frozen=True)
@@ -34,14 +43,28 @@ class Facts:
         codes, labels = columns.as_labels(self.by_role[role], self._place(role), remedy)
         return np.array([known.setdefault(label, len(known)) for label in labels], np.int64)[codes]
 
+    def weights(self) -> NDArray[np.float64]:
+        """1 for everyone, where none are given."""
+        return self.numbers("weight", MAX_WEIGHT) if "weight" in self.by_role else np.ones(len(self.people))
+
+    def rows(self, chosen: NDArray[np.intp]) -> "Facts":
+        return Facts(self.people[chosen], {role: column.iloc[chosen] for role, column in self.by_role.items()})
+
     def _place(self, role: str) -> columns.Place:
         return lambda row: f"The {role} of person {cells.show(self.people[row])}"
 
 
 class Persons:
-    """Finds each role's column. One given by name is in the `table` if there is one, or else among the responses."""
+    """Finds each role's column. One given by name is in the `table` if there is one, or else among the responses.
 
-    def __init__(self, sources: Mapping[str, Column | None], table: TableLike | None) -> None:
+    A row with a "count" becomes that many rows. Where none is given, a column named `usual_count` serves if the
+    responses have it.
+    """
+
+    def __init__(
+        self, sources: Mapping[str, Column | None], table: TableLike | None, usual_count: str | None = None
+    ) -> None:
+        self._usual_count = usual_count
         self.sources = {role: source for role, source in sources.items() if source is not None}
         self.names = {role: source for role, source in self.sources.items() if isinstance(source, str)}
         self._table = table
@@ -50,7 +73,45 @@ class Persons:
                 "A table of persons is given, but none of its columns is named. Name one, or leave it out."
             )
 
-    def attach(self, batches: Iterable[Responses]) -> Iterator[tuple[Responses, Facts]]:
+    def attach(self, batches: Iterable[Responses]) -> Iterator[Batch]:
+        """Weights that leave too few effective people are refused after the last batch."""
+        check, groups, counted, whole = WeightCheck(), dict[str, int](), None, True
+        for batch, facts in self._found(batches):
+            counts = _counts(facts) if "count" in facts.by_role else None
+            if "weight" in facts.by_role:
+                weights = facts.weights()
+                facts.by_role["weight"], whole = pd.Series(weights), whole and not (weights % 1).any()
+                numbers = (
+                    facts.numbered("group", groups) if "group" in facts.by_role else np.zeros(len(weights), np.int64)
+                )
+                check.add(weights, counts, numbers, batch.people)
+            if counts is None:
+                yield batch, facts
+                continue
+            if (counted := (counted or 0) + int(counts.sum())) > MAX_COUNTED:
+                raise InputError(f"The counts add up to over {MAX_COUNTED:,} people, which is the limit. Check them.")
+            spare = {name: each for name, each in batch.spare.items() if name != self._usual_count}
+            yield from _repeated(replace(batch, spare=spare, kept=()), facts, counts)
+        if counted == 0:
+            raise InputError("Every count is 0. Give the number of people that each row stands for.")
+        if "weight" in self.sources:
+            check.close(list(groups))
+            if whole and fold(name := self.names.get("weight", "")) in _COUNT_NAMES:
+                message = (
+                    f"The column {name!r} is taken for sampling weights, so each row is one person. If a row stands "
+                    f"for that many people, give it as {option('counts')} instead."
+                )
+                warnings.warn(message, InputWarning, stacklevel=2)
+
+    def whole(self, responses: Responses) -> Batch:
+        """`attach` for a table that is held at once."""
+        if len(parts := list(self.attach([responses]))) == 1:
+            return parts[0]
+        together = joined([batch for batch, _ in parts])
+        by_role = {role: pd.concat([facts.by_role[role] for _, facts in parts]) for role in parts[0][1].by_role}
+        return together, Facts(together.people, by_role)
+
+    def _found(self, batches: Iterable[Responses]) -> Iterator[Batch]:
         listed = {
             role: _in_order(each, role) for role, each in self.sources.items() if not isinstance(each, str | pd.Series)
         }
@@ -70,6 +131,8 @@ class Persons:
                         "table of persons that has it."
                     )
                 found[role] = batch.spare[name]
+            if self._usual_count in batch.spare:
+                found.setdefault("count", batch.spare[str(self._usual_count)])
             yield batch, Facts(batch.people, found)
         _check_lengths({role: each for role, each in listed.items() if len(each) > done}, f"{done:,}")
 
@@ -84,6 +147,24 @@ class Persons:
             table = columns.read_keyed(self._table, key, list(dict.fromkeys(self.names.values())), (), where)
             tables.append((where, table[list(self.names.values())].set_axis(list(self.names), axis=1)))
         return tables
+
+
+def _counts(facts: Facts) -> NDArray[np.int64]:
+    counts = facts.numbers("count", MAX_COUNTED)
+    if (broken := counts % 1 > 0).any():
+        row = int(broken.argmax())
+        raise InputError(
+            f"{facts._place('count')(row)} is {counts[row]:g}. Give whole numbers of people, or give sampling weights "
+            f"as {option('weights')}."
+        )
+    return counts.astype(np.int64)
+
+
+def _repeated(batch: Responses, facts: Facts, counts: NDArray[np.int64]) -> Iterator[Batch]:
+    ends, length = counts.cumsum(), max(_REPEATED_CELLS * len(counts) // max(int(batch.signs.size), 1), 1)
+    for start in range(0, ends[-1], length):
+        rows = np.searchsorted(ends, np.arange(start, min(start + length, ends[-1])), "right")
+        yield batch.rows(rows), facts.rows(rows)
 
 
 def _in_order(source: object, role: str) -> pd.Series:

@@ -1,5 +1,6 @@
 """Writing a table as an Excel workbook."""
 
+import io
 from collections.abc import Iterable
 from typing import Any, BinaryIO
 
@@ -13,19 +14,26 @@ _EXACT = 10**15  # Excel rounds a longer number, such as an id
 
 
 def write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
-    """Text is stored as text, whatever it looks like."""
-    with library("xlsxwriter").Workbook(file, {"constant_memory": True}) as book:
-        sheet, done = book.add_worksheet(), 0
-        sheet.freeze_panes(1, 1)
-        for table in tables:
-            if max(done, 1) + len(table) > _MOST_ROWS or table.num_columns > _MOST_COLUMNS:
-                raise InputError(f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} cells. Write CSV or Parquet.")
-            rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-            for row in rows if done else [table.column_names, *rows]:
-                for column, cell in enumerate(row):
-                    if cell is not None:
-                        _write_cell(sheet, done, column, cell)
-                done += 1
+    """Text is stored as text, whatever it looks like.
+
+    The workbook is built in memory. XlsxWriter's other modes keep the cells in named temporary files, which a failure
+    or a kill would leave behind.
+    """
+    packed = io.BytesIO()
+    book = library("xlsxwriter").Workbook(packed, {"in_memory": True})
+    sheet, done = book.add_worksheet(), 0
+    sheet.freeze_panes(1, 1)
+    for table in tables:
+        if max(done, 1) + len(table) > _MOST_ROWS or table.num_columns > _MOST_COLUMNS:
+            raise InputError(f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} cells. Write CSV or Parquet.")
+        rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+        for row in rows if done else [table.column_names, *rows]:
+            for column, cell in enumerate(row):
+                if cell is not None:
+                    _write_cell(sheet, done, column, cell)
+            done += 1
+    book.close()
+    file.write(packed.getbuffer())
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: object) -> None:

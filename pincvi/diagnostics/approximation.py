@@ -10,10 +10,12 @@ from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import InputError
 from pincvi.inference.gaps import divergences, weight_quality
 from pincvi.inference.grid import MOST_NODES, ExactPosterior, least_nodes
+from pincvi.numerics.precision import full_precision
 
 _MOST_PARTICLES = 2**16
 
 
+@full_precision()
 @torch.no_grad()
 def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataFrame:
     """Splits each person's log p(responses) − ELBO, in nats.
@@ -39,6 +41,7 @@ def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataF
     return _by_person(evidence, {"log_likelihood": exact, "elbo": exact - total, **gaps})
 
 
+@full_precision()
 @torch.no_grad()
 def importance_diagnostics(fit: Fit, responses: TableLike, *, particles: int = 1024, seed: int = 0) -> pd.DataFrame:
     """Each person's `ess` out of `particles` draws from their guide, and the `pareto_k` of the weights."""

@@ -10,14 +10,17 @@ import torch
 from numpy.typing import NDArray
 
 from pincvi.calibration import options
-from pincvi.calibration.result import Fit
+from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.settings import training
 from pincvi.data.names import listing
+from pincvi.data.persons import Column
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference import reference
 from pincvi.inference.deviance import conditional_deviance
+from pincvi.numerics.precision import full_precision
+from pincvi.terminal import as_printable
 
 _MOST_DRAWS, _LEAST_DRAWS = 1024, 32
 _PERSON_DRAWS = 2**22  # people × draws, within those bounds
@@ -45,6 +48,7 @@ class Comparison:
         """All but `items` in one table, each column's name starting with its kind."""
         return pd.concat([table.add_prefix(f"{kind}_") for kind, table in self._tables().items()], axis=1)
 
+    @as_printable
     def __repr__(self) -> str:
         formats = {"per_person": "{:.4f}".format}
         return "\n\n".join(
@@ -56,12 +60,14 @@ class Comparison:
         return {kind: table for kind in _TITLES if (table := getattr(self, kind)) is not None}
 
 
+@full_precision()
 @torch.inference_mode(False)
 def compare(
     fits: Fit | Sequence[Fit] | Mapping[str, Fit],
     responses: TableLike,
     *,
     held_out: TableLike | None = None,
+    counts: Column | None = None,
     folds: int | None = None,
     draws: int | None = None,
     seed: int = 0,
@@ -72,6 +78,7 @@ def compare(
     Args:
         fits: one, several, or a mapping by name.
         held_out: responses of other people, to predict.
+        counts: as in `pincvi.fit`. A column that the fits knew by name need not be given again.
         folds: in place of `held_out`, cross-validate: refit each model this many times, with its own settings.
         draws: of the global parameters, for the conditional indices. By default 1,024, and fewer for large data.
     """
@@ -85,7 +92,7 @@ def compare(
                 "ignore. Compare plain fits, and add those to the model that you choose."
             )
     fitted = {
-        name: Evidence.read(fit, responses).require_fitted_data(remedy).answering() for name, fit in named.items()
+        name: _read(fit, responses, counts).require_fitted_data(remedy).answering() for name, fit in named.items()
     }
     first = next(iter(fitted.values()))
     people = len(first.table)
@@ -135,14 +142,19 @@ def _named(fits: object) -> dict[str, object]:
     return named
 
 
+def _read(fit: object, responses: TableLike, counts: Column | None) -> Evidence:
+    return Evidence.read(fit, responses, require_fit(fit)._contents.design.counted({"count": counts}, None))
+
+
 def _unseen(fit: object, responses: TableLike, seen: Evidence) -> Evidence:
-    evidence = Evidence.read(fit, responses).answering()
+    evidence = _read(fit, responses, None).answering()
     if len(evidence.table) < 2:
         raise InputError("One held-out person gives no standard error. Give more.")
     # Ids alone prove nothing, since two tables may both be numbered from 1.
     known, new = (each.responses.people.to_flat_index() for each in (seen, evidence))
-    places = known.get_indexer(new)
-    same = (seen.table[places[places >= 0]] == evidence.table[places >= 0]).all(1)
+    firsts = np.flatnonzero(~known.duplicated())  # a row with a count repeats its id
+    places = known[firsts].get_indexer(new)
+    same = (seen.table[firsts[places[places >= 0]]] == evidence.table[places >= 0]).all(1)
     if evidence.is_fitted_data or (same.sum() >= _LEAST_OVERLAP and same.mean() > 0.9):
         raise InputError("The held-out responses include the ones that were fitted. Give other people, or use folds.")
     return evidence

@@ -42,8 +42,8 @@ class Evidence:
         persons = persons or Persons({}, None)
         reader = scoring.reader(contents, persons, False, "calibration")
         reader = replace(reader, remedy="Add the column, empty if nobody took it.")
-        ((data, facts),) = persons.attach([reader.read(responses)])
-        data = replace(data, signs=as_dense(data.signs))
+        data, facts = persons.whole(reader.read(responses))
+        data = replace(data, signs=as_dense(data.signs), blanks=None)
         if not data.signs.any():
             raise InputError("Every response is missing. Give a table with 1 for right and 0 for wrong answers.")
         return cls(contents, data, facts.by_role)
@@ -97,7 +97,9 @@ class Evidence:
         reference = design.groups[design.reference] if design.groups else None
         setting = Setting(design.columns, reference, link_of(old), design.cohorts[0])
         new = fit_batches(old.model, old.q, [batch], setting, old.cuts, settings, network, seed, team, progress)
-        return replace(self, contents=replace(new, coding=old.coding, min_answered=old.min_answered))
+        return replace(
+            self, contents=replace(new, coding=old.coding, min_answered=old.min_answered, classes=old.classes)
+        )
 
     def settings(self) -> Settings:
         """Those that the fit was made with."""

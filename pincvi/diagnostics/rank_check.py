@@ -10,6 +10,7 @@ from rich.progress import track
 from scipy import stats
 
 from pincvi.calibration import options
+from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.fitting import check_size
 from pincvi.calibration.model import Model, as_model, program_for
 from pincvi.calibration.posterior import parameter_index, vectors
@@ -19,6 +20,7 @@ from pincvi.data.tables import TableLike
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import infer
+from pincvi.numerics.precision import full_precision
 
 _DRAWS = 4096
 
@@ -51,6 +53,7 @@ class RankCheck:
         return f"{heading}\n{self.summary().to_string(float_format='%.3f')}"
 
 
+@full_precision()
 @torch.inference_mode(False)
 def simulation_based_calibration(
     q: TableLike,
@@ -79,7 +82,7 @@ def simulation_based_calibration(
     n = options.whole_number(n, 1, "The number of people")
     check_size(settings, n)
     streams = rng.spawn(options.whole_number(replications, 2, "The number of replications"))
-    program = program_for(model, matrix, options.resolve_device(device))
+    program = program_for(model, matrix, resolve_device(device))
     ranks, converged = [], []
     console = Console(stderr=True)
     hidden = not (progress and (console.is_terminal or console.is_jupyter))

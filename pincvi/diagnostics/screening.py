@@ -20,6 +20,7 @@ from pincvi.data.signs import as_sparse
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.q_weaknesses import q_weaknesses
 from pincvi.errors import InputWarning
+from pincvi.terminal import as_printable
 
 _MOST_SHOWN = 200  # items
 _LEAST_TAKERS = 20  # for a correlation
@@ -34,6 +35,7 @@ class Check:
     items: pd.DataFrame  # answered, share_missing, share_correct, item_rest, and counts of each kind of missing answer
     findings: dict[str, str]  # what needs attention, by kind
 
+    @as_printable
     def __repr__(self) -> str:
         counts = self.items[list(KINDS)]
         shown = self.items.drop(columns=counts.columns[~counts.any()])[:_MOST_SHOWN].reset_index()

@@ -1,6 +1,5 @@
 """Mean mastery of a sample and its groups, from plausible values, with standard errors by replication."""
 
-import warnings
 from collections.abc import Sequence
 from numbers import Real
 
@@ -8,13 +7,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pincvi.calibration import options, scoring
-from pincvi.calibration.by_group import Imputer, group_numbers
+from pincvi.calibration import options
+from pincvi.calibration.plausible import Imputer
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.names import in_order
-from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.persons import Column, Facts
 from pincvi.data.tables import TableLike
-from pincvi.errors import FitWarning, InputError
+from pincvi.errors import InputError
 
 EVERYONE = "(all)"
 _RANDOM_CLUSTERS = 2000  # that people sampled one by one are dealt into
@@ -26,6 +25,7 @@ def summarise(
     *,
     group: Column | None = None,
     weights: Column | None = None,
+    counts: Column | None = None,
     cluster: Column | None = None,
     jackknife: tuple[Column, Column] | None = None,
     replicates: Sequence[Column] | pd.DataFrame | None = None,
@@ -37,31 +37,25 @@ def summarise(
 ) -> pd.DataFrame:
     """By group and attribute: `people`, `mean`, `se`, `sampling_se`, and the `difference` from the reference group.
 
+    The population of each group is estimated with the items held, and its `mean` is that of `count` plausible values.
     The sampling variance comes from one of `cluster`, `jackknife` and `replicates`, or else takes people as
-    independent. `se` adds the variance between `count` plausible values, by Rubin's rules.
+    independent. `se` adds the calibration's error, and what is left of the plausible values' noise.
 
     Args:
+        counts: as in `pincvi.fit`.
         jackknife: each person's zone, and their half of it as 0 or 1. A replicate doubles half 1 and drops half 0.
         replicates: columns of replicate weights.
         replicate_factor: multiplies the sum of the replicates' squared deviations. It is 1 for `jackknife`, and must
             be given for `replicates`.
     """
-    sources = {"group": group, "weight": weights} | _replication(cluster, jackknife, replicates, replicate_factor)
-    contents, rng = require_fit(fit)._contents, options.generator(seed)
-    imputer = Imputer(contents, options.count(count, 2), rng)
-    if group is not None and not contents.design.groups:
-        message = (
-            "This fit has one population for everyone, which shrinks differences between groups. Fit with `group`."
-        )
-        warnings.warn(message, FitWarning, stacklevel=2)
-
-    groups = {label: number for number, label in enumerate(contents.design.groups)}
-    cells: dict[str, int] = {}
-    parts: list[pd.DataFrame] = []
-    for batch, facts in scoring.batches(contents, responses, Persons(sources, persons), allow_subset):
-        values = imputer(batch.signs, group_numbers(contents, facts) if contents.design.groups else None)
-        numbers = facts.numbered("group", groups) if group is not None else np.zeros(len(values), np.int64)
-        parts = [pd.concat([*parts, *_sums(values, facts, numbers, cells, rng)]).groupby(level=[0, 1]).sum()]
+    contents, sources = require_fit(fit)._contents, {"group": group, "weight": weights, "count": counts}
+    known = contents.design.counted(sources | _replication(cluster, jackknife, replicates, replicate_factor), persons)
+    imputer = Imputer(fit, responses, known, allow_subset, options.count(count, 2), seed)
+    groups, cells, parts = imputer.groups, dict[str, int](), list[pd.DataFrame]()
+    for piece in imputer.pieces():
+        terms = imputer.values(piece), imputer.means_by_draw(piece), imputer.influence(piece)[:, None]
+        added = _sums(np.concatenate(terms, 1), piece.facts, piece.groups, cells, imputer.rng)
+        parts = [pd.concat([*parts, *added]).groupby(level=[0, 1]).sum()]
     sums = parts[0].unstack(fill_value=0.0)
     present = list(sums[0].columns) if group is not None else []
     totals = sums.to_numpy().reshape(len(sums), len(parts[0].columns), -1).swapaxes(1, 2)  # (cell, group, sum)
@@ -126,7 +120,7 @@ def _replication(
 
 
 def _sums(
-    values: NDArray[np.float32],
+    values: NDArray[np.float64],
     facts: Facts,
     groups: NDArray[np.int64],
     cells: dict[str, int],
@@ -134,7 +128,7 @@ def _sums(
 ) -> list[pd.DataFrame]:
     """By cell and group: the people, their weight, and their weighted values. Cell −1 is everyone."""
     ones = np.ones(len(values))
-    weight, terms = facts.numbers("weight") if "weight" in facts.by_role else ones, values.reshape(len(values), -1)
+    weight, terms = facts.weights(), values.reshape(len(values), -1)
 
     def add(cell: NDArray[np.int64] | int, weight: NDArray[np.float64]) -> pd.DataFrame:
         table = pd.DataFrame(np.column_stack([ones, weight, weight[:, None] * terms]))
@@ -161,7 +155,13 @@ def _means(sums: NDArray[np.float64], quantities: int) -> NDArray[np.float64]:
 
 
 def _combine(means: NDArray[np.float64], factor: float) -> tuple[NDArray[np.float64], ...]:
-    """The estimate (group, quantity), its standard error, and the sampling part of that."""
-    sampling = factor * np.square(means[1:] - means[0]).sum(0).mean(1)
-    between = means[0].var(1, ddof=1) * (1 + 1 / means.shape[2])
-    return means[0].mean(1), np.sqrt(sampling + between), np.sqrt(sampling)
+    """The estimate (group, quantity), its standard error, and the sampling part of that.
+
+    The values are the plausible ones, as many means under draws of the items, and the influence function. Replicating
+    the last allows for the population's being estimated anew. Plausible values are shrunk towards one estimate of it,
+    so their replicates would miss most of the variance between clusters.
+    """
+    plausible, by_draw = np.split(means[0, :, :-1], 2, 1)
+    sampling = factor * np.square(means[1:, :, -1] - means[0, :, -1]).sum(0)
+    others = by_draw.var(1, ddof=1) + plausible.var(1, ddof=1) / plausible.shape[1]
+    return plausible.mean(1), np.sqrt(sampling + others), np.sqrt(sampling)

@@ -5,7 +5,7 @@ import pandas as pd
 import torch
 
 from pincvi.calibration import options
-from pincvi.calibration.cuts import class_codes
+from pincvi.calibration.classes import class_codes
 from pincvi.calibration.fitting import MOST_NUTS_PEOPLE
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, require_fit
@@ -19,12 +19,14 @@ from pincvi.inference import reference
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import Settings, finish
+from pincvi.numerics.precision import full_precision
 
 _SCORED_PEOPLE = 2000
 _REFERENCE_DRAWS = 128
 _SUMMARY_DRAWS = 4096
 
 
+@full_precision()
 @torch.inference_mode(False)
 def validate(
     fit: Fit,
@@ -36,6 +38,7 @@ def validate(
     draws: int | None = None,
     seed: int = 0,
     progress: bool = True,
+    counts: Column | None = None,
     weights: Column | None = None,
     cluster: Column | None = None,
     group: Column | None = None,
@@ -45,12 +48,12 @@ def validate(
 
     With more than `subsample` people, NUTS and a default variational fit are compared on a random subsample of that
     size, and the saved fit is checked on its own. `chains`, `warmup` and `draws` are as in `pincvi.fit`. So are the
-    last four, which a fit that had them needs again; it remembers columns that were given by name.
+    last five, which a fit that had them needs again; it remembers columns that were given by name.
     """
     rng = options.generator(seed)
     if options.whole_number(subsample, 100, "`subsample`") > MOST_NUTS_PEOPLE:
         raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MOST_NUTS_PEOPLE:,}. Give fewer.")
-    given = {"weight": weights, "cluster": cluster, "group": group}
+    given = {"count": counts, "weight": weights, "cluster": cluster, "group": group}
     saved = Evidence.read(fit, responses, require_fit(fit)._contents.design.persons(given, persons))
     if saved.contents.calibration.chains is not None:
         raise InputError("This model was fitted by NUTS, which is the reference. Validate a variational fit.")
@@ -87,11 +90,12 @@ def _score_errors(scored: Evidence, standard: Evidence, rng: np.random.Generator
         standards = reference.posteriors(standard.contents.calibration, scored.signs, _REFERENCE_DRAWS, rng)[0]
     means = [contents.calibration.scorer(scored.signs, method, cuts)[0] for method in ("auto", "amortized")]
     precise, auto, amortized = (each[:, attributes].double().cpu().numpy() for each in (standards, *means))
+    ours, theirs = (class_codes(each[:, attributes].double(), cuts) for each in (means[0], standards))
     columns = {
         "rmse": np.sqrt(np.square(auto - precise).mean(0)),
         "amortized_rmse": np.sqrt(np.square(amortized - precise).mean(0)),
         "largest_error": np.abs(auto - precise).max(0),
-        "class_agreement": (class_codes(auto, contents.cuts) == class_codes(precise, contents.cuts)).mean(0),
+        "class_agreement": (ours == theirs).double().mean(0).cpu().numpy(),
     }
     return pd.DataFrame(columns, contents.q.attribute_index())
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pincvi.calibration.result import Fit
 from pincvi.inference.chains import LEAST_ESS, MOST_DIVERGENT, MOST_R_HAT
+from pincvi.terminal import as_printable
 
 _MEANINGS = {
     "sampler": ("NUTS mixed well.", "NUTS did not mix, so the comparison with it is inconclusive. Ask for more draws."),
@@ -42,6 +43,7 @@ class Validation:
     def __bool__(self) -> bool:
         return self.passed
 
+    @as_printable
     def __repr__(self) -> str:
         basis = f"Compared with NUTS on all {self.people:,} people."
         if self.sampled_people < self.people:

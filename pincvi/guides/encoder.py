@@ -1,5 +1,6 @@
 """The network from a response vector to Beta posteriors."""
 
+import copy
 import math
 from itertools import pairwise
 
@@ -8,12 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from pincvi.models.population import Values
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
 
 _OUTPUT_BOUND = 12.0  # keeps a and b finite and positive in float32
 _LEAST_WIDTH = 48
+_MIN_SHAPE = 0.25  # that a shift may lower a or b to
 
 
 class BuiltIn(nn.Module):
@@ -63,6 +66,17 @@ class Encoder(nn.Module):
         # Step sizes fall with the width of the widest layer, and chunks of people shorten.
         biases = (len(each) for each in network.parameters() if each.ndim == 1)
         self.width = max([_LEAST_WIDTH, *biases])
+        self.population: Values | None = None  # the values that its guides are for, if they are to serve for others
+        self.sparse = False  # whether proposals are quicker from lists of answers
+        self._shift: tuple[Tensor, Tensor] | None = None
+
+    def under(self, program: Program, values: Values) -> "Encoder":
+        """The same networks, with guides that suit the program's population at these `values`."""
+        if self.population is None:
+            return self
+        other = copy.copy(self)
+        other._shift = program.population.guide_shift(self.population, values)
+        return other
 
     def forward(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """(person, item) of +1 right, −1 wrong, 0 missing -> a and b, each (person, quantity)."""
@@ -75,11 +89,16 @@ class Encoder(nn.Module):
     def guide(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The a and b (person, latent) that pick each person's guide from the population's family."""
         a, b = self.guiding(signs)
-        return a[:, -self.latent_size :], b[:, -self.latent_size :]
+        a, b = a[:, -self.latent_size :], b[:, -self.latent_size :]
+        if self._shift is not None:
+            pairs = zip((a, b), self._shift, strict=True)
+            a, b = ((each + shift.float()).maximum(each.clamp(max=_MIN_SHAPE)) for each, shift in pairs)
+        return a, b
 
     @torch.no_grad()
     def proposal(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The family's summary (person, latent) of each guide, from which it places particles."""
+        signs = Answers.of(signs) if self.sparse else signs
         parts = [self.family.summary(*self.guide(chunk)) for chunk in signs.split(4096)]
         first, second = (torch.cat(part) for part in zip(*parts, strict=True))
         return first, second

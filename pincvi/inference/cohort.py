@@ -14,10 +14,12 @@ from pincvi.data.spool import Spool
 from pincvi.inference.sample import Listed, Sample, booklet_order
 from pincvi.inference.team import Team
 from pincvi.numerics.answers import Answers
+from pincvi.numerics.nodes import free_bytes
 
 _MOST_DENSE_ITEMS = 128  # wider tables are kept sparse
 _PART = 2**23  # cells worked on at once
-_RESIDENT = {"cpu": 2**25, "cuda": 2**31}  # cells that stay ready on the device between passes
+_RESIDENT = {"cpu": 2**25, "cuda": 2**31}  # the most cells that stay ready on the device between passes
+_BYTES_PER_CELL = 16  # a cell takes up to 4, which leaves three quarters of a GPU's free memory to work in
 _GROUP_SHARE = 4  # a subsample takes of each group at least its size over this
 
 # (person, 1): how many people each stands for. Or (person, 3): that, and the numbers of their group and cluster.
@@ -63,11 +65,11 @@ class Cohort:
         A person's chance of being drawn follows the rarest item they answered, so that an item given to few
         people is never left out.
         """
-        return _sample(self._drawn(takers), self.device, self._complete)
+        return _sample(self.drawn(takers), self.device, self._complete)
 
     def listed(self, takers: int) -> Listed:
         """The same people, as lists of answers."""
-        return _listed(self._drawn(takers), self.device)
+        return _listed(self.drawn(takers), self.device)
 
     def summed(self, make: Callable[[Any], Summand], takers: int, *, listed: bool = False) -> Summand:
         """`make(self.sample(takers))`, for a `make` whose results add up over people, without holding them all.
@@ -84,7 +86,8 @@ class Cohort:
 
         return total
 
-    def _drawn(self, takers: int) -> Drawn:
+    def drawn(self, takers: int) -> Drawn:
+        """The people of `sample`, as they were read."""
         return _join([part for parts in self._team.ask(self.shard, "draw", takers) for part in parts])
 
 
@@ -126,8 +129,9 @@ class Shard:
             return make(_listed(drawn, self._device) if listed else _sample(drawn, self._device, self._complete))
 
         self._ready, self._rest, cells = [], lambda: iter(()), 0
+        room = _resident_cells(self._device)
         for drawn in self._merged(takers, listed):
-            if (cells := cells + _cells(drawn[0], listed)) > _RESIDENT[self._device.type]:
+            if (cells := cells + _cells(drawn[0], listed)) > room:
                 self._rest = lambda: map(build, itertools.islice(self._merged(takers, listed), len(self._ready), None))
                 break
             self._ready.append(build(drawn))
@@ -175,6 +179,11 @@ def _parts(batches: Iterable[tuple[Signs, Marks | None]]) -> Iterator[tuple[Sign
         marks, rest = np.split(waiting[0] if len(waiting) == 1 else np.concatenate(waiting), [part.shape[0]])
         waiting[:] = [rest]
         yield part, marks
+
+
+def _resident_cells(device: torch.device) -> int:
+    most = _RESIDENT[device.type]
+    return most if device.type == "cpu" else min(most, free_bytes(device) // _BYTES_PER_CELL)
 
 
 def _cells(signs: Signs, listed: bool) -> int:

@@ -4,6 +4,7 @@ The outer product of people's gradients only sets the units. What the stages con
 """
 
 import math
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,7 +15,14 @@ from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.batched import Batches, fit_batched
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.grouped import Grouped
-from pincvi.inference.integrators import PRECISE, allowed_variance, choose_integrators, probe_rows
+from pincvi.inference.integrators import (
+    PRECISE,
+    ROUGH,
+    ROUGH_VARIANCE,
+    allowed_variance,
+    choose_integrators,
+    probe_rows,
+)
 from pincvi.inference.journal import Journal
 from pincvi.inference.likelihood import Likelihood
 from pincvi.inference.mode import growing_sizes
@@ -24,16 +32,24 @@ from pincvi.inference.skewing import skewed
 from pincvi.inference.svi import rehearse
 from pincvi.inference.uncertainty import Target, laplace
 from pincvi.models.groups import Groups
+from pincvi.models.parameters import Layout
 
 _FIRST_TAKERS, _TAKERS_PER_PARAMETER = 4096, 32
 _POOL_TAKERS = 2**16  # that the batches are cut from
 _CURVATURE_TAKERS = 2**14
-_QUICK, _QUICK_VARIANCE = (16, 32, 64, 128), 0.01  # particles, and the noise of a log-likelihood that they may leave
 _REHEARSAL_STEPS = 200
 _MOST_PASSES = 12  # for each sample
 _NEAR, _ROUGHLY, _CROWD_NEAR = 1.0, 2.0, 3.0  # standard errors; the guide's own steps cover what is left
 _NOISE = 0.5  # nats: a smaller fall is no reason to step back
 _SKEWED_TAKERS = 2**13
+
+
+class Informative(Protocol):
+    @property
+    def layout(self) -> Layout: ...
+
+    def information(self, sample: Sample, natural: Tensor) -> Tensor:
+        """The outer product of people's gradients."""
 
 
 def finish_by_gradients(
@@ -55,20 +71,20 @@ def finish_by_gradients(
 
     # With few people for each parameter, a subsample's mode is a worse start than the one given.
     if len(position) * _TAKERS_PER_PARAMETER <= _FIRST_TAKERS or cohort.takers <= _POOL_TAKERS:
-        quick, some = integrator(_QUICK, _QUICK_VARIANCE), working.scaled(min(_FIRST_TAKERS / cohort.takers, 1))
-        position = _approach(quick, quick.likelihood(some), some, position, _ROUGHLY)[0]
+        quick, some = integrator(ROUGH, ROUGH_VARIANCE), working.scaled(min(_FIRST_TAKERS / cohort.takers, 1))
+        position = bhhh(quick, quick.likelihood(some), some, position, _ROUGHLY)[0]
     pool = cohort.sample(_POOL_TAKERS)
     if encoder.evidence is not None:
         rehearse(
             groups.members[0], encoder, layout.natural(position)[groups.columns[0]], pool.signs, _REHEARSAL_STEPS, rng
         )
-    quick, precise = integrator(_QUICK, _QUICK_VARIANCE), integrator(PRECISE, allowed_variance(cohort.takers))
+    quick, precise = integrator(ROUGH, ROUGH_VARIANCE), integrator(PRECISE, allowed_variance(cohort.takers))
     for takers in growing_sizes(_FIRST_TAKERS, cohort.takers):
         some = cohort.sample(min(_CURVATURE_TAKERS, takers)).scaled(takers / cohort.takers)
         # Few particles leave the mode about a standard error off, which only a subsample's noise hides.
         by, tolerance = (quick, _ROUGHLY) if takers < cohort.takers else (precise, _NEAR)
         tolerance = _CROWD_NEAR if takers > _POOL_TAKERS else tolerance
-        position, quadratic, passes = _approach(quick, cohort.summed(by.likelihood, takers), some, position, tolerance)
+        position, quadratic, passes = bhhh(quick, cohort.summed(by.likelihood, takers), some, position, tolerance)
         journal.record("mode", takers, "passes over the people", passes)
 
     guide = fit_batched(Batches(quick, pool, quadratic), laplace(layout, quadratic, position), rng, journal)
@@ -77,10 +93,10 @@ def finish_by_gradients(
     return skewed(Target(quadratic, precise.likelihood(pool), quadratic, 0), guide, rng, journal)
 
 
-def _approach(
-    quick: Grouped, likelihood: Likelihood, some: Sample, position: Tensor, tolerance: float
+def bhhh(
+    quick: Informative, likelihood: Likelihood, some: Sample, position: Tensor, tolerance: float
 ) -> tuple[Tensor, Quadratic, int]:
-    """Scoring steps, until one moves no parameter by `tolerance` standard errors.
+    """Steps of Berndt, Hall, Hall and Hausman (1974), until one moves no parameter by `tolerance` standard errors.
 
     Gives the last position, the expansion that led there, and the count of passes. The outer product is that of `some`.
     """

@@ -18,6 +18,7 @@ MOST_NODES = 2**16
 _MOST_LEVELS = 6
 _MOST_THINNED = 12  # nodes per latent coordinate
 _SLAB = 2**22  # entries of the largest table held at once
+_MIN_CHUNK = 128  # people; with fewer, a CPU spends its time reading the table
 _SETTLED = 2e-4  # the largest change in a mean, SD or log-likelihood that a finer grid may make
 _NEARLY_SETTLED = 1e-2  # the same, in a mean or SD
 
@@ -107,7 +108,7 @@ class ExactPosterior:
             table, powers = self._kept or self.tabulate(slab)
             share = len(slab) / len(self.draws)
             parts = []
-            for chunk in signs.split(chunk_length(4 * min(len(powers), 4096), signs.device)):
+            for chunk in signs.split(chunk_length(4 * len(powers), signs.device, _MIN_CHUNK)):
                 weights, log_marginal = normalise(table.of_people(chunk), len(slab))
                 runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (weights, powers))
                 parts.append(((values.mT @ runs).sum(0).T, log_marginal))
@@ -120,7 +121,7 @@ class ExactPosterior:
     def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The number of each person's most probable node, and its probability; both (person,)."""
         results = []
-        for chunk in signs.split(chunk_length(4 * min(len(self.draws) * self.grid.size, 4096), signs.device)):
+        for chunk in signs.split(chunk_length(4 * len(self.draws) * self.grid.size, signs.device, _MIN_CHUNK)):
             chance = self._slabs[0].new_zeros(self.grid.size, len(chunk))
             for slab in self._slabs:
                 table = self._kept[0] if self._kept else self.grid.table(slab)

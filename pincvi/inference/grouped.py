@@ -1,7 +1,7 @@
 """The log-likelihood of several groups, each integrated over its own population."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -36,6 +36,7 @@ class Grouped:
 
     groups: Groups
     members: Sequence[Integrator]
+    left_out: Sequence[int] = ()  # items that count as missing for everyone
 
     @classmethod
     def single(cls, integrator: Integrator) -> "Grouped":
@@ -47,6 +48,9 @@ class Grouped:
 
     def split(self, sample: Sample) -> Iterator[tuple[int, Tensor, Integrator, Sample]]:
         """For each group that has someone in `sample`: its number, columns, integrator and people."""
+        if self.left_out:
+            items = torch.tensor(self.left_out, device=sample.signs.device)
+            sample = replace(sample, signs=sample.signs.index_fill(1, items, 0))
         for number, (columns, member) in enumerate(zip(self.groups.columns, self.members, strict=True)):
             if len(own := sample.of_group(number) if len(self.members) > 1 else sample):
                 yield number, columns, member, own

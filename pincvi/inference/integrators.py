@@ -16,6 +16,7 @@ from pincvi.models.groups import Groups
 from pincvi.models.program import Program
 
 QUICK, PRECISE = (32,), (64, 128, 256, 512, 1024)  # particles
+ROUGH, ROUGH_VARIANCE = (16, 32, 64, 128), 0.01  # particles, and the noise of a log-likelihood that they may leave
 MOST_GRID_NODES = 1024  # a larger grid is slower than particles
 _POINTS = 2**18  # base points in all; people share a set only beyond that
 _PROBE = 1024
@@ -60,6 +61,7 @@ def choose_integrator(
     rng: np.random.Generator,
 ) -> Integrator:
     """The grid if it is small, and the first of `counts` particles that give a log-likelihood that `variance`."""
+    encoder = encoder.under(program, program.layout.split(natural).population)
     for count in counts:
         points = program.points(count, _POINTS // count, rng)
         if count == counts[-1] or program.population.binary:

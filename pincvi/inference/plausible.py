@@ -6,51 +6,55 @@ from torch import Tensor
 
 from pincvi.data.signs import Signs, as_dense
 from pincvi.inference.grid import Grid
+from pincvi.inference.held_items import HeldItems
 from pincvi.inference.importance import SampledPosterior
 from pincvi.inference.kernel import Particles
-from pincvi.inference.scorer import Scorer
-from pincvi.models.program import Program
 from pincvi.numerics.nodes import chunk_length, normalise
 
 _PARTICLES = 128  # for every eight latent coordinates; resampling errs by about the inverse of their effective number
 _SETS = 1024
+_LEVEL = 2  # of a trait's grid, whose nodes are then 1/16 apart
 _CELLS = 2**22  # of responses written out in full at once
 
 
-def plausible_values(scorer: Scorer, program: Program, signs: Signs, draws: Tensor, rng: np.random.Generator) -> Tensor:
+def plausible_values(held: HeldItems, signs: Signs, draws: Tensor, rng: np.random.Generator) -> Tensor:
     """(person, draw, quantity): a value of each mastery, and of a continuous trait, under each natural draw.
 
-    `program` may have another population than the scorer's, of the same kind.
+    Traits are on the scale of the calibration's scores.
     """
-    if program.population.binary:
-        return _profiles(Grid(program, scorer.grid), scorer, signs, draws, rng)
+    program, length = held.program, _CELLS // held.program.items
+    draw = _on_grid if program.population.binary or program.population.traits else _from_particles
+    parts = [signs[start : start + length] for start in range(0, signs.shape[0], length)]
+    return torch.stack([draw(held, parts, natural, rng) for natural in draws], 1).float()
+
+
+def _from_particles(held: HeldItems, parts: list[Signs], natural: Tensor, rng: np.random.Generator) -> Tensor:
+    program, encoder, values = held.program, held.encoder(natural[len(held.items) :]), []
 
     def choose(particles: Particles) -> tuple[Tensor, ...]:
-        scored, chosen = program.scored(particles.latent, particles.log_mastery), _pick(particles.nodes.weights, rng)
-        return (scored[chosen, torch.arange(len(chosen), device=chosen.device)],)
+        chosen = _pick(particles.nodes.weights, rng)
+        return (particles.log_mastery[chosen, torch.arange(len(chosen), device=chosen.device)].exp(),)
 
-    count, length, parts = _PARTICLES * -(-program.latent_size // 8), _CELLS // program.items, []
-    for start in range(0, signs.shape[0], length):
-        some = signs[start : start + length]
-        dense, proposal = (
-            torch.as_tensor(as_dense(some), device=program.device),
-            scorer.encoder.proposal(scorer.take(some)),
-        )
-        values = []
-        for natural in draws:
-            points = program.points(count, min(_SETS, len(dense)), rng)
-            values += SampledPosterior(program, scorer.encoder, natural[None], points).each(choose, dense, proposal)
-        parts.append(torch.stack(values, 1))
-    return torch.cat(parts)
+    for some in parts:
+        dense = torch.as_tensor(as_dense(some), device=program.device)
+        points = program.points(_PARTICLES * -(-program.latent_size // 8), min(_SETS, len(dense)), rng)
+        posterior = SampledPosterior(program, encoder, natural[None], points)
+        values += posterior.each(choose, dense, encoder.proposal(dense))
+    return torch.cat(values)
 
 
-def _profiles(grid: Grid, scorer: Scorer, signs: Signs, draws: Tensor, rng: np.random.Generator) -> Tensor:
-    chunks = scorer.take(signs).split(chunk_length(grid.size, draws.device))
-    tables = (grid.table(natural[None]) for natural in draws)
-    chosen = [
-        torch.cat([_pick(normalise(table.of_people(each).contiguous())[0], rng) for each in chunks]) for table in tables
-    ]
-    return grid.latent.float()[torch.stack(chosen, 1)]
+def _on_grid(held: HeldItems, parts: list[Signs], natural: Tensor, rng: np.random.Generator) -> Tensor:
+    """A profile, or a trait drawn evenly from around a node. The encoder's guide is for another population's trait."""
+    program, population = held.program, held.program.population
+    grid = Grid(program, max(held.scorer.grid, population.grid_shape(program.q, _LEVEL)))
+    table, length = grid.table(natural[None]), chunk_length(grid.size, natural.device)
+    chunks = (chunk for some in parts for chunk in held.scorer.take(some).split(length))
+    latent = grid.latent[torch.cat([_pick(normalise(table.of_people(each).contiguous())[0], rng) for each in chunks])]
+    if population.binary:
+        return latent
+    latent += (grid.latent[1] - grid.latent[0]) * torch.as_tensor(rng.random(latent.shape) - 0.5, device=latent.device)
+    values = program.layout.split(natural).population
+    return torch.cat([population.mastery(latent, values), population.traits_on_scale(latent, values, held.scale)], 1)
 
 
 def _pick(weights: Tensor, rng: np.random.Generator) -> Tensor:

@@ -50,20 +50,27 @@ class Team:
         if self.size == 1:
             return [own]
         parcels: list[Any] = [None] * self.size
-        torch.distributed.gather_object(_pack(own), None if self.rank else parcels)
+        with self._on_own_gpu():
+            torch.distributed.gather_object(_pack(own), None if self.rank else parcels)
         return [] if self.rank else [own, *map(self._unpack, parcels[1:])]
 
     def agree(self, own: str) -> bool:
         """Whether every process has the same value."""
         every = [own] * self.size
         if self.size > 1:
-            torch.distributed.all_gather_object(every, own)
+            with self._on_own_gpu():
+                torch.distributed.all_gather_object(every, own)
         return len(set(every)) == 1
 
     def _broadcast(self, message: object) -> Any:
         parcels = [None if self.rank else _pack(message)]
-        torch.distributed.broadcast_object_list(parcels)
+        with self._on_own_gpu():
+            torch.distributed.broadcast_object_list(parcels)
         return self._unpack(parcels[0]) if self.rank else message
+
+    def _on_own_gpu(self) -> torch.cuda.device:
+        """Under NCCL, torch sends objects from its current GPU, which is the first one until it is told otherwise."""
+        return torch.cuda.device(self.device if self.device.type == "cuda" else -1)
 
     def _unpack(self, parcel: Any) -> Any:
         return torch.load(io.BytesIO(parcel), self.device, weights_only=False)  # onto this process's own GPU

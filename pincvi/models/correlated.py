@@ -18,7 +18,7 @@ from pincvi.models.higher_order import normal_powers
 from pincvi.models.population import Population, Values
 from pincvi.numerics import correlations, normals, quadrature
 
-_MOST_ATTRIBUTES = 30  # they have 435 correlations
+MAX_ATTRIBUTES = 30  # they have 435 correlations
 
 
 def _normal(values: Values) -> tuple[Tensor, Tensor]:
@@ -49,9 +49,9 @@ class Correlated(Population):
     curved: ClassVar[bool] = False
 
     def check(self, attributes: int) -> None:
-        if attributes > _MOST_ATTRIBUTES:
+        if attributes > MAX_ATTRIBUTES:
             raise InputError(
-                f"{self.name} estimates a correlation for every pair, so it takes at most {_MOST_ATTRIBUTES} "
+                f"{self.name} estimates a correlation for every pair, so it takes at most {MAX_ATTRIBUTES} "
                 f"attributes, and the Q-matrix has {attributes}. Merge attributes, or choose ho-pinc."
             )
 

@@ -37,6 +37,7 @@ class EstimatedBeta(Population):
 
     name: ClassVar[str] = "free-pinc"
     site: ClassVar[str] = "mastery"
+    independent: ClassVar[bool] = True
     ranges: ClassVar[str] = "Give an a and a b above 0.25."
     curved: ClassVar[bool] = False
 
@@ -61,6 +62,10 @@ class EstimatedBeta(Population):
     def carried(self, summary: tuple[Tensor, Tensor], origin: Values, values: Values) -> tuple[Tensor, Tensor]:
         (old_mean, old_sd), (mean, sd) = (beta.logit_moments(each["a"], each["b"]) for each in (origin, values))
         return mean + (summary[0] - old_mean) * (sd / old_sd), summary[1] * (sd / old_sd)
+
+    def guide_shift(self, origin: Values, values: Values) -> tuple[Tensor, Tensor]:
+        """A Beta guide times the ratio of two Beta populations is a Beta again."""
+        return values["a"] - origin["a"], values["b"] - origin["b"]
 
     def prepared(self, values: Values) -> Values:
         a, b = values["a"], values["b"]

@@ -25,11 +25,7 @@ class Groups:
         items, *own = torch.arange(sum(sizes), device=program.device).split(sizes)
         self.columns = [torch.cat([items, each]) for each in own]  # of each member's natural parameters
 
-    def start(self, program: Program, position: Tensor) -> Tensor:
-        """Unconstrained values that make every member like `program`'s population at `position`, if it is of a kind."""
-        items, own = position.tensor_split([2 * program.items])
-        parts = (
-            own if member.population == program.population else own.new_zeros(member.layout.size - len(items))
-            for member in self.members
-        )
-        return torch.cat([items, *parts])
+    def start(self, position: Tensor) -> Tensor:
+        """Unconstrained values that give every member the population of one member's `position`."""
+        items, own = position.tensor_split([2 * self.layout.items])
+        return torch.cat([items, own.repeat(len(self.members))])

@@ -53,6 +53,12 @@ class HigherOrder(Population):
     def mastery(self, site: Tensor, values: Values) -> Tensor:
         return self.logits(site, values).sigmoid()
 
+    def traits_on_scale(self, traits: Tensor, values: Values, scale: Values) -> Tensor:
+        """Each population's own θ is standard normal. This is the other's θ with the nearest logits of mastery."""
+        slope = scale["slope"]
+        along = ((self.logits(traits, values) + scale["intercept"]) * slope).sum(-1, keepdim=True)
+        return along / slope.square().sum().clamp(min=1e-12)
+
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         log_density = -0.5 * (latent[..., 0].square() + math.log(2 * math.pi))
         return logsigmoid(self.logits(latent, values)), log_density

@@ -29,6 +29,7 @@ class IndependentBeta(Population):
 
     name: ClassVar[str] = "pinc"
     site: ClassVar[str] = "mastery"
+    independent: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name in ("a", "b"):
@@ -67,10 +68,10 @@ class IndependentBeta(Population):
         return latent, torch.as_tensor(log_weights, device=device) - self.evaluate(latent, {})[1]
 
     def powers(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
-        return self.freed().powers(self._values(ones[None]), ones)
+        return self.freed().powers(self.freed_values(draws, ones[None]), ones)
 
     def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        return self.freed().sample(self._values(ones), people, ones, rng)
+        return self.freed().sample(self.freed_values(values, ones), people, ones, rng)
 
-    def _values(self, ones: Tensor) -> Values:
+    def freed_values(self, values: Values, ones: Tensor) -> Values:
         return {"a": self.a * ones, "b": self.b * ones}

@@ -30,6 +30,7 @@ class Population(ABC):
     traits: ClassVar[tuple[str, ...]] = ()  # what a person is scored on besides mastery
     ranges: ClassVar[str] = ""  # tells a user which parameter values are possible
     binary: ClassVar[bool] = False  # whether the latent coordinates are a profile of 0s and 1s
+    independent: ClassVar[bool] = False  # whether the attributes are, so that one says nothing of another
     family: ClassVar[Family] = Betas()
     # Whether the likelihood's curvature in its parameters is affordable. If not, a fit works from gradients alone.
     curved: ClassVar[bool] = True
@@ -47,6 +48,18 @@ class Population(ABC):
     def freed(self) -> "Population":
         """The population of a group that may differ from this one."""
         return self
+
+    def freed_values(self, values: Values, ones: Tensor) -> Values:
+        """The values at which the `freed` population is this one."""
+        return values
+
+    def guide_shift(self, origin: Values, values: Values) -> tuple[Tensor, Tensor] | None:
+        """What to add to the a and b of a guide that was trained under `origin`, so that it serves under `values`."""
+        return None
+
+    def traits_on_scale(self, traits: Tensor, values: Values, scale: Values) -> Tensor:
+        """The `traits` (..., trait) of a population with these `values`, on the scale of one that has `scale`."""
+        return traits
 
     # The definition, in Pyro's terms.
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 # Lighter nodes add nothing, and subnormal floats slow every later operation several times over.
 _LEAST_LOG_WEIGHT = -50.0
+_BYTES_PER_NUMBER = 64  # room for eight temporary float64 tensors of a chunk's size
 
 
 def normalise(log_weights: Tensor, draws: int = 1) -> tuple[Tensor, Tensor]:
@@ -47,10 +48,18 @@ class WeightedNodes:
         return mean, self.expect((values - mean).square_()).sqrt_()
 
 
-def chunk_length(width: int, device: torch.device) -> int:
+def chunk_length(width: int, device: torch.device, least: int = 16) -> int:
     """How many people to take at once when each needs `width` numbers.
 
-    On a CPU a chunk stays in cache; a GPU needs far more work to be kept busy.
+    On a CPU a chunk stays in cache, unless that would leave it fewer than `least` people. A GPU needs far more work to
+    be kept busy, and gets as much as its free memory allows.
     """
-    budget = 2**21 if device.type == "cpu" else 2**26
+    if device.type == "cpu":
+        return max(2**21 // max(width, 1) // 16 * 16, least)
+    budget = min(2**26, free_bytes(device) // _BYTES_PER_NUMBER)
     return max(budget // max(width, 1) // 16 * 16, 16)
+
+
+def free_bytes(gpu: torch.device) -> int:
+    """What the card has free, with what torch has reserved and is not using."""
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pincvi.calibration.cuts import CLASSES
-from pincvi.calibration.record import Record, describe_fit, read_record, record_path
+from pincvi.calibration.record import Record, describe_fit, read_record, record_path, sha256
 from pincvi.calibration.scores import Scores
 from pincvi.data.cells import show
 from pincvi.data.display import plain_table
@@ -17,6 +17,7 @@ from pincvi.data.score_files import ScoreTable, lost_zeros
 from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
+from pincvi.terminal import as_printable
 
 _MOST_SHOWN = 20  # changes
 _DIRECTIONS = ("up", "down", "withheld", "given")
@@ -34,6 +35,7 @@ class Difference:
     only_new: pd.Index
     notes: tuple[str, ...]  # how the two were made differently, as far as their provenance says
 
+    @as_printable
     def __repr__(self) -> str:
         changed = self.changes.index.get_level_values(0).nunique()
         lines = [f"{changed:,} of the {self.people:,} people in both changed class on some attribute."]
@@ -60,6 +62,7 @@ class _Side:
     mean: pd.DataFrame
     codes: pd.DataFrame  # places in CLASSES; −1 for no class
     record: Record | None
+    notes: list[str]
 
 
 def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
@@ -105,7 +108,12 @@ def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
         shifts,
         only_old,
         only_new,
-        (*notes, *(_notes(before.record, after.record) if before.record and after.record else ())),
+        (
+            *notes,
+            *before.notes,
+            *after.notes,
+            *(_notes(before.record, after.record) if before.record and after.record else ()),
+        ),
     )
 
 
@@ -137,7 +145,10 @@ def _read(given: Scores | TableLike) -> _Side:
                     f"{table.where}: column {column!r} of person {show(wrong.idxmax())} should be {wanted}. Restore "
                     "the file, or score again."
                 )
-    return _Side(frame[attributes], pd.DataFrame(codes, frame.index), record)
+    if source.path and record and sha256(source.path) != record["scores"]["sha256"]:
+        note = f"{source.path} is not the file that its provenance describes, so how it was made is unknown."
+        return _Side(frame[attributes], pd.DataFrame(codes, frame.index), None, [note])
+    return _Side(frame[attributes], pd.DataFrame(codes, frame.index), record, [])
 
 
 def _notes(old: Record, new: Record) -> Iterator[str]:
@@ -145,10 +156,8 @@ def _notes(old: Record, new: Record) -> Iterator[str]:
         yield f"The model differs: {first[:12]}, then {second[:12]}."
     if len({each["responses"]["fingerprint"] for each in (old, new) if "responses" in each}) > 1:
         yield "The answers differ, or count differently."
-    was, now = (
-        {name: each[name] for name in ("cuts", "min_answered", "coding")} | each["options"] for each in (old, new)
-    )
-    for name in ("method", "group", "cuts", "min_answered", "coding"):
+    was, now = (each | each["options"] | {"coding": each["coding"] | {"key": bool(each["key"])}} for each in (old, new))
+    for name in ("method", "group", "cuts", "min_answered", "classes", "coding"):
         yield from _unequal(name, was.get(name), now.get(name))
 
 

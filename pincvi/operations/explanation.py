@@ -1,12 +1,14 @@
 """Why one person got their scores."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from pincvi.calibration import scoring
+from pincvi.calibration.classes import WHY
+from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.record import filed
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.scores import Scores
@@ -14,10 +16,11 @@ from pincvi.data import cells
 from pincvi.data.batch import Detail, Responses
 from pincvi.data.display import plain_table
 from pincvi.data.names import label
-from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.persons import Column, Persons
 from pincvi.data.signs import Dense, as_dense
 from pincvi.data.tables import TableLike
 from pincvi.inference.grid import MOST_NODES
+from pincvi.terminal import as_printable
 
 _MARKS = {
     cells.RIGHT: "right",
@@ -38,11 +41,13 @@ class Explanation:
 
     person: str
     checksum: str  # of the model
-    attributes: pd.DataFrame  # mean, sd, class, answered, lower_cut, upper_cut, from_lower, from_upper
+    attributes: pd.DataFrame  # mean, sd, class, withheld, answered, right, lower_cut, upper_cut, from_lower, from_upper
     answers: pd.DataFrame  # by item: answer, key, mark, counted, note
     effects: pd.DataFrame  # item × attribute: the mean less what it would be without that answer
     if_right: pd.DataFrame  # item × attribute, for items that did not count as right: how a right answer would move it
+    findings: dict[str, str]  # of the whole batch of responses, by kind
 
+    @as_printable
     def __repr__(self) -> str:
         counted = self.answers["counted"].value_counts()
         lacking = self.answers[~self.answers["mark"].isin(["right", "wrong"])].groupby(["mark", "counted"]).size()
@@ -50,8 +55,12 @@ class Explanation:
             f"Person {self.person}, under model {self.checksum[:12]}",
             f"{counted.get('right', 0)} items count as right, and {counted.get('wrong', 0)} as wrong.",
             *(f"{mark.capitalize()}: {size}, counted as {counts}." for (mark, counts), size in lacking.items()),
+            *(f"No class for {name} ({why}). {WHY[why]}" for name, why in self.attributes["withheld"].dropna().items()),
+            *self.findings.values(),
         ]
-        attributes = self.attributes.assign(**{"class": self.attributes["class"].astype(object).fillna("none")})
+        attributes = self.attributes.drop(columns="withheld").assign(
+            **{"class": self.attributes["class"].astype(object).fillna("none")}
+        )
         answers = self.answers.loc[:, (self.answers != "").any()]
         tables = {
             "Mastery, and its distance from each cut": attributes,
@@ -82,16 +91,12 @@ def explain(
 ) -> Explanation:
     """One `person`'s answers, how each counted, and what it did to their scores. The options are as in `Fit.score`."""
     contents, known = require_fit(fit)._contents, Persons({"group": group}, persons)
-    job, reader = scoring.Job(fit, method), replace(scoring.reader(contents, known, allow_subset), detailed=True)
-    (batch, facts), row = scoring.find_person(known.attach(reader.batches(responses)), person)
+    job, monitor = scoring.Job(fit, method), BatchMonitor(fit)
+    every = scoring.batches(fit, responses, known, allow_subset, monitor, detailed=True)
+    (batch, facts), row = scoring.find_person(every, person)
     assert batch.detail is not None
     signs = as_dense(batch.signs[[row]])
     answers, places = _answers(fit, batch.detail, row, signs[0]), batch.detail.item[batch.detail.person == row]
-
-    def scored(by: scoring.Job, rows: Dense) -> Scores:
-        people, same = pd.RangeIndex(len(rows)), np.full(len(rows), row)
-        own = Facts(people, {role: column.iloc[same] for role, column in facts.by_role.items()})
-        return by.of((Responses(rows, people, contents.q), own))
 
     # Differences between approximate scores would be mostly their errors.
     precise = scoring.Job(fit, "exact" if math.prod(contents.calibration.scorer.grid) <= MOST_NODES else "refined")
@@ -100,16 +105,18 @@ def explain(
     )
     variants = np.repeat(signs, 1 + len(places) + open_.sum(), 0)
     variants[np.arange(1, len(variants)), np.r_[places, places[open_]]] = np.repeat([0, 1], [len(places), open_.sum()])
-    means = scored(precise, variants).mean.to_numpy()
+    own, copies = np.array([row]), facts.rows(np.full(len(variants), row))
+    means = precise.of((Responses(variants, copies.people, contents.q), copies)).mean.to_numpy()
     change, columns = means[1:] - means[0], contents.q.attribute_index()
     effects = np.where(signs[0, places, None] == 0, 0, -change[: len(places)])
     return Explanation(
         label(batch.people[row]),
         filed(fit).checksum,
-        _attributes(fit, scored(job, signs)),
+        _attributes(fit, job.of((batch.rows(own), facts.rows(own)))),
         answers,
         pd.DataFrame(effects, answers.index, columns),
         pd.DataFrame(change[len(places) :], answers.index[open_], columns),
+        monitor.findings,
     )
 
 
@@ -132,7 +139,9 @@ def _attributes(fit: Fit, scores: Scores) -> pd.DataFrame:
         "mean": scores.mean,
         "sd": scores.sd,
         "class": scores.classify(),
+        "withheld": scores.withheld(),
         "answered": scores.answered_by_attribute,
+        "right": pd.DataFrame(scores._right, columns=scores._attributes),
     }
     table = pd.DataFrame({name: each.iloc[0] for name, each in tables.items()}).rename_axis("attribute")
     table = table.join(fit.min_answered) if fit.min_answered.any() else table

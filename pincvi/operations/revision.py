@@ -12,6 +12,8 @@ import pincvi
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import group_numbers
 from pincvi.calibration.guards import telling_needs
+from pincvi.calibration.measurement import after_revision
+from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.record import filed
 from pincvi.calibration.result import Fit, require_fit
@@ -21,7 +23,7 @@ from pincvi.calibration.storage import Contents
 from pincvi.data import keys, names
 from pincvi.data.coding import for_items
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.persons import Column
+from pincvi.data.persons import Batch, Column
 from pincvi.data.qmatrix import QMatrix
 from pincvi.data.signs import answering, as_dense, tally, without
 from pincvi.data.source import option, several
@@ -32,8 +34,10 @@ from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, MO
 from pincvi.inference.frozen.splicing import retrained, spliced
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import is_form
+from pincvi.numerics.precision import full_precision
 
 
+@full_precision()
 @torch.inference_mode(False)
 def revise(
     fit: Fit,
@@ -45,6 +49,7 @@ def revise(
     recalibrate: Iterable[str] = (),
     reason: str = "",
     allow_subset: bool = False,
+    counts: Column | None = None,
     weights: Column | None = None,
     group: Column | None = None,
     persons: TableLike | None = None,
@@ -60,7 +65,7 @@ def revise(
         rekey: the new right option by item, as in {"Q7": "c"}, or "b|c" to allow both. These are calibrated anew.
         recalibrate: items to calibrate anew under the same key, as when the `responses` were marked again elsewhere.
         reason: kept with the change.
-        weights, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns given by name.
+        counts, weights, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns given by name.
     """
     old, rng = require_fit(fit)._contents, options.generator(seed)
     if not isinstance(rekey, Mapping | None):
@@ -71,23 +76,34 @@ def revise(
     revision = Revision(
         filed(fit).checksum, str(reason), dropped, credited, changed, recalibrated, {}, pincvi.__version__
     )
-    new = replace(old, revisions=(*old.revisions, revision))
+    new = replace(old, revisions=(*old.revisions, revision), former_checksum=None)
     if changed:
         key = old.coding.key | {item: tuple(answers) for item, (_, answers) in changed.items()}
         new = replace(new, coding=for_items(replace(old.coding, key=key), old.q))
     _review_attributes(new)
     _review_credit(fit, credited)
     if not (anew := [*rekeyed, *recalibrated]):
-        return Fit(new)
+        return _measured(fit, new)
     if responses is None:
         raise InputError(f"Item {names.listing(anew)} is to be calibrated anew. Give the responses too.")
-    known = old.design.persons({"weight": weights, "group": group}, persons)
-    (batch,) = known.attach([scoring.reader(new, known, allow_subset, "calibration").read(responses)])
+    known = old.design.persons({"count": counts, "weight": weights, "group": group}, persons)
+    batch = known.whole(scoring.reader(new, known, allow_subset, "calibration").read(responses))
+    monitor = BatchMonitor(fit)  # of the items that stay frozen, which the others are calibrated against
+    monitor.add_signs(without(batch[0].signs, list(map(old.q.items.index, anew))))
+    monitor.judge()
     with progress_bar(progress) as listener, training(seed, old.calibration.mean.device):
         new, data = _recalibrated(new, anew, batch, rng, Journal(listener))
     for problem in new.problems[len(old.problems) :]:
         warnings.warn(problem, FitWarning, stacklevel=3)
-    return Fit(replace(new, revisions=(*old.revisions, replace(revision, data=data | {"seed": int(seed)}))))
+    return _measured(fit, replace(new, revisions=(*old.revisions, replace(revision, data=data | {"seed": int(seed)}))))
+
+
+def _measured(old: Fit, new: Contents) -> Fit:
+    """The revised fit, with a warning if the revision has made an attribute too weak to report."""
+    fit = Fit(replace(new, measurement=after_revision(old._contents, new)))
+    if (old.attributes["reported"] & ~fit.attributes["reported"]).any():
+        warnings.warn(fit.findings["too weak to report"], FitWarning, stacklevel=4)
+    return fit
 
 
 def _require_own_key(fit: Fit) -> None:
@@ -137,8 +153,8 @@ def _review_attributes(contents: Contents) -> None:
         raise InputError("No item would be left to score with. Revise fewer.")
     if short := np.array(q.attributes)[left < np.maximum(contents.min_answered or 1, 1)].tolist():
         message = (
-            f"Attribute {names.listing(short)} is left with no item, or with fewer than its minimum of answers. Do "
-            "not report it, or lower the minimum."
+            f"Attribute {names.listing(short)} is left with no item, or with fewer than its minimum of answers. It "
+            "gets no classes, unless it has an item and you lower the minimum."
         )
         warnings.warn(message, FitWarning, stacklevel=4)
 
@@ -154,12 +170,12 @@ def _review_credit(fit: Fit, credited: list[str]) -> None:
 
 
 def _recalibrated(
-    contents: Contents, items: list[str], batch: scoring.Batch, rng: np.random.Generator, journal: Journal
+    contents: Contents, items: list[str], batch: Batch, rng: np.random.Generator, journal: Journal
 ) -> tuple[Contents, dict[str, object]]:
     """With a description of the data."""
     old, places = contents.calibration, list(map(contents.q.items.index, items))
     program, signs, facts = old.scorer.program, batch[0].signs, batch[1]
-    weights = facts.numbers("weight", 1e30) if "weight" in facts.by_role else np.ones(signs.shape[0])
+    weights = facts.weights()
     answers, frozen = as_dense(signs[:, places]), without(signs, places)
     takers = np.flatnonzero(answers.any(1) & answering(frozen) & (weights > 0))
     if few := np.array(items)[tally(answers[takers]).sum(0) < LEAST_TAKERS].tolist():

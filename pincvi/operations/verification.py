@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 import pincvi
-from pincvi.calibration import options
+from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.record import Record, damaged, read_record, sha256
 from pincvi.calibration.result import Fit, load, require_fit
 from pincvi.calibration.scores import Scores
@@ -21,10 +22,11 @@ from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.names import listing
 from pincvi.data.persons import Column
 from pincvi.data.score_files import ScoreTable, as_cells, joined_ids, lost_zeros
-from pincvi.data.source import Source
+from pincvi.data.source import Source, option
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError, InputWarning
 from pincvi.inference.person_fit import LEVEL
+from pincvi.terminal import as_printable
 
 TOLERANCE = 1e-5  # of means, SDs and counts
 _DERIVED_TOLERANCE = 2e-3  # of what is computed from those, relative where it exceeds 1
@@ -49,6 +51,7 @@ class Verification:
     def __bool__(self) -> bool:
         return self.passed
 
+    @as_printable
     def __repr__(self) -> str:
         record = self.record
         lines = [
@@ -71,19 +74,21 @@ def verify(
     model: Fit | PathLike | None = None,
     responses: TableLike | None = None,
     *,
+    key: Any = None,
     group: Column | None = None,
     persons: TableLike | None = None,
     device: str | torch.device = "auto",
 ) -> Verification:
     """Checks a scores file, its model and its input against their hashes, then scores again and compares every cell.
 
-    The `model`, `responses`, `group` and `persons` default to those that the provenance names.
+    The `model`, `responses`, `group` and `persons` default to those that the provenance names. It holds no answer
+    key, so scores that were made with another `key` than the model's need that one again.
     """
     if isinstance(scores, Scores):
         raise InputError("Only a file of scores can be verified. Save them, and give its path.")
     if (path := (stored := Source.of(scores)).path) is None or not path.is_file():
         raise InputError(f"There is no scores file {path or type(scores).__name__}. Give the path of one.")
-    record, device = read_record(path), options.resolve_device(device)
+    record, device = read_record(path), resolve_device(device)
     model = _recorded(record["model"], "model") if model is None else model
     tables = {"responses": _source(record, "responses", responses, path)}
     if "persons" in record:
@@ -97,11 +102,11 @@ def verify(
     for name, source in tables.items():
         if source.path and "sha256" in record[name]:
             checks[f"{name} file"] = _same_bytes(source.path, record[name])
-    comparison = _Comparison()
+    comparison, key = _Comparison(), _key(fit, record) if key is None and fit is not None else key
     try:
         if fit is not None:
             with warnings.catch_warnings(action="ignore", category=InputWarning):
-                checks |= comparison.run(stored, _as_recorded(fit, record), tables, group, record)
+                checks |= comparison.run(stored, _as_recorded(fit, record, key), tables, group, record)
     except InputError as error:
         checks["scores"] = False, f"They cannot be scored again and compared. {error}"
     table = pd.DataFrame.from_dict(checks, "index", columns=["passed", "finding"]).rename_axis("check")
@@ -131,7 +136,7 @@ def _source(record: Record, name: str, given: TableLike | None, scores: Path) ->
 def _same_bytes(path: Path, part: Record) -> Finding:
     if sha256(path) == part["sha256"]:
         return True, f"{path} is as it was."
-    return False, f"{path} has been changed or saved again."
+    return False, f"{path} has been changed or saved again, or is from another run."
 
 
 def _model(model: Fit | PathLike, record: Record, device: torch.device) -> tuple[Fit | None, Finding]:
@@ -142,18 +147,31 @@ def _model(model: Fit | PathLike, record: Record, device: torch.device) -> tuple
         if not (path and path.is_file()):
             raise
         return None, (False, str(error))
-    if (found := fit.checksum) in (wanted, *record["model"]["variants"]):
+    if {(found := fit.checksum), fit._contents.former_checksum} & {wanted, *record["model"]["variants"]}:
         return fit, (True, f"{path or 'It'} is model {found[:12]}, which made them.")
     kind = "a later revision" if wanted in set(fit.revisions["parent"]) else "another model"
     return fit, (False, f"Model {wanted[:12]} made them, and {path or 'this'} is {kind}, {found[:12]}.")
 
 
-def _as_recorded(fit: Fit, record: Record) -> Fit:
-    """A later revision keeps its own key."""
-    coding, later = dict(record["coding"]), len(fit._contents.revisions) > record["model"].get("revisions", 0)
-    if later and coding.get("key") and fit.coding.key:
-        coding["key"] = fit.coding.key
-    return fit.with_coding(**coding).with_cuts(record["cuts"]).with_min_answered(record["min_answered"] or 0)
+def _key(fit: Fit, record: Record) -> Any:
+    """The answer key that the scores were made with. A later revision keeps its own."""
+    model = record["model"]
+    later = len(fit._contents.revisions) > model.get("revisions", 0)
+    if record["key"] is None:
+        return None
+    if record["key"] == "model" or (later and fit.coding.key):
+        return fit.coding.key
+    if record["key"] == "record":
+        return record["coding"]["key"]
+    if [fit.checksum] == (model["variants"][:1] if "path" in model else [model["checksum"]]):
+        return fit.coding.key  # this is the very fit that was given the key
+    raise InputError(f"The scores were made with a key that the model does not hold. Give it as {option('key')}.")
+
+
+def _as_recorded(fit: Fit, record: Record, key: Any) -> Fit:
+    rule = {name: record["classes"].get(name) or False for name in ("require_answer", "report_all", "confidence")}
+    fit = fit.with_coding(**record["coding"] | {"key": key}).with_classes(**rule)
+    return fit.with_cuts(record["cuts"]).with_min_answered(record["min_answered"] or 0)
 
 
 class _Comparison:
@@ -179,7 +197,8 @@ class _Comparison:
             rows = recorded.index.get_indexer(frame.index)
             met[rows[rows >= 0]] = True
             self._note(frame.index[rows < 0], "(row)", "absent", "present")
-            self._compare(recorded.iloc[rows[rows >= 0]], frame[rows >= 0], fit)
+            ties = {name: each[rows >= 0] for name, each in _ties(scores, frame)}
+            self._compare(recorded.iloc[rows[rows >= 0]], frame[rows >= 0], fit, ties)
         assert recorded is not None
         self._note(recorded.index[~met], "(row)", "present", "absent")
 
@@ -196,10 +215,11 @@ class _Comparison:
         table = pd.concat(self._parts) if self._parts else pd.DataFrame(columns=_COLUMNS)
         return table[:_MOST_LISTED].set_index(_COLUMNS[:2])
 
-    def _compare(self, recorded: pd.DataFrame, rescored: pd.DataFrame, fit: Fit) -> None:
+    def _compare(
+        self, recorded: pd.DataFrame, rescored: pd.DataFrame, fit: Fit, ties: dict[str, NDArray[np.bool_]]
+    ) -> None:
         primary = {name + ending for name in [*fit.q.columns, *fit.model.population.traits] for ending in ("", "_sd")}
         primary |= {"answered", *(f"{name}_answered" for name in fit.q.columns)}
-        ties = dict(_ties(rescored, fit))
         for name in rescored.columns.intersection(recorded.columns):
             was, now = recorded[name].to_numpy(), rescored[name].to_numpy()
             if now.dtype.kind == "f":
@@ -227,10 +247,14 @@ def _comparable(scores: Scores, chosen: Record) -> pd.DataFrame:
     return pd.DataFrame(columns, ids)
 
 
-def _ties(rescored: pd.DataFrame, fit: Fit) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+def _ties(scores: Scores, rescored: pd.DataFrame) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """By column, where another machine's rounding may rightly have decided otherwise."""
-    for name, cuts in zip(fit.q.columns, fit.cuts.to_numpy(), strict=True):
-        yield f"{name}_class", (np.abs(rescored[name].to_numpy()[:, None] - cuts) < TOLERANCE).any(1)
+    cuts, confidence = scores._fit._contents.cuts[:, None], scores._fit._contents.classes.confidence
+    near = (np.abs(np.stack([scores._deciding, scores._deciding_if_wrong])[:, None] - cuts) < TOLERANCE).any((0, 1))
+    if confidence:
+        near |= np.abs(scores._probability - confidence) < _DERIVED_TOLERANCE / 10
+    for place, name in enumerate(scores._attributes):
+        yield from ((name + ending, np.asarray(near)[:, place]) for ending in ("_class", "_profile"))
     if "lz_p" in rescored:
         yield "misfit", np.abs(rescored["lz_p"].to_numpy() - LEVEL) < _DERIVED_TOLERANCE
 

@@ -7,9 +7,10 @@ import pandas as pd
 
 import pincvi
 from pincvi.calibration.result import Fit, require_fit
+from pincvi.data.destinations import REPORT, check_output, whole_file
 from pincvi.data.files import PathLike
-from pincvi.data.output import check_destination, whole_file
 from pincvi.data.persons import Column
+from pincvi.data.source import Source
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.assessment.assessing import assess
 from pincvi.errors import InputError
@@ -26,10 +27,12 @@ def report(
     only: object = None,
     title: str | None = None,
     weights: Column | None = None,
+    counts: Column | None = None,
     persons: TableLike | None = None,
     subsample: int | None = None,
     allow_subset: bool = False,
     seed: int = 0,
+    force: bool = False,
 ) -> None:
     """Writes the technical report of `pincvi.assess`, whose arguments it takes, or else a score report.
 
@@ -37,20 +40,30 @@ def report(
         person: the id of one examinee to report on.
         by: each person's class, as a column is given in `pincvi.fit`. Every class gets its own pages.
         only: the one class to report on.
+        force: whether to replace a file that is no report.
     """
     require_fit(fit)
     if Path(str(out)).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page, and {out} is not named as one. End the name with .html.")
-    check_destination(out)
+    check_output(out, REPORT, [Source.of(each).path for each in (responses, persons)], force=force)
     if (person is not None and by is not None) or (only is not None and by is None):
         raise InputError("Give `person` for one examinee, or `by` for classes, with `only` for one of them.")
     if person is None and by is None:
         found = assess(
-            fit, responses, weights=weights, persons=persons, subsample=subsample, allow_subset=allow_subset, seed=seed
+            fit,
+            responses,
+            weights=weights,
+            counts=counts,
+            persons=persons,
+            subsample=subsample,
+            allow_subset=allow_subset,
+            seed=seed,
         )
         template, contents = "technical", technical.contents(found)
-    elif weights is not None or subsample is not None or (by is None and persons is not None):
-        raise InputError("A score report takes no weights or subsample, and `persons` only with `by`. Leave them out.")
+    elif weights is not None or counts is not None or subsample is not None or (by is None and persons is not None):
+        raise InputError(
+            "A score report takes no weights, counts or subsample, and `persons` only with `by`. Leave them out."
+        )
     elif by is None:
         template, contents = "person", score_reports.of_person(fit, responses, person, allow_subset)
     else:

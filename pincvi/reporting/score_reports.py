@@ -9,23 +9,36 @@ import numpy as np
 import pandas as pd
 
 from pincvi.calibration import scoring
+from pincvi.calibration.classes import WHY
+from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit
-from pincvi.calibration.scores import Scores
 from pincvi.data.columns import as_text
 from pincvi.data.names import in_order, label, listing
-from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.persons import Batch, Column, Facts, Persons
 from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 
 MOST_PEOPLE = 10_000
 _LEVEL = 0.9
 _SURE = 0.9
+_NO_RESULT = {
+    "unsuitable population": "Not reported",
+    "weak attribute": "Not reported",
+    "no answers": "No answers",
+    "too few answers": "Too few answers",
+    "no right answer": "No result: none right",
+    "no wrong answer": "No result: none wrong",
+    "unexplained blanks": "No result: blanks",
+    "low confidence": "No result: too uncertain",
+}
+_NOT_SHOWN = ("unsuitable population", "weak attribute", "no answers", "too few answers")
 
 
 @dataclass(frozen=True)
 class Skill:
     name: str
-    verdict: str | None  # a class; None for someone who answered too little
+    verdict: str | None  # a class; None where it is withheld
+    withheld: str | None  # the reason
     mean: float
     lower: float
     upper: float
@@ -35,9 +48,20 @@ class Skill:
     right: int
 
     @property
+    def why(self) -> str:
+        return WHY.get(self.withheld or "", "")
+
+    @property
+    def shown(self) -> bool:
+        """Whether its mean and interval are worth showing."""
+        return self.withheld not in _NOT_SHOWN
+
+    @property
     def words(self) -> str:
-        if self.verdict in (None, "undecided"):
-            return "Not clear yet" if self.verdict else "Too few answers" if self.answered else "No answers"
+        if self.withheld:
+            return _NO_RESULT[self.withheld]
+        if self.verdict == "undecided":
+            return "Not clear yet"
         if self.chance < 0.5:
             return f"{'Above' if self.verdict == 'master' else 'Below'} the cut, but in doubt"
         if self.verdict == "master":
@@ -54,20 +78,21 @@ class Examinee:
 
 
 def of_person(fit: Fit, responses: TableLike, person: object, allow_subset: bool) -> dict[str, Any]:
-    batch, row = scoring.find_person(scoring.batches(fit._contents, responses, Persons({}, None), allow_subset), person)
+    monitor = BatchMonitor(fit)
+    batch, row = scoring.find_person(scoring.batches(fit, responses, Persons({}, None), allow_subset, monitor), person)
     return {
         "examinee": _examinees(fit, batch, np.array([row]))[0],
         "items": len(fit.q),
-        "binary": fit.model.population.binary,
+        **_common(fit, monitor),
     }
 
 
 def of_classes(
     fit: Fit, responses: TableLike, by: Column, only: object, persons: TableLike | None, allow_subset: bool
 ) -> dict[str, Any]:
-    numbers: dict[str, int] = {}
+    numbers, monitor = dict[str, int](), BatchMonitor(fit)
     members: dict[str, list[Examinee]] = defaultdict(list)
-    for batch, facts in scoring.batches(fit._contents, responses, Persons({"class": by}, persons), allow_subset):
+    for batch, facts in scoring.batches(fit, responses, Persons({"class": by}, persons), allow_subset, monitor):
         own = facts.numbered("class", numbers)
         labels = np.array(list(numbers), object)[own]
         rows = np.arange(len(own)) if only is None else np.flatnonzero(labels == as_text(pd.Index([only]))[0])
@@ -86,29 +111,34 @@ def of_classes(
         | {"absent": sum(not each.answered for each in members[name])}
         for name in sorted(members, key=in_order)
     ]
-    return {"column": column, "classes": classes, "binary": fit.model.population.binary}
+    return {"column": column, "classes": classes, **_common(fit, monitor)}
+
+
+def _common(fit: Fit, monitor: BatchMonitor) -> dict[str, Any]:
+    return {"binary": fit.model.population.binary, "departures": monitor.findings.get("departures")}
 
 
 def _summary(members: list[Examinee]) -> Iterator[dict[str, Any]]:
     for skills in zip(*(each.skills for each in members), strict=True):
         counts = Counter(skill.verdict for skill in skills)
-        yield {"name": skills[0].name, "counts": counts}
+        reasons = Counter(skill.withheld for skill in skills if skill.withheld)
+        withheld = [(_NO_RESULT[reason], reasons[reason], why) for reason, why in WHY.items() if reason in reasons]
+        yield {"name": skills[0].name, "counts": counts, "withheld": withheld}
 
 
-def _examinees(fit: Fit, batch: scoring.Batch, rows: np.ndarray) -> list[Examinee]:
+def _examinees(fit: Fit, batch: Batch, rows: np.ndarray) -> list[Examinee]:
     if not len(rows):
         return []
     contents, responses = fit._contents, batch[0].rows(rows)
     scores = scoring.Job(fit).of((responses, Facts(responses.people, {})))
-    answered, right = (
-        each.astype(np.int32) @ contents.q.needs.astype(np.int32)
-        for each in (responses.signs != 0, responses.signs > 0)
+    verdicts, reasons = (
+        each.astype(object).to_numpy(object, na_value=None) for each in (scores.classify(), scores.withheld())
     )
-    verdicts = scores.classify().astype(object).to_numpy(object, na_value=None)
-    lower, upper, chance = _uncertainty(scores, verdicts == "master", fit)
-    cuts, kept = [(low, high) for low, high in contents.cuts.T], scores.kept.to_dict("list")
+    bounds = (scores.mean, scores.mean) if fit.model.population.binary else scores.interval(_LEVEL)
+    mean, lower, upper = (each.to_numpy() for each in (scores.mean, *bounds))
+    cuts, kept = len(rows) * [[(low, high) for low, high in contents.cuts.T]], scores.kept.to_dict("list")
     by_person = zip(
-        verdicts, scores.mean.to_numpy(), lower, upper, chance, len(rows) * [cuts], answered, right, strict=True
+        verdicts, reasons, mean, lower, upper, scores._probability, cuts, scores._counts, scores._right, strict=True
     )
     return [
         Examinee(
@@ -121,9 +151,3 @@ def _examinees(fit: Fit, batch: scoring.Batch, rows: np.ndarray) -> list[Examine
             zip(map(label, responses.people), scores.answered, by_person, strict=True)
         )
     ]
-
-
-def _uncertainty(scores: Scores, master: np.ndarray, fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    lower, upper = (scores.mean, scores.mean) if fit.model.population.binary else scores.interval(_LEVEL)
-    above_lower, above_upper = (scores.probability_above(cut).to_numpy() for _, cut in fit.cuts.items())
-    return lower.to_numpy(), upper.to_numpy(), np.where(master, above_upper, 1 - above_lower)

@@ -4,9 +4,10 @@ import torch
 
 from pincvi.calibration import options, scoring
 from pincvi.calibration.model import require_form
+from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.scores import person_fit_table
-from pincvi.data.persons import Column, Facts, Persons
+from pincvi.data.persons import Column, Facts
 from pincvi.data.signs import as_dense
 from pincvi.data.tables import TableLike
 from pincvi.diagnostics.assessment.attributes import attribute_table
@@ -18,6 +19,7 @@ from pincvi.diagnostics.assessment.result import Assessment
 from pincvi.errors import InputError
 from pincvi.inference.expectations import Expectations
 from pincvi.inference.person_fit import PersonFit
+from pincvi.numerics.precision import full_precision
 from pincvi.numerics.seeding import for_lots
 
 SUBSAMPLE = 20_000
@@ -25,12 +27,14 @@ _SETS = 2048
 _MOST_CELLS = 2**28  # people × items × attributes
 
 
+@full_precision()
 @torch.inference_mode()
 def assess(
     fit: Fit,
     responses: TableLike,
     *,
     weights: Column | None = None,
+    counts: Column | None = None,
     persons: TableLike | None = None,
     subsample: int | None = None,
     allow_subset: bool = False,
@@ -39,7 +43,7 @@ def assess(
     """Judges the fit of the model, its items and its people, and how well each attribute is measured.
 
     The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
-    are drawn at random. `weights` and `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
+    are drawn at random. `weights`, `counts` and `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
     """
     contents, rng = require_fit(fit)._contents, for_lots(options.generator(seed))
     require_form(contents.q, "An assessment takes", "Fit and assess one form of the bank.")
@@ -49,7 +53,8 @@ def assess(
     ) > limit:
         raise InputError(f"`subsample` is {most:,}, and the limit for this Q-matrix is {limit:,}. Give fewer.")
     weights = contents.design.columns.get("weight") if weights is None and persons is not None else weights
-    people = Examinees.draw(contents, responses, Persons({"weight": weights}, persons), most, allow_subset, rng)
+    known, monitor = contents.design.counted({"weight": weights, "count": counts}, persons), BatchMonitor(fit)
+    people = Examinees.draw(fit, responses, known, most, allow_subset, monitor, rng)
     program, mean, posterior = contents.calibration.own
     model, draws = Expectations(contents.calibration.scorer, program, mean, _SETS), posterior.sample(REPLICATIONS, rng)
     found = Posteriors.of(people, model, torch.as_tensor(contents.cuts, device=people.weights.device).float(), rng)
@@ -83,4 +88,5 @@ def assess(
         checks.totals_p,
         misfit,
         float(flagged),
+        monitor.findings,
     )

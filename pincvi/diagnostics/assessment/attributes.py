@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pincvi.calibration.cuts import class_codes
+from pincvi.calibration.classes import class_codes
+from pincvi.calibration.measurement import reliability
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
@@ -20,26 +21,27 @@ def attribute_table(
     rng: np.random.Generator,
 ) -> pd.DataFrame:
     device = people.weights.device
-    mean, sd = (torch.tensor(each.to_numpy(), device=device) for each in (scores.mean, scores.sd))
-    spread = people.mean((mean - people.mean(mean)).square())
-    given = torch.as_tensor(class_codes(scores.mean.to_numpy(), contents.cuts), device=device).long()
+    mean, cuts = torch.tensor(scores.mean.to_numpy(), device=device), torch.as_tensor(contents.cuts, device=device)
+    given = class_codes(mean, cuts).long()
     right, opposite = (found.classes.take_along_dim(each[..., None], 2)[..., 0] for each in (given, 2 - given))
 
     # Given a plausible value, a fresh set of answers to the same items is a parallel test.
     again = 2 * model.answer(model.chance(model.product(found.log_mastery)), rng).float() - 1
     signs = (again * people.signs.abs()[:, None]).flatten(0, 1).to(torch.int8).cpu().numpy()
-    retest = model.scorer(model.scorer.take(signs), "auto", torch.as_tensor(contents.cuts, device=device))[0]
-    codes = class_codes(retest[:, : mean.shape[1]].double().cpu().numpy(), contents.cuts)
-    same = torch.as_tensor(codes, device=device).view(len(mean), -1, mean.shape[1]) == given[:, None]
+    retest = model.scorer(model.scorer.take(signs), "auto", cuts)[0]
+    same = class_codes(retest[:, : mean.shape[1]].double(), cuts).view(len(mean), -1, mean.shape[1]) == given[:, None]
 
     columns = {
-        "reliability": spread / (spread + people.mean(sd.square())),
         "accuracy": people.mean(right),
         "consistency": people.mean(same.float().mean(1)),
         "reversed": people.mean(opposite * (given != 1)),
         **{name: people.mean(given == code) for code, name in enumerate(("non_master", "undecided", "master"))},
+        "withheld": people.mean(torch.tensor(scores.classify().isna().to_numpy(), device=device)),
     }
     if model.program.population.binary:
-        profile = torch.tensor(scores.profile.to_numpy(bool), device=device)
+        profile = torch.tensor(scores._mastered, device=device)
         columns["profile_accuracy"] = people.mean(torch.where(profile, mean, 1 - mean))
-    return pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}, contents.q.attribute_index())
+    table = pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()}, contents.q.attribute_index())
+    weights = people.weights.double().cpu().numpy()[:, None] * (scores.answered_by_attribute.to_numpy() > 0)
+    table.insert(0, "reliability", reliability(scores.mean.to_numpy(), scores.sd.to_numpy(), weights))
+    return table

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from pincvi.calibration import scoring
-from pincvi.calibration.storage import Contents
+from pincvi.calibration.monitoring import BatchMonitor
+from pincvi.calibration.result import Fit
 from pincvi.data.batch import Responses
 from pincvi.data.persons import Persons
 from pincvi.data.signs import answering, as_dense
@@ -32,20 +33,19 @@ class Examinees:
     @classmethod
     def draw(
         cls,
-        contents: Contents,
+        fit: Fit,
         table: TableLike,
         persons: Persons,
         most: int,
         allow_subset: bool,
+        monitor: BatchMonitor,
         rng: np.random.Generator,
     ) -> "Examinees":
         """At most `most`, at random, of those who have an answer and a weight. The table is read in batches."""
-        kept, lottery = pd.Series(dtype=float), Lottery(most)
+        contents, kept, lottery = fit._contents, pd.Series(dtype=float), Lottery(most)
         signs, among = np.empty((0, len(contents.q.items)), np.int8), 0
-        for batch, facts in persons.attach(
-            scoring.reader(contents, persons, allow_subset, "calibration").batches(table)
-        ):
-            weight = facts.numbers("weight") if facts.by_role else np.ones(len(batch.people))
+        for batch, facts in scoring.batches(fit, table, persons, allow_subset, monitor, purpose="calibration"):
+            weight = facts.weights()
             counted = (weight > 0) & (answering(batch.signs))
             among += int(counted.sum())
             old, new = lottery.enter(np.where(counted, rng.random(len(weight)), np.inf))
@@ -63,7 +63,12 @@ class Examinees:
             dtype=torch.float32,
             device=contents.calibration.scorer.program.device,
         )
-        return cls(replace(batch, signs=signs, people=kept.index, kept=()), weights, among, bool(persons.sources))
+        return cls(
+            replace(batch, signs=signs, people=kept.index, kept=(), blanks=None),
+            weights,
+            among,
+            "weight" in persons.sources,
+        )
 
     @property
     def signs(self) -> Tensor:

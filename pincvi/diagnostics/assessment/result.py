@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from pincvi.calibration.measurement import MIN_RELIABILITY
 from pincvi.calibration.result import Fit
 from pincvi.calibration.scores import Scores
 from pincvi.data.display import bullets, plain_table
 from pincvi.data.names import listing
 from pincvi.diagnostics.q_weaknesses import q_weaknesses
 from pincvi.inference.person_fit import LEVEL
+from pincvi.terminal import as_printable
 
 # A finding needs an effect of these sizes, and one that chance would seldom give.
 SRMSR, RESIDUAL, RMSD = 0.05, 0.1, 0.08
-UNREPORTABLE, WEAK = 0.5, 0.7  # reliabilities
+WEAK = 0.7  # a reliability
 _USABLE = 0.3  # a discrimination
 _SELDOM = 0.01
 
@@ -40,6 +42,7 @@ class Assessment:
     totals_p: float
     person_fit: pd.DataFrame
     share_flagged: float
+    _of_the_batch: dict[str, str]  # the monitor's findings
 
     @property
     def sampled_people(self) -> int:
@@ -62,15 +65,18 @@ class Assessment:
     @cached_property
     def findings(self) -> dict[str, str]:
         """What needs attention, by kind, with the gravest first."""
-        unsettled = {"not converged": " ".join(self.fit.problems)} if self.fit.problems else {}
+        kind = "not converged" if self.fit._contents.problems else "drifted anchors"
+        unsettled = {kind: " ".join(self.fit.problems)} if self.fit.problems else {}
         return (
             unsettled
+            | self._of_the_batch
             | self._of_items()
             | self._of_attributes()
             | q_weaknesses(self.fit._contents.q)
             | self._of_the_whole()
         )
 
+    @as_printable
     def __repr__(self) -> str:
         overall = (
             f"SRMSR {self.srmsr:.3f} over {len(self.pairs):,} pairs of items ({self.pairs_left_out:,} left out); total "
@@ -129,24 +135,22 @@ class Assessment:
         return found
 
     def _of_attributes(self) -> dict[str, str]:
-        reliability, found = self.attributes["reliability"], {}
-        for kind, chosen, advice in (
-            (
-                "too weak to report",
-                reliability < UNREPORTABLE,
-                f"too weakly to report for individuals (reliability below {UNREPORTABLE})",
-            ),
-            (
-                "weak attributes",
-                reliability.between(UNREPORTABLE, WEAK, "left"),
-                f"weakly (reliability below {WEAK}), so a class is only a hint",
-            ),
-        ):
-            if chosen.any():
-                found[kind] = (
-                    f"The test measures {listing(reliability.index[chosen], 20)} {advice}. Add items that need one "
-                    "attribute alone."
-                )
+        """The fit has decided which attributes are too weak to report, except where it holds no reliability."""
+        reliability, found, calibrated = (
+            self.attributes["reliability"],
+            self.fit.findings,
+            self.fit.attributes["reliability"],
+        )
+        if (unjudged := calibrated.isna() & (reliability < MIN_RELIABILITY)).any():
+            found["too weak to report"] = (
+                f"The test measures {listing(reliability.index[unjudged], 20)} too weakly to report for individuals "
+                f"(reliability below {MIN_RELIABILITY}), yet this model of format 1 gives their classes. Refit it."
+            )
+        if (weak := (reliability < WEAK) & ~unjudged & ~np.array(self.fit._contents.measurement.weak)).any():
+            found["weak attributes"] = (
+                f"The test measures {listing(reliability.index[weak], 20)} weakly (reliability below {WEAK}), so a "
+                "class is only a hint. Add items that need one attribute alone."
+            )
         return found
 
     def _of_the_whole(self) -> dict[str, str]:

@@ -17,6 +17,8 @@ def drift(spread: Spread, layout: Layout, anchors: Tensor) -> Tensor:
     assert layout.held is not None
     errors = (anchors - layout.held).nan_to_num(0) / len(anchors) ** 0.5
     tests = _tests(spread, _refit(spread, layout), spread.groups, errors)
+    old = layout.held.view(2, -1).T
+    tests[:, :2] = (old + tests[:, :2]).clamp(0, 1) - old  # one step may overshoot what a chance can be
     takers = torch.stack([group.takers for group in spread.groups]).sum(0)
     return tests.masked_fill((layout.held[: layout.items].isnan() | (takers < _LEAST_TAKERS))[:, None], torch.nan)
 
@@ -25,6 +27,7 @@ def functioning(spread: Spread, layout: Layout) -> Tensor:
     """(group, item, 5): each group against all the others. `layout` holds no item, so that drift counts for nothing."""
     refit, takers = _refit(spread, layout), torch.stack([group.takers for group in spread.groups])
     tests = torch.stack([_tests(spread, refit, [group], None) for group in spread.groups])
+    tests[..., :2].clamp_(-1, 1)
     return tests.masked_fill((torch.minimum(takers, takers.sum(0) - takers) < _LEAST_TAKERS)[..., None], torch.nan)
 
 

@@ -23,7 +23,9 @@ def choices(fit: Fit, batch: Responses, old: list[int], new: list[int], coding: 
     """
     operational, detail, q = Responses(batch.signs[:, old], batch.people, fit._contents.q), batch.detail, batch.q
     assert detail is not None
-    classes = scoring.Job(fit).of((operational, Facts(batch.people, {}))).classify()
+    # These levels only sort people for an analysis of options, so no class is withheld unless it has too few answers.
+    lenient = fit.with_classes(confidence=0, require_answer=False, report_all=True)
+    classes = scoring.Job(lenient).of((operational, Facts(batch.people, {}))).classify()
     codes = np.stack([column.cat.codes for _, column in classes.items()], 1)
     shown = np.isin(detail.item, new) & ~np.isin(detail.mark, [cells.BLANK, cells.NOT_ADMINISTERED])
     person, item, mark = detail.person[shown], detail.item[shown], detail.mark[shown]

@@ -12,6 +12,7 @@ from pincvi.calibration import scoring
 from pincvi.calibration.census import Setting
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_to
+from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit, warn_of
 from pincvi.calibration.storage import Contents
 from pincvi.data import names
@@ -29,8 +30,10 @@ from pincvi.inference.pipeline import Settings, is_form
 from pincvi.inference.studies.study import DRAWS
 from pincvi.inference.team import Team
 from pincvi.models.item_priors import ItemPriors
+from pincvi.numerics.precision import full_precision
 from pincvi.operations.pretests.choices import choices, count_table, luring, shares_of
 from pincvi.operations.pretests.form import whole_coding, whole_form
+from pincvi.terminal import as_printable
 
 _MOST_SHOWN = 200  # rows
 
@@ -44,6 +47,7 @@ class Pretest:
     findings: dict[str, str]  # what needs attention, by kind
     fit: Fit | None  # of both kinds of item, with the operational ones as anchors; None for a bank
 
+    @as_printable
     def __repr__(self) -> str:
         tables = {"Pretest items": self.items, "The share at each level of mastery who chose each option": self.options}
         shown = (
@@ -53,6 +57,7 @@ class Pretest:
         return "\n\n".join([*shown, bullets(self.findings)])
 
 
+@full_precision()
 @torch.inference_mode(False)
 def pretest(
     fit: Fit,
@@ -81,10 +86,12 @@ def pretest(
     coder = Coder(coding, "scoring", contents.rulings)
     reader = Reader(whole, "the model or the pretest", remedy, contents.design.spare, coder, detailed=True)
 
-    parts, counts = list[Signs](), list[pd.Series]()
+    parts, counts, monitor = list[Signs](), list[pd.Series](), BatchMonitor(fit)
     for batch in reader.batches(responses):
         parts.append(batch.observed[np.flatnonzero(answering(batch.observed[:, old]))])
         counts.append(choices(fit, batch, old, new, coding))
+        monitor.add_signs(batch.observed[:, old])
+    monitor.judge()
     signs, index = stack(parts), whole.item_index()[new]
     right, wrong = tally(signs)[:, new]
     if not (enough := right + wrong >= LEAST_TAKERS).any():
@@ -108,7 +115,7 @@ def pretest(
         sd, mean = (pd.Series(each.cpu().numpy(), index[enough]) for each in torch.std_mean(values, 0))
         items[name], items[f"{name}_sd"] = mean, sd
     chosen = count_table(pd.concat(counts), index, coding)
-    return Pretest(items, shares_of(chosen), _findings(items, luring(chosen)), linked)
+    return Pretest(items, shares_of(chosen), monitor.findings | _findings(items, luring(chosen)), linked)
 
 
 def _linked(
@@ -126,7 +133,8 @@ def _linked(
     batch = Responses(np.ascontiguousarray(as_dense(signs[:, places])), people, q), Facts(people, {})
     setting = Setting({}, None, link, f"pretest after {link.cohorts[0]}")
     linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), None, seed, team, progress)
-    return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered))
+    rule = replace(contents.classes, from_encoder=False)
+    return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered, classes=rule))
 
 
 def _findings(items: pd.DataFrame, lures: pd.Index) -> dict[str, str]:

@@ -1,0 +1,30 @@
+"""Bringing the metadata of older models and records up to date. docs/file-format.md describes every version."""
+
+from typing import Any
+
+FORMAT_VERSION = 2
+RECORD_VERSION = 2
+
+# In version 1 a class followed the mean alone.
+_FIRST_CLASSES = {"require_answer": False, "report_all": True, "confidence": None}
+
+
+def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
+    """A model's metadata in the current format. The model goes on giving the classes that it gave."""
+    if metadata["format_version"] == 1:
+        attributes = len(metadata["attributes"])
+        metadata = {"design": {}, "min_answered": (), "revisions": ()} | metadata
+        metadata |= {
+            "coding": {"blank": "not_administered"} | metadata.get("coding", {}),
+            "classes": _FIRST_CLASSES | {"from_encoder": True},
+            "measurement": {"reliability": attributes * [None]},
+            "former_checksum": checksum,
+        }
+    return metadata
+
+
+def migrated_record(record: dict[str, Any]) -> dict[str, Any]:
+    """The provenance of scores in the current form, except that one of version 1 keeps the answer key that it holds."""
+    if record["record_version"] == 1:
+        record |= {"classes": dict(_FIRST_CLASSES), "key": "record" if record["coding"].get("key") else None}
+    return record
