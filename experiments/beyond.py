@@ -171,7 +171,8 @@ def timss(_: int) -> None:
         summary["by person"] = pincvi.summarise(fit, responses, **weighted)["sampling_se"]
         report("By the jackknife", summary.reset_index())
         female = pd.read_csv(design["persons"])["female"].to_numpy()
-        one, other = (fit.score(responses, group=group).classify() for group in (female, 1 - female))
+        lenient = fit.with_classes(require_answer=False, report_all=True)
+        one, other = (lenient.score(responses, group=group).classify() for group in (female, 1 - female))
         print(f"{(fit.functioning['adjusted_p'] < 0.05).sum()} of {len(fit.q)} items function differently")
         print(f"Scored by group, {(one != other).mean(axis=None):.3f} of classes would change with the child's sex")
 

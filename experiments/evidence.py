@@ -38,7 +38,7 @@ def truth() -> None:
         seen, new = (pincvi.simulate(Q, model=model, n=PEOPLE, missing=0.3 * seed, seed=seed) for seed in (0, 1))
         fit = pincvi.fit(seen.responses, Q, model=model)
         found, true = pincvi.assess(fit, seen.responses), (seen.mastery >= 0.4).astype(int) + (seen.mastery > 0.6)
-        accuracy = (found.scores.classify().apply(lambda column: column.cat.codes) == true).mean()
+        accuracy = (found.scores._codes == true).mean()
         row = {
             "model": model,
             "flagged": found.share_flagged,

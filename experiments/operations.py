@@ -58,9 +58,10 @@ def monotonicity(options: argparse.Namespace) -> None:
     fits["fraction, ho-pinc"] = real_fit("fraction", "ho-pinc")
     rows = []
     for name, fit in fits.items():
+        fit = fit.with_classes(require_answer=False, report_all=True).with_coding(blank="not_administered")
         *pair, needed = flips(fit, options.patterns)
         row, lowered = {"fit": name, "flips": len(needed), "attributes": needed.sum()}, {}
-        for method in ("exact", "auto", "amortized"):
+        for method in ("exact", "auto", "refined", "amortized"):
             before, after = (fit.score(each, method=method, monitor=False) for each in pair)
             lowered[method] = (after.classify() < before.classify()).to_numpy() & needed
             row[f"{method} falls"] = ((after.mean - before.mean < -FALL).to_numpy() & needed).sum()

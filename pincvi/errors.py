@@ -19,7 +19,7 @@ class FitWarning(_Message, UserWarning):
 
 
 class InputWarning(_Message, UserWarning):
-    """Part of a table was left out, as is usually meant."""
+    """A table was read as is usually meant, which may not be what this user meant."""
 
 
 class BatchWarning(_Message, UserWarning):

@@ -86,6 +86,16 @@ def exact_means(fit, responses):
     return np.mean(means, 0)[:, :attributes]
 
 
+def unguarded(fit):
+    """The same fit, with every class following the mean alone."""
+    return fit.with_classes(require_answer=False, report_all=True).with_coding(blank="not_administered")
+
+
+def codes(classes):
+    """0, 1 and 2 from non-master to master, and −1 for no class."""
+    return classes.apply(lambda column: column.cat.codes).astype(int)
+
+
 def signs(responses):
     return torch.tensor(np.nan_to_num(2 * np.asarray(responses, float) - 1).astype(np.int8))
 

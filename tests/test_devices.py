@@ -60,7 +60,10 @@ def test_nuts_and_the_checks_follow_the_device_too():
         plain = pincvi.fit(few, Q, model="ho-pinc", objective="iwae", steps=5, device="cpu")
         sampled = pincvi.fit(few, Q, model="ho-dina", method="nuts", chains=1, warmup=10, draws=32, device="cpu")
         tables = [check(plain, few[:5]) for check in (pincvi.inference_gaps, pincvi.importance_diagnostics)]
-        tables += [pincvi.compare([plain, sampled], few, draws=4).to_frame(), sampled.score(few).profile]
+        tables += [
+            pincvi.compare([plain, sampled], few, draws=4).to_frame(),
+            examples.unguarded(sampled).score(few).profile,
+        ]
     assert all(table.notna().all(axis=None) for table in tables)
 
 

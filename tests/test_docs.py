@@ -1,5 +1,6 @@
 """The examples in the docs run as written."""
 
+import functools
 import os
 import re
 import shlex
@@ -28,9 +29,11 @@ def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tm
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     _install, commands = examples("docs/getting-started.md", "sh")
     subprocess.run(["sh", "-ec", commands], check=True)
+    monkeypatch.setattr(pincvi, "fit", functools.cache(pincvi.fit), raising=False)  # both pages make the same call
     for page in ("docs/getting-started.md", "README.md"):
         names = {}
         exec("".join(examples(page, "python")), names)
+        assert names["scores"].classify().notna().mean(axis=None) > 0.95
         assert abs(names["scores"].mean["add"].to_numpy() - pd.read_csv("scores.csv")["add"]).max() < 0.01
 
 
@@ -44,7 +47,7 @@ def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch,
             main(shlex.split(line)[1:])
         if "depart from the model on item 'Q2'" in " ".join(capsys.readouterr().err.split()):
             warned.append(line.split()[1:3])
-    assert warned == [["score", "v1.pincvi"]]
+    assert warned == [["score", "v1.pincvi"], ["explain", "v1.pincvi"]]
     exec(ending, names)
     assert names["why"].answers.loc["Q2", "key"] == "d"
     assert names["old"].items.loc["Q2", "slip"] > 0.6 > 0.2 > names["new"].items.loc["Q2", "slip"]

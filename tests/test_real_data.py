@@ -10,7 +10,8 @@ from paper_printed import INDICES, MASTERY, PROFILES
 
 import pincvi
 
-pytestmark = pytest.mark.real_data
+# The paper's two models suit none of these tests well, and say so.
+pytestmark = [pytest.mark.real_data, pytest.mark.filterwarnings("ignore:The (fixed population|attributes vary beyond)")]
 
 HALF = pincvi.Model(population=pincvi.IndependentBeta(a=0.5, b=0.5))
 
@@ -89,7 +90,7 @@ def test_a_population_far_from_its_quadratic_expansion_settles(model, seed):
 
 def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right():
     responses, q = real_data("fraction")
-    fit = pincvi.fit(responses, q, model="ho-pinc", seed=1)
+    fit = pincvi.fit(responses, q, model="ho-pinc", seed=1).with_classes(report_all=True)
     exact = fit.score(responses, method="exact")
     assert fit.score(responses).classify().equals(exact.classify())
     assert (fit.score(responses, method="refined").sd - exact.sd).abs().max(axis=None) < 0.05

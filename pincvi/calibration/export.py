@@ -34,6 +34,7 @@ class _Graph(nn.Module):
         scorer, rulings, items = contents.calibration.scorer, contents.rulings, contents.q.items
         self._cuts, self._attributes = torch.tensor(contents.cuts, dtype=torch.float32), len(contents.q.attributes)
         self.scorer = self.decider = PortableScorer(scorer, method, self._cuts)
+        self._listed_cuts = contents.cuts.tolist()
         self._doubt = 0.0  # how near a cut a mean may not be
         if method == "amortized" and not (scorer.is_exact(method) or contents.classes.from_encoder):
             if isinstance(scorer, BankScorer):  # whose corrections have no graph
@@ -68,13 +69,20 @@ class _Graph(nn.Module):
             if_wrong = decided(signs.masked_fill((signs == 0) & ~(self._dropped | self._credited), -1))
         probability = None
         if self._confidence:
-            above = (mean if self._binary else beta.survival(cut, *beta.from_moments(mean, sd)) for cut in self._cuts)
-            probability = class_probability(codes, *above)
+            probability = class_probability(codes, *(self._above(cuts, mean, sd) for cuts in self._listed_cuts))
         right, wrong = ((signs == sign).float() @ self._needs for sign in (1, -1))
         withheld = self._withholding(codes, answered, right.int(), wrong.int(), if_wrong, probability) != GIVEN
         if self._doubt:
             withheld = withheld | ((mean[:, None] - self._cuts).abs().amin(1) < self._doubt)
         return codes.masked_fill(withheld, -1)
+
+    def _above(self, cuts: list[float], mean: Tensor, sd: Tensor) -> Tensor:
+        """As `Scores.probability_above`, for a cut of each attribute."""
+        if self._binary:
+            return mean
+        a, b = beta.from_moments(mean, sd)
+        tails = {cut: beta.survival(cut, a, b) for cut in set(cuts)}
+        return torch.stack([tails[cut][:, place] for place, cut in enumerate(cuts)], 1)
 
 
 def write_onnx(contents: storage.Contents, checksum: str, method: str, path: PathLike, *, force: bool) -> None:

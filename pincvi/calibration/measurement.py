@@ -101,7 +101,7 @@ def after_revision(old: "Contents", new: "Contents") -> Measurement:
 
     In a bank too large to simulate, only an attribute that is left with no item changes.
     """
-    was, left = np.array(old.measurement.reliability, float), telling_needs(new.q, new.rulings).any(0)
+    was, left = np.array(old.measurement.reliability, float), telling_needs(new.q, new.rulings).sum(0) > 0
     now = was * left
     if is_form(*new.q.needs.shape):
         before, after = (simulated_reliability(each.calibration, each.q, each.rulings) for each in (old, new))

@@ -14,7 +14,7 @@ from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import for_each_group
 from pincvi.data.columns import as_text
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.persons import Facts, Persons
+from pincvi.data.persons import Facts, Persons, evenly
 from pincvi.data.signs import Signs, answering, size_of, without
 from pincvi.data.spool import Spool
 from pincvi.data.tables import TableLike
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
 
 MAX_GROUPS = 1000
+_PIECE = 2**16  # people; with pieces of one size, a table gives the same values in any format
 _BYTES_PER_FACT = 32
 
 
@@ -102,7 +103,7 @@ class Imputer:
         # Credit is a ruling on scores and no evidence of a population, so a credited item counts as missing.
         credited = list(map(contents.q.items.index, contents.rulings.credited))
         fingerprint, answers, ids = Fingerprint(len(contents.q.items)), hashlib.sha256(), hashlib.sha256()
-        for batch, facts in scoring.batches(fit, responses, persons, allow_subset):
+        for batch, facts in evenly(scoring.batches(fit, responses, persons, allow_subset), _PIECE):
             signs, weights = without(batch.signs, credited) if credited else batch.signs, facts.weights()
             groups = (
                 facts.numbered("group", self.groups) if "group" in facts.by_role else np.zeros(len(weights), np.int64)

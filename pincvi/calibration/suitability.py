@@ -76,7 +76,7 @@ def _of_one_trait(calibration: Calibration, q: QMatrix, signs: Signs, weights: N
     )
     return Misfit(
         f"The attributes vary beyond the one trait of {calibration.scorer.program.population.name}, so its 90% "
-        f"intervals hold the true mastery only about {found.coverage:.0%} of the time. {remedy}.",
+        f"intervals hold the true mastery {found.coverage:.0%} of the time, or less. {remedy}.",
         found.coverage < _MIN_COVERAGE,
     )
 

@@ -123,7 +123,8 @@ class Coder:
         wrong = [KINDS[kind] for kind, counts in getattr(coding, purpose).items() if counts == "wrong"]
         self._signs = np.array([0, 1, *(-(mark in wrong) for mark in KINDS.values()), -1], np.int8)  # by mark
         self._blank = KINDS[coding.blank or "not_administered"]
-        self.blanks_count = differs or self._blank in wrong or (coding.trailing and cells.NOT_REACHED in wrong)
+        trailing = coding.trailing and (cells.NOT_REACHED in wrong or coding.blank is None)
+        self.blanks_count = differs or self._blank in wrong or trailing
         self.plain = coding.key is None and not self.codes
 
     def is_value(self, text: str) -> bool:

@@ -105,11 +105,7 @@ class Persons:
 
     def whole(self, responses: Responses) -> Batch:
         """`attach` for a table that is held at once."""
-        if len(parts := list(self.attach([responses]))) == 1:
-            return parts[0]
-        together = joined([batch for batch, _ in parts])
-        by_role = {role: pd.concat([facts.by_role[role] for _, facts in parts]) for role in parts[0][1].by_role}
-        return together, Facts(together.people, by_role)
+        return _joined(list(self.attach([responses])))
 
     def _found(self, batches: Iterable[Responses]) -> Iterator[Batch]:
         listed = {
@@ -147,6 +143,28 @@ class Persons:
             table = columns.read_keyed(self._table, key, list(dict.fromkeys(self.names.values())), (), where)
             tables.append((where, table[list(self.names.values())].set_axis(list(self.names), axis=1)))
         return tables
+
+
+def evenly(batches: Iterable[Batch], people: int) -> Iterator[Batch]:
+    """The same rows in batches of that many `people`, wherever those given happened to end."""
+    waiting: list[Batch] = []
+    for batch in batches:
+        waiting.append(batch)
+        if (held := sum(len(facts.people) for _, facts in waiting)) >= people:
+            responses, facts = _joined(waiting)
+            *full, rest = np.split(np.arange(held), range(people, held + 1, people))
+            yield from ((responses.rows(rows), facts.rows(rows)) for rows in full)
+            waiting = [(responses.rows(rest), facts.rows(rest))] if len(rest) else []
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(parts: list[Batch]) -> Batch:
+    if len(parts) == 1:
+        return parts[0]
+    together = joined([batch for batch, _ in parts])
+    by_role = {role: pd.concat([facts.by_role[role] for _, facts in parts]) for role in parts[0][1].by_role}
+    return together, Facts(together.people, by_role)
 
 
 def _counts(facts: Facts) -> NDArray[np.int64]:

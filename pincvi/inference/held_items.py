@@ -152,6 +152,7 @@ class HeldItems:
         )
 
         root = laplace_scale(self.layout, quadratic, position)
+        root = torch.linalg.cholesky(root @ root.T)  # rounding may flip an eigenvector, and so change every draw
         step = root @ (torch.autograd.functional.jacobian(self.layout.natural, position, vectorize=True) @ root).T
         moved = precise.cross_information(some, self.layout.natural(position), items - self.items)
         return Estimate(precise, position, root, step, position - moved @ step.T, people.effective)

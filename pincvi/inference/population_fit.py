@@ -10,7 +10,9 @@ from scipy import sparse, stats
 from pincvi.data.signs import Signs, as_dense, as_sparse
 from pincvi.inference.gradient_stages import bhhh
 from pincvi.inference.grid import Grid
-from pincvi.inference.integrators import ROUGH, ROUGH_VARIANCE, choose_integrators, probe_rows
+from pincvi.inference.grouped import Grouped
+from pincvi.inference.kernel import LEAST_CHANCE
+from pincvi.inference.likelihood import Integrator
 from pincvi.inference.pipeline import Calibration
 from pincvi.inference.sample import Sample
 from pincvi.models.groups import Groups
@@ -18,7 +20,7 @@ from pincvi.numerics.answers import Answers
 
 LEVEL = 0.01  # of each test
 _TOLERANCE = 2.0  # standard errors, of the search for the free population
-_LEAST_CHANCE = 1e-6
+_PARTICLES = 32
 
 Floats = NDArray[np.float64]
 
@@ -44,8 +46,8 @@ def free_population(
     sample = Sample(
         *(torch.as_tensor(each, device=program.device) for each in (as_dense(signs), weights.astype(np.float32)))
     )
-    natural, probe = groups.layout.natural(start), probe_rows(sample, rng)
-    integrator = choose_integrators(groups, scorer.encoder, natural, probe, ROUGH[1:2], ROUGH_VARIANCE, rng)
+    natural, points = groups.layout.natural(start), program.points(_PARTICLES, len(sample), rng)
+    integrator = Grouped(groups, [Integrator(groups.members[0], scorer.encoder, points, origin=natural)])
     likelihood = integrator.likelihood(sample)
     best = groups.layout.natural(bhhh(integrator, likelihood, sample, start, _TOLERANCE)[0])
     # The items start at their posterior mean and not at their mode, so they count among the degrees of freedom.
@@ -79,7 +81,7 @@ def residual_variance(calibration: Calibration, signs: Signs, weights: Floats) -
     log_factors = program.rule.log_factors(log_mastery)
     base, span = program.rule.line(parameters.slip, parameters.guess)
     rise = span * (log_factors @ program.q.T).exp()
-    right = (base + rise).clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
+    right = (base + rise).clamp(LEAST_CHANCE, 1 - LEAST_CHANCE)
     # By right and then wrong answer, and by node: the derivative of its log chance in any of its log factors.
     slopes = torch.cat([rise / right, -rise / (1 - right)], 1).T
     mastery = log_mastery.exp()
@@ -88,7 +90,7 @@ def residual_variance(calibration: Calibration, signs: Signs, weights: Floats) -
 
     total, square = weights @ score, weights @ np.square(score)
     significant = total > stats.norm.isf(LEVEL) * np.sqrt(np.square(weights * score).sum())
-    ratio = variance / (variance + max(total, 0) / max(square, 1e-300) * binomial).clip(1e-300)
+    ratio = variance / (variance + max(float(total), 0) / max(float(square), 1e-300) * binomial).clip(1e-300)
     coverage = 2 * stats.norm.cdf(stats.norm.ppf(0.95) * np.sqrt(ratio)) - 1
     return ResidualVariance(bool(significant), float(np.average(coverage, weights=program.q.sum(0).cpu().numpy())))
 

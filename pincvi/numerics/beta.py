@@ -7,7 +7,8 @@ from torch.nn.functional import logsigmoid
 
 # A mastery closer than this to 0 or 1, or known more finely, has no Beta that float32 can hold.
 RESOLUTION = 1e-6
-_TERMS = 512  # of a series; good to 1e-4 for x from 0.03 to 0.97, and a + b up to 1,000
+_TERMS = 64  # of a series, over the distance of x from 0 or 1; good to 1e-4 for a + b up to 1,000
+_MAX_TERMS = 2**13
 
 
 def moments(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,15 +30,15 @@ def from_moments(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
     return mean * total, (1 - mean) * total
 
 
-def survival(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def survival(x: float, a: Tensor, b: Tensor) -> Tensor:
     """P(Beta(a, b) > x), in operations that ONNX has.
 
     Both tails are hypergeometric series with one factor in common (DLMF 8.17.8), so no Gamma function is needed.
     """
-    steps = torch.arange(_TERMS, dtype=a.dtype, device=a.device)
+    steps = torch.arange(min(int(_TERMS / min(x, 1 - x)), _MAX_TERMS), dtype=a.dtype, device=a.device)
 
-    def log_series(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        x, a, b = x[..., None], a[..., None], b[..., None]
+    def log_series(x: float, a: Tensor, b: Tensor) -> Tensor:
+        a, b = a[..., None], b[..., None]
         ratios = (x * (a + b + steps) / (a + 1 + steps)).log()
         return (ratios.cumsum(-1) - ratios - a.log()).logsumexp(-1)
 

@@ -49,16 +49,20 @@ def _use_ieee() -> Callable[[], None]:
     backends: Any = torch.backends
     products = backends.cuda.matmul, backends.mkldnn.matmul
     layers = backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.conv, backends.mkldnn.rnn
-    before, overall = [(each, each.fp32_precision) for each in (*products, *layers)], "highest"
-    # torch has an older setting for all products, and raises wherever it finds the two at odds.
+    before, overall, cudnn = [(each, each.fp32_precision) for each in (*products, *layers)], "highest", True
+    # torch has older settings for the same things, and raises wherever it finds the two kinds at odds.
     with suppress(RuntimeError):
         overall = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        cudnn = backends.cudnn.allow_tf32
     torch.set_float32_matmul_precision("highest")
+    backends.cudnn.allow_tf32 = False
     for each in layers:
         each.fp32_precision = "ieee"
 
     def restore() -> None:
         torch.set_float32_matmul_precision(overall)
+        backends.cudnn.allow_tf32 = cudnn
         for each, precision in before:
             each.fp32_precision = "none"  # a setting that followed a more general one goes on following it
             if each.fp32_precision != precision:

@@ -50,7 +50,7 @@ def test_the_profile_is_the_jointly_likeliest(fit, new):
     which = np.eye(8)[(values[:, :3] @ [4, 2, 1]).astype(int)]
     nodes = np.column_stack([values[:, :3], which]), prior
     chances = oracle.posterior(new, Q, fit.items["slip"], fit.items["guess"], nodes)[0][:, 3:]
-    scores = fit.score(new)
+    scores = examples.unguarded(fit).score(new)
     chosen = scores.profile.to_numpy(int) @ [4, 2, 1]
     np.testing.assert_allclose(chances[np.arange(len(new)), chosen], chances.max(1), atol=0.005)
     np.testing.assert_allclose(scores.profile_probability, chances.max(1), atol=0.005)

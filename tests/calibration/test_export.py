@@ -78,3 +78,19 @@ def test_an_export_keeps_revisions_and_the_minimum_of_answers(tmp_path):
     fit = pincvi.revise(fit, drop="item_2", credit="item_6")
     rows = np.random.default_rng(0).choice([1, 0, np.nan], (200, len(fit.q)))
     assert_agree(exported(fit, tmp_path, "exact")[1](rows), fit.score(rows, method="exact", monitor=False))
+
+
+@pytest.mark.parametrize(("model", "method"), [("ho-pinc", "amortized"), ("dina-weak", "auto")])
+def test_an_export_withholds_the_classes_that_python_does(model, method, tmp_path):
+    fit = pincvi.load(FIXTURES.with_name("format-2") / f"{model}.pincvi").with_classes(
+        confidence=0.55 + 0.3 * (method == "auto")
+    )
+    rng = np.random.default_rng(0)
+    rows = np.where(
+        rng.random((3000, 1)) < 2 * rng.random((3000, len(fit.q))) - 1,
+        np.nan,
+        rng.random((3000, len(fit.q))) < rng.random((3000, 1)),
+    )
+    scores = fit.score(rows, method=method, monitor=False)
+    assert scores.withheld().melt()["value"].nunique() >= 4
+    assert_agree(exported(fit, tmp_path, method)[1](rows), scores)

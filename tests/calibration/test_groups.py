@@ -1,5 +1,6 @@
 import pickle
 
+import examples
 import numpy as np
 import oracle
 import pandas as pd
@@ -96,3 +97,36 @@ def test_groups_that_share_no_item_are_refused_by_name(responses):
     apart = responses[Q.index].mask((responses["region"] == "north").to_numpy()[:, None] == (Q.index < "i07"))
     with pytest.raises(pincvi.InputError, match=r"2 parts.*group 'south' \(items 'i01'.*; group 'north' \(items 'i07'"):
         pincvi.fit(apart, Q, model="ho-pinc", group=responses["region"])
+
+
+@pytest.mark.usefixtures("hurried")
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_under_pinc_the_scale_rests_on_no_label():
+    q = examples.TWO_SKILLS
+    usual, able = (
+        pincvi.simulate(q, model="pinc", n=3000),
+        pincvi.simulate(q, model="free-pinc", n=100, population={"a": 8, "b": 1}, seed=1),
+    )
+    responses, truth = np.vstack([usual.responses, able.responses]), able.mastery.mean() - usual.mastery.mean()
+    for label in "az":
+        means = pincvi.fit(responses, q, model="pinc", group=3000 * ["m"] + 100 * [label]).group_means
+        np.testing.assert_allclose(means.loc[label, "mean"] - means.loc["m", "mean"], truth, atol=0.06)
+
+
+def test_the_reference_only_chooses_what_differences_are_taken_from(responses):
+    north, south = (pincvi.fit(responses[::10], Q, model="ho-dina", group="region", reference=each) for each in SHIFT)
+    assert north.parameters.equals(south.parameters)
+    np.testing.assert_allclose(
+        north.group_means.loc["south", "difference"], -south.group_means.loc["north", "difference"]
+    )
+
+
+def test_an_item_that_is_miskeyed_for_one_group_blames_no_others():
+    responses, group = examples.simulate("dina", 6000).responses, np.arange(6000) % 2
+    responses["i02"] = (responses["i02"] + group) % 2
+    tests = pincvi.fit(responses, Q, model="dina", group=group).functioning.loc["1"]
+    assert tests.index[tests["adjusted_p"] < 0.01].tolist() == ["i02"]
+    # The nearest item that never falls with mastery is flat, at the share that is now right.
+    right = responses["i02"][group == 1].mean()
+    found = tests.loc["i02", ["slip_difference", "guess_difference"]]
+    np.testing.assert_allclose(found, [1 - right - SLIP[1], right - GUESS[1]], atol=0.04)

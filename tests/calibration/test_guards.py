@@ -34,7 +34,7 @@ def test_too_few_answers_give_no_class_and_change_no_mean(kind, tmp_path):
     assert pickle.loads(pickle.dumps(scores)).to_frame().equals(scores.to_frame())
 
     pincvi.report(fit, responses, tmp_path / "class.html", by=90 * ["a"])
-    assert f"Too few answers: {short['A1'].sum()}." in (tmp_path / "class.html").read_text("utf-8")
+    assert f"Too few answers ({short['A1'].sum()})." in (tmp_path / "class.html").read_text("utf-8")
     pincvi.report(fit, responses, tmp_path / "one.html", person=short["A1"].idxmax())
     assert "Too few questions using this skill" in (tmp_path / "one.html").read_text("utf-8")
 

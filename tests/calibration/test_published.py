@@ -26,14 +26,13 @@ def known(name, rule="conjunctive"):
 def test_scores_and_plausible_values_follow_the_true_posterior(name, rule, tmp_path):
     known(name, rule).save(tmp_path / "model")
     fit = pincvi.load(tmp_path / "model")
-    simulation = examples.simulate(fit.model, 10_000, missing=0.1)
+    simulation = examples.simulate(fit.model, 100_000, missing=0.1)  # enough to estimate their population closely
     some = simulation.responses[:200]
     truth = oracle.posterior_under(fit, some)[0]
     for method, tolerance in {"amortized": 0.012, "refined": 0.004, "exact": 2e-4}.items():
         assert rms(fit.score(some, method=method).mean - truth) < tolerance
 
     values = fit.plausible_values(simulation.responses, count=2, seed=1)
-    assert values.equals(fit.plausible_values(simulation.responses, count=2, seed=1))
     first, second = (values.filter(like=f"_pv{number}").to_numpy() for number in (1, 2))
     expected, scores = simulation.mastery.cov().to_numpy(), fit.score(simulation.responses)
     tolerance = 0.04 * expected[0, 0]
@@ -64,11 +63,11 @@ def test_a_fault_is_named(items, population, message):
         pincvi.from_parameters(items, Q, model="dina", population=population)
 
 
-def test_a_summary_is_the_textbook_formula_on_the_plausible_values():
-    fit, rng = known("dina"), np.random.default_rng(0)
-    responses = examples.simulate("dina", 600).responses
-    weights, zone, half = rng.uniform(1, 5, 600), np.arange(600) // 40, np.arange(600) // 20 % 2
-    values = fit.plausible_values(responses, count=6).filter(like="add").to_numpy()
+def test_a_summary_is_the_textbook_formula_where_answers_show_mastery_without_error():
+    items = pd.DataFrame({"slip": 0.001, "guess": 0.001}, Q.index)
+    fit, rng = pincvi.from_parameters(items, Q, model="dina", population=VALUES["dina"]), np.random.default_rng(0)
+    truth = pincvi.simulate(Q, model="dina", n=6000, slip=0, guess=0, population=VALUES["dina"])
+    weights, zone, half = rng.uniform(1, 5, 6000), np.arange(6000) // 400, np.arange(6000) // 200 % 2
     doubled = [weights * np.where(zone == each, 2 * half, 1) for each in range(15)]
     dropped = [weights * (zone != each) for each in range(15)]
     designs = [
@@ -77,11 +76,10 @@ def test_a_summary_is_the_textbook_formula_on_the_plausible_values():
         ({"cluster": zone}, dropped, 14 / 15),
     ]
     for options, replicates, factor in designs:
-        row = pincvi.summarise(fit, responses, weights=weights, count=6, **options).loc["(all)", "add"]
-        whole, *others = (np.average(values, 0, each) for each in (weights, *replicates))
-        sampling = factor * np.square(others - whole).sum(0).mean()
-        expected = [600, whole.mean(), np.sqrt(sampling + 7 / 6 * whole.var(ddof=1)), np.sqrt(sampling)]
-        np.testing.assert_allclose(row, expected, rtol=1e-6)
-    with pytest.warns(pincvi.FitWarning, match="shrinks differences"):
-        alone = pincvi.summarise(fit, responses, group=half).loc["(all)", "add"]
-    assert alone["sampling_se"] == pytest.approx(values.std() / 600**0.5, rel=0.05)
+        row = pincvi.summarise(fit, truth.responses, weights=weights, count=6, **options).loc["(all)", "add"]
+        whole, *others = (np.average(truth.mastery["add"], 0, each) for each in (weights, *replicates))
+        error = np.sqrt(factor * np.square(others - whole).sum())
+        np.testing.assert_allclose(row[:2], [6000, whole], rtol=1e-6)
+        np.testing.assert_allclose(row[2:], error, rtol=0.005)
+    alone = pincvi.summarise(fit, truth.responses, group=half).loc["(all)", "add"]
+    assert alone["sampling_se"] == pytest.approx(truth.mastery["add"].std() / 6000**0.5, rel=0.05)

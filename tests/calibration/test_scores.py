@@ -76,7 +76,7 @@ def test_a_table_of_many_chunks_scores_as_its_rows_do(fit, new):
 @pytest.mark.parametrize("method", METHODS)
 def test_someone_who_answered_nothing_gets_the_population_and_no_class(fit, method):
     rows = np.array([[np.nan], [1]]).repeat(len(Q), 1)
-    scores, (mean, sd, _) = fit.score(rows, method=method), oracle.posterior_under(fit, rows)
+    scores, (mean, sd, _) = examples.unguarded(fit).score(rows, method=method), oracle.posterior_under(fit, rows)
     np.testing.assert_allclose([scores.mean.iloc[0], scores.sd.iloc[0]], [mean[0, :3], sd[0, :3]], atol=1e-3)
     assert scores.classify().isna().to_numpy().tolist() == [3 * [True], 3 * [False]]
     assert np.isfinite(scores.to_frame(interval=0.9, above=0.5).select_dtypes("number")).all(axis=None)
@@ -85,9 +85,13 @@ def test_someone_who_answered_nothing_gets_the_population_and_no_class(fit, meth
 
 @pytest.mark.parametrize("cuts", [(0.4, 0.6), (0.25, 0.7)])
 def test_auto_keeps_the_encoder_from_deciding_a_class(wide_fit, cuts):
-    fit, people = wide_fit.with_cuts(cuts), pincvi.simulate(paper_q(), model="pinc", n=1500, seed=1).responses
+    fit, people = (
+        examples.unguarded(wide_fit.with_cuts(cuts)),
+        pincvi.simulate(paper_q(), model="pinc", n=1500, seed=1).responses,
+    )
     exact, auto, amortized = (fit.score(people, method=method) for method in ("exact", "auto", "amortized"))
-    wrong = [(scores.classify() != exact.classify()).sum(axis=None) for scores in (auto, amortized)]
+    wrong = [(np.digitize(each.mean, cuts) != np.digitize(exact.mean, cuts)).sum() for each in (auto, amortized)]
+    assert amortized.classify().equals(auto.classify())
     assert wrong[0] < wrong[1] / 4
     assert (auto.mean == amortized.mean).all(axis=1).any()
     np.testing.assert_allclose(fit.score(people[::-7]).mean, auto.mean[::-7], atol=1e-5)
@@ -95,7 +99,7 @@ def test_auto_keeps_the_encoder_from_deciding_a_class(wide_fit, cuts):
 
 @pytest.mark.parametrize("kind", ["wide", "pinc", "ho-pinc", "corr-pinc"])
 def test_auto_lowers_no_class_for_a_right_answer_unless_exact_does(kind, wide_fit):
-    fit, rng = wide_fit if kind == "wide" else examples.saved(kind), np.random.default_rng(0)
+    fit, rng = examples.unguarded(wide_fit) if kind == "wide" else examples.saved(kind), np.random.default_rng(0)
     rows = examples.takers(fit, 1500, missing=0.1).to_numpy(float, copy=True)
     rows[::2] = (rng.random(rows.shape) < rng.random((len(rows), 1)))[::2]
     item, better = rng.integers(len(fit.q), size=len(rows)), rows.copy()
@@ -118,7 +122,7 @@ def test_a_b_intervals_and_tail_probabilities_are_one_betas(fit, new):
 
 
 def test_classes_follow_each_attributes_cuts(fit, new):
-    scores = fit.with_cuts({"carry": (0.2, 0.9)}).score(new)
+    scores = examples.unguarded(fit).with_cuts({"carry": (0.2, 0.9)}).score(new)
     for name, (lower, upper) in {"add": (0.4, 0.6), "carry": (0.2, 0.9)}.items():
         mean = scores.mean[name]
         expected = np.select([mean < lower, mean > upper], ["non-master", "master"], "undecided")
@@ -140,8 +144,9 @@ def test_changing_a_table_changes_no_score(fit, new):
 def test_a_subset_of_items_is_scored_only_on_request(fit, new):
     with pytest.raises(pincvi.InputError, match=r"no column for item 'i02'.*allow_subset"):
         fit.score(new.drop(columns="i02"))
-    subset = fit.score(new.drop(columns="i02"), allow_subset=True)
-    assert subset.to_frame().equals(fit.score(new.assign(i02=np.nan)).to_frame())
+    said = fit.with_coding(blank="not_administered")
+    subset = said.score(new.drop(columns="i02"), allow_subset=True)
+    assert subset.to_frame().equals(said.score(new.assign(i02=np.nan)).to_frame())
     with pytest.warns(pincvi.InputWarning, match="'extra' is not an item of the calibrated model"):
         fit.score(new.assign(extra=1), allow_subset=True)
 

@@ -12,8 +12,8 @@ import pincvi
 from pincvi.calibration.storage import FORMAT_VERSION
 
 METHODS = ("auto", "amortized", "refined", "exact")
-KINDS = ("pinc", "ho-pinc", "dina-nuts", "ho-dina", "pinc-skewed", "pinc-messages", "pinc-bank", "ho-pinc-bank")
-KINDS += ("corr-pinc", "free-pinc-linked")
+FIRST = ("pinc", "ho-pinc", "dina-nuts", "ho-dina", "pinc-skewed", "pinc-messages", "pinc-bank", "ho-pinc-bank")
+KINDS = {1: (*FIRST, "corr-pinc", "free-pinc-linked"), 2: ("ho-pinc", "pinc-unsuitable", "dina-weak")}
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 SAVED = FIXTURES / "format-1" / "pinc.pincvi"
 
@@ -22,7 +22,7 @@ def test_a_saved_model_opens_whole(fit, new, tmp_path):
     fit = fit.with_cuts({"add": (0.3, 0.8)})
     fit.save(tmp_path / "form.pincvi")
     loaded = pincvi.load(tmp_path / "form.pincvi")
-    for name in ("items", "population", "cuts", "q", "history"):
+    for name in ("items", "attributes", "population", "cuts", "q", "history"):
         pd.testing.assert_frame_equal(getattr(loaded, name), getattr(fit, name), check_exact=True)
     assert (loaded.model, loaded.provenance, loaded.converged) == (fit.model, fit.provenance, fit.converged)
     assert loaded.item_intervals().equals(fit.item_intervals())
@@ -30,8 +30,11 @@ def test_a_saved_model_opens_whole(fit, new, tmp_path):
         assert loaded.score(new, method=method).to_frame().equals(fit.score(new, method=method).to_frame())
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("model", KINDS)
+def test_every_format_has_its_fixtures():
+    assert list(KINDS) == list(range(1, FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize(("version", "model"), [(version, model) for version in KINDS for model in KINDS[version]])
 def test_models_of_every_format_give_the_results_they_first_gave(version, model):
     folder = FIXTURES / f"format-{version}"
     fit, responses = pincvi.load(folder / f"{model}.pincvi"), folder / "responses.csv"
@@ -41,6 +44,7 @@ def test_models_of_every_format_give_the_results_they_first_gave(version, model)
     scores = pd.concat({method: fit.score(responses, method=method).to_frame() for method in METHODS})
     scores = scores.astype(dict.fromkeys(scores.select_dtypes("Int8"), float))
     scores = scores.astype(dict.fromkeys(scores.select_dtypes("category"), object))[expected.columns]
+    expected = expected.astype(dict.fromkeys(expected.filter(like="_class"), object))
     pd.testing.assert_frame_equal(
         scores, expected, rtol=0, atol=1e-5, check_dtype=False, check_names=False, check_index_type=False
     )
@@ -50,7 +54,8 @@ def test_models_of_every_format_give_the_results_they_first_gave(version, model)
 def test_a_saved_study_gives_the_tables_it_first_gave(table):
     found = getattr(pincvi.load(SAVED.with_stem("free-pinc-linked")), table)
     expected = pd.read_csv(SAVED.with_name(f"free-pinc-linked-{table}.csv"))
-    np.testing.assert_allclose(found, expected[found.columns], atol=1e-5)
+    columns = expected.columns.difference(found.index.names)
+    np.testing.assert_allclose(found[columns], expected[columns], atol=1e-5)
 
 
 @given(data=st.data(), cut=st.booleans())
@@ -81,3 +86,7 @@ def test_other_files_are_refused(tmp_path):
             pincvi.load(path)
     with pytest.raises(pincvi.InputError, match="There is no model file"):
         pincvi.load(tmp_path)
+
+
+def test_scores_with_a_record_of_version_2_verify():
+    assert pincvi.verify(FIXTURES / "format-2" / "archive" / "scores.csv", key="abcdabcdabcd").passed

@@ -19,11 +19,52 @@ def plain():
     return fit()
 
 
-def test_whole_weights_give_the_estimates_of_repeated_rows(plain):
-    counts = np.where(RESPONSES["i01"] == 1, 3, np.arange(len(RESPONSES)) % 2)
-    repeated = fit(RESPONSES.to_numpy().repeat(counts, 0))
-    assert apart(fit(weights=counts), repeated).max() < 0.15
-    assert apart(plain, repeated).max() > 5
+@pytest.fixture(scope="module")
+def patterns():
+    """2,000 people on five items, as a table of patterns and their `freq`; and as the rows that those stand for."""
+    q = Q.iloc[[0, 1, 3, 4, 9], :2]
+    table = pincvi.simulate(q, model="dina", n=2000).responses.value_counts().rename("freq").reset_index()
+    return q, table, table.loc[table.index.repeat(table["freq"]), q.index].reset_index(drop=True)
+
+
+def test_counts_are_repeated_rows(patterns, monkeypatch):
+    q, table, rows = patterns
+    monkeypatch.setattr("pincvi.data.persons._REPEATED_CELLS", 999)
+    counted, repeated = pincvi.fit(table, q, model="dina", counts="freq"), pincvi.fit(rows, q, model="dina")
+    assert counted.parameters.equals(repeated.parameters)
+    assert counted.provenance["people"] == 2000
+    assert pincvi.assess(counted, table).srmsr == pincvi.assess(repeated, rows).srmsr
+    assert pincvi.compare(counted, table, draws=4).marginal.equals(pincvi.compare(repeated, rows, draws=4).marginal)
+    one, other = pincvi.summarise(counted, table), pincvi.summarise(repeated, rows)
+    np.testing.assert_allclose(one, other, rtol=0.06)
+    assert len(counted.score(table)) == len(table)
+
+
+def test_weights_are_a_sampling_design_whatever_their_size(patterns):
+    q, table, _ = patterns
+    with pytest.warns(pincvi.InputWarning, match="'freq' is taken for sampling weights.*--counts"):
+        pincvi.fit(table.assign(freq=table["freq"].clip(upper=40)), q, model="dina", weights="freq")
+    weights = 1 + np.arange(3000) % 3
+    np.testing.assert_allclose(fit(weights=weights).parameters, fit(weights=100 * weights).parameters, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        lambda _, weights: fit(weights=weights),
+        lambda plain, weights: pincvi.assess(plain, RESPONSES, weights=weights),
+        lambda plain, weights: pincvi.summarise(plain, RESPONSES, weights=weights),
+        lambda plain, weights: plain.plausible_values(RESPONSES, weights=weights),
+    ],
+)
+def test_a_stray_weight_is_refused_by_its_row(plain, verb):
+    with pytest.raises(pincvi.InputError, match=r"3,000 people count as only 1\.7.*9999, in data row 42 \(person 42\)"):
+        verb(plain, np.where(RESPONSES.index == 42, 9999, 1))
+
+
+def test_a_stray_weight_in_a_small_group_is_refused_too():
+    with pytest.raises(pincvi.InputError, match=r"50 people of group 'small'.*data row 7 "):
+        fit(weights=np.where(RESPONSES.index == 7, 60, 1), group=np.where(RESPONSES.index <= 50, "small", "large"))
 
 
 def test_equal_weights_of_any_size_change_nothing(plain):
@@ -61,6 +102,9 @@ def test_marks_stay_with_their_people_however_the_batches_are_cut(monkeypatch):
     ("options", "message"),
     [
         ({"weights": np.zeros(3000)}, "Every weight is 0"),
+        ({"counts": np.zeros(3000)}, "Every count is 0"),
+        ({"counts": np.full(3000, 1.5)}, "count of person 1 is 1.5.*--weights"),
+        ({"counts": np.full(3000, 10**6)}, "over 100,000,000 people"),
         ({"cluster": np.ones(3000)}, "Everyone is in the cluster '1'"),
         ({"group": np.arange(3000)}, "over 30 groups"),
         ({"group": np.arange(3000) % 2, "reference": 2}, "no group '2'.*'0', '1'"),

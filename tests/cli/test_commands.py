@@ -188,7 +188,8 @@ def test_a_programme_builds_links_and_summarises(run):
     assert run(f"summarise new r.csv {design} --out summary.csv")[0] == 0
     np.testing.assert_allclose(pd.read_csv("summary.csv")["mean"][:3], truth.mean(), atol=0.05)
     status, printed, _ = run("plausible new r.csv --count 2 --seed 4")
-    values = pincvi.load("new").plausible_values("r.csv", count=2, seed=4)
+    with pytest.warns(pincvi.BatchWarning, match="'i01'"):  # whose prior is far from the truth
+        values = pincvi.load("new").plausible_values("r.csv", count=2, seed=4)
     np.testing.assert_array_equal(pd.read_csv(io.StringIO(printed), index_col=0), values)
 
 

@@ -82,7 +82,7 @@ def test_bad_input_stops_every_process_and_writes_nothing():
 def earlier(tmp_path):
     """Gives a check that the folder is still as it is now, with an earlier run's scores in it."""
     answers_to_the_form(400_000).to_parquet("r.parquet")
-    Path("scores.csv").write_text("earlier")
+    Path("scores.csv").write_text("id,A1,A1_class,answered\nearlier,0.5,undecided,3\n")
 
     def contents():
         return {path.name: path.read_bytes() for path in tmp_path.iterdir()}

@@ -54,7 +54,7 @@ def test_an_interrupted_write_leaves_the_earlier_file_and_nothing_else(tmp_path,
 
     (tmp_path / name).write_text("earlier")
     with pytest.raises(KeyboardInterrupt):
-        write_table(frames(), tmp_path / name)
+        write_table(frames(), tmp_path / name, force=True)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "earlier"}
 
 

@@ -37,7 +37,7 @@ def test_at_the_estimates_of_rs_cdm_its_statistics_are_matched(name):
 
 @pytest.mark.parametrize(("name", "rule", "missing"), [("pinc", "conjunctive", 0.0), ("ho-dina", "disjunctive", 0.25)])
 def test_under_the_true_model_predictions_hold_and_no_fault_is_found(name, rule, missing):
-    fit = known(name, rule).with_cuts((0.35, 0.7))
+    fit = examples.unguarded(known(name, rule)).with_cuts((0.35, 0.7))
     simulation, retest = (examples.simulate(fit.model, 6000, missing=missing, seed=seed) for seed in (0, 1))
     found, truth = pincvi.assess(fit, simulation.responses), simulation.mastery
     assert set(found.findings) <= {"weak attributes", "too weak to report"}
@@ -46,12 +46,9 @@ def test_under_the_true_model_predictions_hold_and_no_fault_is_found(name, rule,
     assert rms(found.pairs["z"]) == pytest.approx(1, abs=0.25)
     assert found.pairs["odds_ratio_p"].between(0.025, 0.975).mean() > 0.85
 
-    def codes(scores):
-        return scores.classify().apply(lambda column: column.cat.codes)
-
-    given, true = codes(found.scores), (truth >= 0.35).astype(int) + (truth > 0.7)
+    given, true = examples.codes(found.scores.classify()), (truth >= 0.35).astype(int) + (truth > 0.7)
     rng, chance = np.random.default_rng(2), oracle.chance(truth.to_numpy(), Q, SLIP, GUESS, rule)
-    again = codes(fit.score(simulation.responses * 0 + (rng.random(chance.shape) < chance)))
+    again = examples.codes(fit.score(simulation.responses * 0 + (rng.random(chance.shape) < chance)).classify())
     expected = [
         found.scores.mean.corrwith(truth) ** 2,
         (given == true).mean(),
@@ -96,7 +93,8 @@ def test_planted_faults_are_found():
     responses.iloc[:250] = rng.integers(2, size=(250, len(Q)), dtype=np.int8)
     wrong = Q.copy()
     wrong.loc["i10", "carry"] = 0
-    found = pincvi.assess(pincvi.fit(responses, wrong, model="dina"), responses)
+    with pytest.warns(pincvi.BatchWarning, match="'i02'"):
+        found = pincvi.assess(pincvi.fit(responses, wrong, model="dina"), responses)
     assert "item 'i02'," in found.findings["likely miskeys"]
     assert "'i04' and 'i09'" in found.findings["dependent pairs"]
     assert "rows: add 'carry' for item 'i10'" in found.findings["Q-matrix entries"]
@@ -107,7 +105,8 @@ def test_an_item_that_has_grown_easier_has_the_rmsd_of_its_change():
     responses = pincvi.simulate(
         Q, model="dina", n=8000, slip=SLIP, guess=GUESS + 0.2 * (Q.index == "i13"), population=VALUES["dina"]
     ).responses
-    found = pincvi.assess(known("dina"), responses)
+    with pytest.warns(pincvi.BatchWarning, match="'i13'"):
+        found = pincvi.assess(known("dina"), responses)
     assert found.items["rmsd"]["i13"] == pytest.approx(0.2 * np.sqrt(1 - examples.SHARES[-1]), abs=0.03)
     assert "Item 'i13' departs" in found.findings["misfitting items"]
     assert found.totals_p < 0.02

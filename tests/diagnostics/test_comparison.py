@@ -58,7 +58,8 @@ def test_conditional_indices_match_brute_force(population, shape):
 @pytest.fixture(scope="module")
 def rivals(small):
     responses, fit = small("ho-dina")
-    return responses, [fit, pincvi.fit(responses, Q, model="pinc")]
+    with pytest.warns(pincvi.FitWarning, match="does not suit these people"):
+        return responses, [fit, pincvi.fit(responses, Q, model="pinc")]
 
 
 def test_held_out_people_are_predicted_and_differences_are_paired(rivals):

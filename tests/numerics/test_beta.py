@@ -37,3 +37,10 @@ def test_any_moments_can_be_made_those_of_a_proper_beta(dtype, mean, sd):
     assert moments[0] == pytest.approx(mean, abs=2e-6)
     if 1e-3 < sd < 0.99 * (mean * (1 - mean)) ** 0.5:
         assert moments[1] == pytest.approx(sd, rel=1e-6)
+
+
+@pytest.mark.parametrize("x", [0.03, 0.4, 0.6, 0.97])
+def test_the_series_for_a_tail_is_scipys(x):
+    a, b = np.exp(np.random.default_rng(0).uniform(-3, np.log(500), (2, 5000)))
+    found = beta.survival(x, torch.tensor(a).float(), torch.tensor(b).float())
+    np.testing.assert_allclose(found, stats.beta.sf(x, a, b), atol=1e-4)

@@ -156,7 +156,7 @@ def test_scores_by_group_from_a_folder_verify(tmp_path):
         (lambda text: "[]", "is damaged"),
         (lambda text: text.replace('"cuts"', '"cats"'), "is damaged"),
         (lambda text: text.replace('"options": {}', '"options": {"shape": 1}'), "is damaged"),
-        (lambda text: text.replace('"record_version": 1', '"record_version": 2'), "Upgrade pincvi"),
+        (lambda text: text.replace('"record_version": 2', '"record_version": 3'), "Upgrade pincvi"),
     ],
 )
 def test_a_faulty_record_is_refused(change, message):

@@ -54,16 +54,19 @@ def shown(browser, tmp_path):
 
 @pytest.mark.browser
 def test_the_technical_report_opens_with_its_findings(shown, fit):
-    page = shown(fit, SOURCE, subsample=300, title=HOSTILE)
+    with pytest.warns(pincvi.BatchWarning):
+        page = shown(fit, SOURCE, subsample=300, title=HOSTILE)
     assert (page.inner_text("h1"), page.inner_text("h2")) == (HOSTILE, "Needs attention")
-    assert page.inner_text(".findings li").startswith("Likely miskeys. On item 'i03',")
+    departures, miskeys, *_ = page.locator(".findings li").all_inner_texts()
+    assert departures.startswith("Departures. The responses depart from the model on item 'i03'")
+    assert miskeys.startswith("Likely miskeys. On item 'i03',")
     assert page.inner_text("td") == HOSTILE
     assert page.get_by_text("a random subsample of 300 of the 399 people").count() == 5
 
 
 @pytest.mark.browser
 def test_an_examinees_report_draws_their_intervals(shown, small):
-    responses, fit = small("pinc")
+    responses, fit = small("ho-pinc")
     page, scores = shown(fit, responses, person=7), fit.score(responses.loc[[7]])
     scale, span = (page.locator(each).first.bounding_box() for each in (".scale", ".range"))
     lower, upper = (each.iloc[0, 0] for each in scores.interval(0.9))
@@ -106,6 +109,7 @@ def test_a_notebook_gets_names_as_text(fit):
         ("page.pdf", {}, r"End the name with \.html"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::pincvi.BatchWarning")
 def test_a_fault_is_named_and_nothing_is_written(fit, tmp_path, name, options, message):
     with pytest.raises(pincvi.InputError, match=message):
         pincvi.report(fit, SOURCE, tmp_path / name, **options)
@@ -119,8 +123,33 @@ def test_too_many_people_for_one_page_are_refused(fit, tmp_path):
 
 def test_a_report_claims_no_more_than_it_knows(fit, tmp_path):
     answers = pd.DataFrame({"i13": [0, 1] * 20}, [f"{number}.0" for number in range(40)])
-    pincvi.report(fit.with_cuts((0.2, 0.3)), answers, tmp_path / "page.html", person="0.0", allow_subset=True)
+    pincvi.report(
+        examples.unguarded(fit).with_cuts((0.2, 0.3)), answers, tmp_path / "page.html", person="0.0", allow_subset=True
+    )
     assert "Above the cut, but in doubt" in (tmp_path / "page.html").read_text(encoding="utf-8")
     pincvi.report(fit, answers, tmp_path / "page.html", allow_subset=True)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert ("fit is not judged" in page, "nan%" in page) == (True, False)
+
+
+@pytest.mark.browser
+def test_reports_and_explain_say_why_a_class_is_withheld(shown, fitted):
+    fit = fitted("ho-pinc")
+    fit, answers = fit.with_cuts({"add": (0.3, 0.4)}), pd.DataFrame([1 - examples.Q["add"]], ["ada"])
+    why = "no question using this skill was answered correctly"
+    skill = shown(fit, answers, person="ada").locator(".skill").first
+    assert (why in skill.inner_text(), "Right on 0 of 6" in skill.inner_text()) == (True, True)
+    assert skill.locator("h3").inner_text().split() == ["add", "No", "result:", "none", "right"]
+    assert skill.locator(".range").count() == 1
+    assert why in shown(fit, answers, by=["4b"]).inner_text(".skill")
+    explained = pincvi.explain(fit, answers, "ada")
+    assert (explained.attributes.at["add", "withheld"], why in str(explained)) == ("no right answer", True)
+
+
+@pytest.mark.browser
+def test_a_report_shows_nothing_of_a_skill_that_the_test_cannot_measure(shown, small):
+    responses, fit = small("pinc")
+    page = shown(fit, responses, person=7)
+    assert not fit.attributes["reported"].any()
+    assert page.locator(".scale").count() == 0
+    assert page.get_by_text("does not measure this skill well enough").count() == 3
