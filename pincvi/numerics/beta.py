@@ -7,7 +7,7 @@ from torch.nn.functional import logsigmoid
 
 # A mastery closer than this to 0 or 1, or known more finely, has no Beta that float32 can hold.
 RESOLUTION = 1e-6
-_TERMS = 64  # of a series, over the distance of x from 0 or 1; good to 1e-4 for a + b up to 1,000
+_TERMS = 96  # of a series, over the distance of x from 0 or 1; good to 1e-4 for a + b up to 1,000
 _MAX_TERMS = 2**13
 
 
