@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -16,7 +16,8 @@ def progress_bar(shown: bool) -> Iterator[Callable[[Entry], None]]:
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     hidden = not (shown and (console.is_terminal or console.is_jupyter))
-    with Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False) as bar:
+    bar = Progress(*columns, console=console, transient=True, disable=hidden, redirect_stdout=False)
+    with nullcontext() if hidden else bar:  # in older versions of rich, a hidden one still ends with a line break
         task = bar.add_task("Fitting", total=len(STAGES))
         seen: Counter[str] = Counter()
 

@@ -120,7 +120,7 @@ class MessagePassing(BuiltIn):
         """One graph for the people of `signs` (person, item)."""
         items, signs = self.program.items, signs.T.contiguous()
         number = torch.arange(items, device=signs.device)[:, None]
-        codes = torch.where(signs == 0, 2 * items, number + items * (signs < 0))
+        codes = torch.where(signs == 0, 2 * items, torch.where(signs < 0, number + items, number))
         return Graph(codes, self._item, self._attribute, self.program.attributes, self._shared_nodes)
 
     def graphs(self, answers: Answers, width: int = 32) -> Iterator[tuple[Tensor, Graph]]:
