@@ -1,6 +1,7 @@
 """Plausible values of people, under the population that they themselves show."""
 
 import hashlib
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from pincvi.data.persons import Facts, Persons, evenly
 from pincvi.data.signs import Signs, answering, size_of, without
 from pincvi.data.spool import Spool
 from pincvi.data.tables import TableLike
-from pincvi.errors import InputError
+from pincvi.errors import FitWarning, InputError
 from pincvi.inference import held_items
 from pincvi.inference.plausible import plausible_values
 from pincvi.numerics.precision import full_precision
@@ -53,6 +54,8 @@ class Imputer:
         self, fit: "Fit", responses: TableLike, persons: Persons, allow_subset: bool, count: int, seed: int
     ) -> None:
         contents, rng = fit._contents, options.generator(seed)
+        if contents.measurement.unsuitable:  # its items have absorbed the misfit, and they are held
+            warnings.warn(f"These estimates are biased. {contents.measurement.misfit}", FitWarning, stacklevel=2)
         self._held = held = held_items.HeldItems(contents.calibration)
         population = held.program.population
         self.names = (*contents.q.attributes, *(() if population.binary else population.traits))

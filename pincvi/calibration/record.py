@@ -148,6 +148,10 @@ def read_record(scores: PathLike) -> Record:
         if (version := record["record_version"]) > RECORD_VERSION:
             raise InputError(f"{path} has version {version}, from a newer pincvi. Upgrade pincvi.")
         _require_like(record := migrated_record(record), _SHAPE)
+        for departure in record["departures"]:
+            _require_like(departure, {"item": str})
+        if record["key"] == "record":
+            _require_like(record["coding"], {"key": dict | list})
         for part in (record.get(name, {}) for name in ("model", *INPUTS)):
             part |= {"path": Path(os.path.normpath(path.parent.resolve() / part["path"]))} if "path" in part else {}
     except InputError:
@@ -170,6 +174,7 @@ _SHAPE = {
     "options": {"method": str, "allow_subset": bool, "person_fit": bool, "by_group": bool, "ids": list},
     **dict.fromkeys(("cuts", "min_answered", "coding", "classes"), dict),
     "key": str | None,
+    "departures": list,
 }
 
 

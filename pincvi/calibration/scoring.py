@@ -93,7 +93,8 @@ class Job:
         known, inputs = Persons({"group": self.group}, self.persons), self._inputs(responses)
         batch = known.whole(reader(self.fit._contents, known, self.allow_subset).read(responses))
         described = {name: each.described() for name, each in inputs.items()}
-        monitor = BatchMonitor(self.fit, self.monitor and len(batch[0].people) >= LEAST_PEOPLE)  # spares one examinee
+        many = len(batch[0].people) >= LEAST_PEOPLE or "count" in self.fit._contents.design.columns
+        monitor = BatchMonitor(self.fit, self.monitor and many)  # setting one up would slow the scoring of one examinee
         monitor.add(batch[0])
         monitor.judge()
         return replace(self.of(batch), _inputs=described, _departures=monitor.departures)

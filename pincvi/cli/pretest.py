@@ -23,6 +23,7 @@ def pretest(
     linked: Annotated[
         Path | None, typer.Option(help="Also save a model of both kinds of item, as anchors for a later form.")
     ] = None,
+    counts: arguments.Counts = None,
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
@@ -40,6 +41,7 @@ def pretest(
         q.read(reading, partial=True),
         key=given.get("key"),
         options=given.get("options"),
+        counts=counts,
         allow_subset=allow_subset,
         seed=seed,
     )

@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -5,6 +6,7 @@ import typer
 from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, Reading
 from pincvi.cli.launch import launched
+from pincvi.terminal import say
 
 
 def score(
@@ -28,6 +30,8 @@ def score(
     """Score examinees with a saved model, in batches. OUT.provenance.json records how."""
     with launched() as process:
         fit = classes.apply(codes.load(model, reading, device))
+        for finding in fit.findings.values() if process.first else ():
+            say(f"Note: {finding}", sys.stderr)
         source = reading.responses(responses)
         chosen: dict[str, Any] = {"method": method, "allow_subset": allow_subset, "distributed": process.distributed}
         chosen |= {"group": group, "persons": reading.table(persons), "person_fit": person_fit, "monitor": monitor}

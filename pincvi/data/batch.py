@@ -23,6 +23,12 @@ class Detail:
     choice: NDArray[np.integer]  # the cell's place among the tokens
     tokens: list[str]  # later batches add to the end
 
+    def rows(self, chosen: NDArray[np.intp]) -> "Detail":
+        starts, ends = (np.searchsorted(self.person, chosen, side) for side in ("left", "right"))
+        person = np.arange(len(chosen)).repeat(ends - starts)
+        cells = np.arange(len(person)) + (ends - (ends - starts).cumsum())[person]
+        return Detail(person, self.item[cells], self.mark[cells], self.choice[cells], self.tokens)
+
 
 @dataclass(frozen=True)
 class Responses:
@@ -51,8 +57,8 @@ class Responses:
     def rows(self, chosen: NDArray[np.intp]) -> "Responses":
         spare = {name: column.iloc[chosen] for name, column in self.spare.items()}
         other, blanks = (None if each is None else each[chosen] for each in (self.calibrating, self.blanks))
-        signs, people = self.signs[chosen], self.people[chosen]
-        return replace(self, signs=signs, people=people, spare=spare, detail=None, calibrating=other, blanks=blanks)
+        signs, people, detail = self.signs[chosen], self.people[chosen], self.detail and self.detail.rows(chosen)
+        return replace(self, signs=signs, people=people, spare=spare, detail=detail, calibrating=other, blanks=blanks)
 
     def kept_columns(self) -> dict[str, pd.Series]:
         """As text, so that every batch has one type."""

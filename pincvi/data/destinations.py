@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,17 +26,18 @@ class Kind:
     recognises: Callable[[Path], bool]
 
 
-def _has_mark(mark: bytes, path: Path) -> bool:
+def _has_mark(opening: bytes, mark: bytes, path: Path) -> bool:
+    """The file starts with the pattern `opening`, so an archive that holds one of the kind is not of the kind."""
     with path.open("rb") as file:
         head = file.read(_END)
         file.seek(max(path.stat().st_size - _END, 0))
-        return mark in head or mark in file.read()
+        return bool(re.match(opening, head, re.DOTALL | re.IGNORECASE)) and (mark in head or mark in file.read())
 
 
-MODEL = Kind("a pincvi model", partial(_has_mark, b'{"__metadata__":{"pincvi":'))
-ONNX = Kind("a scorer that pincvi exported", partial(_has_mark, b"\n\x06pincvi\x12"))  # the key of its metadata
-REPORT = Kind("a pincvi report", partial(_has_mark, b"<footer>Made with pincvi "))
-RECORD = Kind("the provenance of scores", partial(_has_mark, b'"record_version"'))
+MODEL = Kind("a pincvi model", partial(_has_mark, rb".{8}\{", b'{"__metadata__":{"pincvi":'))
+ONNX = Kind("a scorer that pincvi exported", partial(_has_mark, b"\x08", b"\n\x06pincvi\x12"))  # its metadata's key
+REPORT = Kind("a pincvi report", partial(_has_mark, b"<!doctype html", b"<footer>Made with pincvi "))
+RECORD = Kind("the provenance of scores", partial(_has_mark, rb"\W*\{", b'"record_version"'))
 TABLE = Kind("a table", lambda path: True)  # its kind is judged by `write_table`, once its columns are known
 
 

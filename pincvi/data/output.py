@@ -1,5 +1,6 @@
 """Writing tables as CSV, Parquet or workbooks."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,11 +19,12 @@ from pincvi.data.files import PARQUET_SUFFIXES, PathLike, open_file
 from pincvi.data.header import Clues
 from pincvi.data.names import listing
 from pincvi.data.source import Source
-from pincvi.data.workbooks import write_workbook
+from pincvi.data.workbooks import is_own_workbook, write_workbook
 from pincvi.errors import InputError
 
 # Text that a spreadsheet would calculate. Plain tokens such as -17 or -aB_x are harmless and left alone.
 _FORMULA = r"^(\s*=|\s*[-+@].*[^\w .@-])"
+_WRITER = {b"writer": b"pincvi"}
 _OPTIONAL = re.compile(r"difference(_se)?|profile_accuracy|held_out_.*")  # columns that a table has only at times
 
 
@@ -39,7 +41,8 @@ def draft_table(frames: Iterable[pd.DataFrame], file: BinaryIO, path: PathLike, 
     def checked() -> Iterator[pd.DataFrame]:
         for number, frame in enumerate(frames):
             if not number:
-                check_output(path, _kind_of([*id_names(frame.index), *map(str, frame.columns)]), force=force)
+                columns = [*id_names(frame.index), *map(str, frame.columns)]
+                check_output(path, _kind_of(columns, frame.index[:2].tolist() == [1, 2]), force=force)
             yield frame
 
     if (suffix := Path(path).suffix.lower()) == ".xlsx":
@@ -48,7 +51,7 @@ def draft_table(frames: Iterable[pd.DataFrame], file: BinaryIO, path: PathLike, 
         write_stream(checked(), file, parquet=suffix in PARQUET_SUFFIXES)
 
 
-def _kind_of(columns: Sequence[str]) -> Kind:
+def _kind_of(columns: Sequence[str], numbered: bool) -> Kind:
     """All scores are one kind of table. Any other kind is a set of columns, as this module wrote them."""
 
     def signature(header: Sequence[str]) -> frozenset[str] | None:
@@ -62,18 +65,22 @@ def _kind_of(columns: Sequence[str]) -> Kind:
         except InputError:
             return False
         found = signature(unescaped(pd.Series(header, dtype="string")).tolist())
-        return found == signature(columns) and (found is None or _is_as_written(path))
+        return found == signature(columns) and (found is None or _is_as_written(path, numbered))
 
     name = "a table of scores" if signature(columns) is None else f"pincvi's table of {listing(columns, 3)}"
     return Kind(name, recognises)
 
 
-def _is_as_written(path: Path) -> bool:
-    """Real responses have the columns of simulated ones, but other programs quote or describe them differently."""
+def _is_as_written(path: Path, numbered: bool) -> bool:
+    """Real responses have the columns of simulated ones, so the file must also bear this module's signs."""
     if path.suffix.lower() in PARQUET_SUFFIXES:
-        return not pyarrow.parquet.read_schema(path).metadata
-    with path.open("rb") as file:
-        return path.suffix.lower() == ".xlsx" or file.read(1) == b'"'
+        with path.open("rb") as file:
+            return pyarrow.parquet.read_schema(file).metadata == _WRITER
+    if path.suffix.lower() == ".xlsx":
+        return is_own_workbook(path)
+    with path.open("rb") as file:  # CSV has no room for a mark, but its header is quoted and its rows `numbered` alike
+        header, *rows = (line.partition(b",")[0] for line in itertools.islice(file, 3))
+    return header.startswith(b'"') and (rows == [b"1", b"2"] or not numbered)
 
 
 def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: bool = False) -> None:
@@ -91,7 +98,9 @@ def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: boo
 def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
     """Estimates hardly repeat, so dictionaries and statistics of them would only take time."""
     others = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    return pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=others, write_statistics=others)
+    return pyarrow.parquet.ParquetWriter(
+        file, schema.with_metadata(_WRITER), use_dictionary=others, write_statistics=others
+    )
 
 
 def id_names(index: pd.Index) -> list[str]:

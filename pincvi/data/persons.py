@@ -58,16 +58,15 @@ class Persons:
     """Finds each role's column. One given by name is in the `table` if there is one, or else among the responses.
 
     A row with a "count" becomes that many rows. Where none is given, a column named `usual_count` serves if the
-    responses have it.
+    responses have it, unless it is given another role.
     """
 
     def __init__(
         self, sources: Mapping[str, Column | None], table: TableLike | None, usual_count: str | None = None
     ) -> None:
-        self._usual_count = usual_count
         self.sources = {role: source for role, source in sources.items() if source is not None}
         self.names = {role: source for role, source in self.sources.items() if isinstance(source, str)}
-        self._table = table
+        self._table, self._usual_count = table, None if usual_count in self.names.values() else usual_count
         if table is not None and not self.names:
             raise InputError(
                 "A table of persons is given, but none of its columns is named. Name one, or leave it out."

@@ -13,6 +13,7 @@ MAX_WEIGHT = 1e30
 # and pooling countries takes it to about 10.
 _MAX_EFFECT, _MAX_EFFECT_IN_A_GROUP = 50, 10
 _FEW, _MAX_EFFECT_WITH_FEW = 100, 4  # effective people
+_MAX_SHARE_OF_SQUARES, _MANY = 0.75, 200  # so one weight among many may not cut the effective number to a quarter
 
 
 class WeightCheck:
@@ -54,7 +55,8 @@ def _require_enough(parts: pd.DataFrame, group: str | None) -> None:
         return
     effective = total**2 / square
     most = _MAX_EFFECT if effective >= _FEW else _MAX_EFFECT_WITH_FEW if group is None else _MAX_EFFECT_IN_A_GROUP
-    if people > most * effective:
+    stray = people >= _MANY and parts["heaviest"].max() ** 2 > _MAX_SHARE_OF_SQUARES * square
+    if stray or people > most * effective:
         top, whom = parts.iloc[parts["heaviest"].argmax()], "" if group is None else f" of group {show(group)}"
         raise InputError(
             f"The weights make the {people:,.0f} people{whom} count as only {effective:,.1f}. The heaviest is "

@@ -1,7 +1,10 @@
 """Writing a table as an Excel workbook."""
 
 import io
+import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -21,6 +24,7 @@ def write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
     """
     packed = io.BytesIO()
     book = library("xlsxwriter").Workbook(packed, {"in_memory": True})
+    book.set_properties({"author": "pincvi"})
     sheet, done = book.add_worksheet(), 0
     sheet.freeze_panes(1, 1)
     for table in tables:
@@ -34,6 +38,13 @@ def write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
             done += 1
     book.close()
     file.write(packed.getbuffer())
+
+
+def is_own_workbook(path: Path) -> bool:
+    """Whether pincvi wrote it, and no other program has saved it since."""
+    with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as book:
+        return b"lastModifiedBy>pincvi<" in book.read("docProps/core.xml")
+    return False
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: object) -> None:

@@ -62,7 +62,7 @@ class Verification:
                 for name, passed, finding in self.checks.itertuples()
             ),
         ]
-        if flagged := [each["item"] for each in record.get("departures", ())]:
+        if flagged := [each["item"] for each in record["departures"]]:
             lines.append(f"When they were scored, the responses departed from the model on item {listing(flagged)}.")
         title = f"The first {_MOST_SHOWN} differences" if len(self.differences) > _MOST_SHOWN else "Differences"
         table = [plain_table(title, self.differences[:_MOST_SHOWN].reset_index(), 6)] if len(self.differences) else []

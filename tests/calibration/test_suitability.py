@@ -29,6 +29,8 @@ def test_a_cohort_that_is_far_from_uniform_gets_no_classes_from_pinc(a, b, q, me
         fit = pincvi.fit(responses := beta_cohort(a, b, q), q, model="pinc")
     assert fit.attributes["reason"].tolist() == 2 * ["unsuitable population"]
     assert fit.score(responses, monitor=False).classify().isna().all(axis=None)
+    with pytest.warns(pincvi.FitWarning, match="These estimates are biased.*Fit corr-pinc"):
+        fit.plausible_values(responses[:90], count=1)
 
 
 @pytest.mark.usefixtures("hurried")

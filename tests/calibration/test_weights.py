@@ -40,6 +40,27 @@ def test_counts_are_repeated_rows(patterns, monkeypatch):
     assert len(counted.score(table)) == len(table)
 
 
+def test_pretests_and_the_monitor_count_the_people_of_a_pattern(patterns):
+    q, table, rows = patterns
+    counted = pincvi.fit(table.drop(columns=q.index[-1]), q[:-1], model="dina", counts="freq")
+    one, other = (pincvi.pretest(counted, each, q[-1:]) for each in (table, rows))
+    assert one.items.equals(other.items)
+    assert one.options.equals(other.options)
+    miskeyed = table.drop(columns=q.index[-1]).assign(**{q.index[0]: 0})
+    with pytest.warns(pincvi.BatchWarning, match=q.index[0]):
+        counted.score(miskeyed)
+    with pytest.warns(pincvi.InputWarning, match="taken for sampling weights"):
+        weighted = pincvi.summarise(counted, table.drop(columns=q.index[-1]).clip(upper=40), weights="freq")
+    assert (weighted["people"] == len(table)).all()
+
+
+def test_one_weight_may_not_outweigh_all_the_others(plain):
+    weights = np.random.default_rng(0).uniform(50, 150, 1000)
+    weights[6] = 9999
+    with pytest.raises(pincvi.InputError, match="9999, in data row 7 "):
+        pincvi.assess(plain, RESPONSES[:1000], weights=weights)
+
+
 def test_weights_are_a_sampling_design_whatever_their_size(patterns):
     q, table, _ = patterns
     with pytest.warns(pincvi.InputWarning, match="'freq' is taken for sampling weights.*--counts"):

@@ -1,13 +1,16 @@
 """What a command may replace, and what it may send to a terminal."""
 
+import csv
 import io
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
 import examples
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 import pytest
 import safetensors.numpy
 
@@ -23,6 +26,7 @@ WRITERS = {
     "values.parquet": "plausible form.pincvi r.csv --count 1 --out",
     "simulated.csv": "simulate --q q.csv --model pinc --n 30 --out",
     "simulated.parquet": "simulate --q q.csv --model pinc --n 30 --out",
+    "simulated.xlsx": "simulate --q q.csv --model pinc --n 30 --out",
     "page.html": "report form.pincvi r.csv --person 1 --out",
     "scorer.csv": "export form.pincvi --onnx",
 }
@@ -66,6 +70,18 @@ def test_kinds_of_table_are_told_apart_whatever_their_options():
     assert status("plausible form.pincvi r.csv --count 1 --out values.csv") == 0
     assert status("plausible form.pincvi r.csv --count 2 --out values.csv") == 0
     assert status("score form.pincvi r.csv --out values.csv") == 2
+
+
+def test_real_responses_do_not_pass_for_simulated_ones_nor_an_archive_for_a_model():
+    real = pd.read_csv("r.csv").assign(id=range(101, 131))
+    real.to_excel("real.xlsx", index=False)
+    real.to_csv("real.csv", index=False, quoting=csv.QUOTE_NONNUMERIC)
+    pyarrow.parquet.write_table(pyarrow.table(real.to_dict("list")), "real.parquet")
+    for name in ("real.xlsx", "real.csv", "real.parquet"):
+        assert status(f"simulate --q q.csv --model pinc --out {name}") == 2
+    with tarfile.open("archive.tar", "w") as archive:
+        archive.add("form.pincvi")
+    assert status("revise form.pincvi --drop item_1 --out archive.tar") == 2
 
 
 def test_force_never_replaces_an_input():

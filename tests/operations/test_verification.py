@@ -154,6 +154,8 @@ def test_scores_by_group_from_a_folder_verify(tmp_path):
     [
         (lambda text: text[:200], "is damaged"),
         (lambda text: "[]", "is damaged"),
+        (lambda text: text.replace('"departures": [', '"departures": [1'), "is damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"key": "record"}), "is damaged"),
         (lambda text: text.replace('"cuts"', '"cats"'), "is damaged"),
         (lambda text: text.replace('"options": {}', '"options": {"shape": 1}'), "is damaged"),
         (lambda text: text.replace('"record_version": 2', '"record_version": 3'), "Upgrade pincvi"),

@@ -19,7 +19,7 @@ from pincvi.data import names
 from pincvi.data.batch import Responses
 from pincvi.data.coding import Coder, Coding, for_items
 from pincvi.data.display import bullets, plain_table
-from pincvi.data.persons import Facts
+from pincvi.data.persons import Column, Facts
 from pincvi.data.qmatrix import QLike, QMatrix, read_q
 from pincvi.data.responses import Reader
 from pincvi.data.signs import Signs, answering, as_dense, stack, tally
@@ -66,6 +66,7 @@ def pretest(
     *,
     key: Any = None,
     options: Any = None,
+    counts: Column | None = None,
     allow_subset: bool = False,
     seed: int = 0,
     progress: bool = True,
@@ -76,6 +77,7 @@ def pretest(
         responses: to the operational and the pretest items, in one table.
         q: the rows of the pretest items, or of the whole form in its order.
         key, options: as in `Coding`, for the items of `q`.
+        counts: how many people each row stands for; by default the fit's own column, if the table has it.
     """
     contents, rng = require_fit(fit)._contents, checks.generator(seed)
     given = read_q(q, partial=True)
@@ -84,12 +86,14 @@ def pretest(
     new = sorted(set(range(len(whole.items))) - set(old))
     coding, remedy = whole_coding(contents, given, whole, key, options), None if allow_subset else scoring.SUBSET_REMEDY
     coder = Coder(coding, "scoring", contents.rulings)
-    reader = Reader(whole, "the model or the pretest", remedy, contents.design.spare, coder, detailed=True)
+    known = contents.design.counted({"count": counts}, None)
+    spare = (*contents.design.spare, *known.names.values())
+    reader = Reader(whole, "the model or the pretest", remedy, spare, coder, detailed=True)
 
-    parts, counts, monitor = list[Signs](), list[pd.Series](), BatchMonitor(fit)
-    for batch in reader.batches(responses):
+    parts, tallies, monitor = list[Signs](), list[pd.Series](), BatchMonitor(fit)
+    for batch, _ in known.attach(reader.batches(responses)):
         parts.append(batch.observed[np.flatnonzero(answering(batch.observed[:, old]))])
-        counts.append(choices(fit, batch, old, new, coding))
+        tallies.append(choices(fit, batch, old, new, coding))
         monitor.add_signs(batch.observed[:, old])
     monitor.judge()
     signs, index = stack(parts), whole.item_index()[new]
@@ -114,7 +118,7 @@ def pretest(
     for name, values in {"slip": draws[:, 0], "guess": draws[:, 1], "discrimination": 1 - draws.sum(1)}.items():
         sd, mean = (pd.Series(each.cpu().numpy(), index[enough]) for each in torch.std_mean(values, 0))
         items[name], items[f"{name}_sd"] = mean, sd
-    chosen = count_table(pd.concat(counts), index, coding)
+    chosen = count_table(pd.concat(tallies), index, coding)
     return Pretest(items, shares_of(chosen), monitor.findings | _findings(items, luring(chosen)), linked)
 
 
