@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 import pincvi
-from pincvi.data.destinations import whole_file
+from pincvi.data.output.destinations import whole_file
 from pincvi.inference.grid import ExactPosterior
 from pincvi.inference.importance import SampledPosterior
 

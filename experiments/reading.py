@@ -14,9 +14,9 @@ from common import report, timed
 
 from pincvi import Coding
 from pincvi.calibration.simulation import paper_q
-from pincvi.data.coding import Coder
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.coding import Coder
+from pincvi.data.responses.reader import Reader
 
 PEOPLE, RUNS = 1_000_000, 5
 

@@ -19,7 +19,7 @@ from designs import Bank, item_errors, random_q
 import pincvi
 from pincvi import cli
 from pincvi.calibration.simulation import paper_q
-from pincvi.data.output import write_table
+from pincvi.data.output.tables import write_table
 
 TRUE = 0.1  # every slip and guess of a form
 DESIGNS = {"30x5": paper_q(), "60x15": random_q(60, 15)}

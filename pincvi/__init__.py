@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pincvi.calibration.scores import Scores
     from pincvi.calibration.simulation import Simulation, simulate
     from pincvi.cli import run
-    from pincvi.data.coding import Coding
+    from pincvi.data.responses.coding import Coding
     from pincvi.data.source import Source
     from pincvi.diagnostics.approximation import importance_diagnostics, inference_gaps
     from pincvi.diagnostics.assessment.assessing import assess
@@ -95,7 +95,7 @@ _MODULES = {"datasets": "pincvi.datasets", "plots": "pincvi.reporting.plots"}
 _HOMES = {
     "Assessment": "diagnostics.assessment.result",
     "Check": "diagnostics.screening",
-    "Coding": "data.coding",
+    "Coding": "data.responses.coding",
     "Comparison": "diagnostics.comparison",
     "Correlated": "models.correlated",
     "Difference": "operations.difference",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pincvi.calibration.storage import Contents
 from pincvi.data.names import listing
-from pincvi.data.persons import Facts
+from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import Signs, as_dense
 from pincvi.errors import InputError
 from pincvi.inference.person_fit import PersonFit

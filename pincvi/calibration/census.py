@@ -10,10 +10,10 @@ from scipy.sparse import csgraph
 
 from pincvi.calibration.design import Design
 from pincvi.calibration.linking import Link
-from pincvi.data.batch import Responses
 from pincvi.data.columns import as_text
 from pincvi.data.names import fold, in_order, listing
-from pincvi.data.persons import Facts
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import as_dense
 from pincvi.errors import InputError
 from pincvi.inference.cohort import Cohort, Marks

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from pincvi.calibration.record import filed
-from pincvi.data.coding import Coding
-from pincvi.data.display import plain_table
+from pincvi.data.output.display import plain_table
+from pincvi.data.responses.coding import Coding
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit

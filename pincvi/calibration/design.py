@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pincvi.data.persons import Column, Persons
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.persons import Column, Persons
 from pincvi.errors import InputError
 
 

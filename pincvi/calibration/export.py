@@ -15,8 +15,8 @@ from pincvi.calibration import storage
 from pincvi.calibration.classes import GIVEN, Withholding, barred, class_codes, class_probability
 from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.guards import telling_needs
-from pincvi.data.destinations import ONNX, check_output, whole_file
-from pincvi.data.files import PathLike
+from pincvi.data.formats.files import PathLike
+from pincvi.data.output.destinations import ONNX, check_output, whole_file
 from pincvi.errors import InputError
 from pincvi.inference.banks.scorer import BankScorer
 from pincvi.inference.portable import PortableScorer

@@ -26,16 +26,16 @@ from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import make_encoder, read_settings, training
 from pincvi.calibration.storage import Contents
-from pincvi.data.batch import Responses
-from pincvi.data.coding import Coder, Coding, for_items, read_coding
-from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.formats.files import PathLike
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
-from pincvi.data.persons import Column, Facts, Persons
-from pincvi.data.qmatrix import QLike, QMatrix, read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import QLike, QMatrix, read_q
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.coding import Coder, Coding, for_items, read_coding
+from pincvi.data.responses.persons import Column, Facts, Persons
+from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import Signs, answering, as_dense
-from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Entry, Journal

@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.calibration import options
-from pincvi.data.coding import Rulings
 from pincvi.data.names import listing
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses.coding import Rulings
 from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 

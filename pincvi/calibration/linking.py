@@ -10,7 +10,7 @@ import torch
 from pincvi.calibration.model import Model
 from pincvi.calibration.storage import Contents
 from pincvi.data.names import hint, listing, speller
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.studies.study import DRAWS, Anchors, Draws, exactly
 

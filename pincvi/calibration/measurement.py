@@ -15,9 +15,9 @@ from pincvi.calibration.classes import barred
 from pincvi.calibration.cuts import DEFAULT_CUTS
 from pincvi.calibration.guards import answers_by_attribute, net_by_attribute, telling_needs
 from pincvi.calibration.suitability import Misfit, population_misfit
-from pincvi.data.coding import Rulings
 from pincvi.data.names import listing
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses.coding import Rulings
 from pincvi.data.signs import Signs, answering, without
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.pipeline import Calibration, is_form

@@ -7,8 +7,8 @@ import torch
 from pincvi.calibration import options
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.priors import PriorLike, prior_table, read_prior
-from pincvi.data.qmatrix import QMatrix, read_q
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.q.matrix import QMatrix, read_q
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.encoder import new_encoder

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import torch
 
-from pincvi.data.batch import Responses
+from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.data.source import option
 from pincvi.errors import BatchWarning, InputWarning

@@ -15,10 +15,10 @@ from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import for_each_group
 from pincvi.data.columns import as_text
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.persons import Facts, Persons, evenly
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.persons import Facts, Persons, evenly
 from pincvi.data.signs import Signs, answering, size_of, without
 from pincvi.data.spool import Spool
-from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference import held_items
 from pincvi.inference.plausible import plausible_values

@@ -7,7 +7,7 @@ import pandas as pd
 from torch import Tensor
 
 from pincvi.calibration.storage import Contents
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
 from pincvi.models.program import Program
 
 if TYPE_CHECKING:

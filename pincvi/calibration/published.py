@@ -23,9 +23,9 @@ from pincvi.calibration.settings import training
 from pincvi.calibration.storage import Contents
 from pincvi.calibration.values import item_values, population_values
 from pincvi.data import columns, names
-from pincvi.data.coding import Coding, Rulings, for_items, read_coding
-from pincvi.data.qmatrix import QLike, QMatrix, read_q
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.q.matrix import QLike, QMatrix, read_q
+from pincvi.data.responses.coding import Coding, Rulings, for_items, read_coding
 from pincvi.errors import InputError
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference.distillation import practice_rows

@@ -14,10 +14,10 @@ import pandas as pd
 import pincvi
 from pincvi.calibration.migrations import RECORD_VERSION, migrated_record
 from pincvi.calibration.storage import described_coding
-from pincvi.data.destinations import RECORD, TABLE, check_output, whole_files
-from pincvi.data.files import PathLike, table_files
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.output import draft_table
+from pincvi.data.formats.files import PathLike, table_files
+from pincvi.data.output.destinations import RECORD, TABLE, check_output, whole_files
+from pincvi.data.output.tables import draft_table
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 

@@ -29,10 +29,10 @@ from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.model import Model, require_form
 from pincvi.calibration.revisions import require_revised_key, revision_table
 from pincvi.calibration.scores import Scores
-from pincvi.data.coding import Coding, changed, for_items
-from pincvi.data.files import PathLike
-from pincvi.data.persons import Column
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.files import PathLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.coding import Coding, changed, for_items
+from pincvi.data.responses.persons import Column
 from pincvi.errors import FitWarning, InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.factored import Factored

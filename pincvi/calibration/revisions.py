@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from pincvi.data.coding import Coding, Rulings
+from pincvi.data.responses.coding import Coding, Rulings
 from pincvi.errors import InputError
 
 

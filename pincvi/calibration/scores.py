@@ -19,12 +19,12 @@ from pincvi.calibration.description import as_html
 from pincvi.calibration.guards import answers_by_attribute, net_by_attribute, telling_needs
 from pincvi.calibration.monitoring import departure_table
 from pincvi.calibration.record import Record, describe_run, write_scores
-from pincvi.data.batch import Responses
-from pincvi.data.display import plain_table
-from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.formats.files import PathLike
 from pincvi.data.names import listing, require_distinct
-from pincvi.data.output import id_names
+from pincvi.data.output.display import plain_table
+from pincvi.data.output.tables import id_names
+from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 from pincvi.inference.departures import Departure

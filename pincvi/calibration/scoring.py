@@ -14,15 +14,15 @@ from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.record import Input, Record, describe_run, write_scores
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
-from pincvi.data.batch import Responses
-from pincvi.data.coding import Coder
-from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.formats.files import PathLike
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import label, listing
-from pincvi.data.output import id_names
-from pincvi.data.persons import Batch, Column, Persons
-from pincvi.data.responses import Reader
-from pincvi.data.tables import TableLike
+from pincvi.data.output.tables import id_names
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.coding import Coder
+from pincvi.data.responses.persons import Batch, Column, Persons
+from pincvi.data.responses.reader import Reader
 from pincvi.errors import InputError
 from pincvi.inference.departures import LEAST_PEOPLE
 from pincvi.inference.scorer import METHODS

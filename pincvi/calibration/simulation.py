@@ -13,7 +13,7 @@ from pincvi.calibration import options
 from pincvi.calibration.model import Model, as_model, program_for
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.values import item_values, population_values
-from pincvi.data.qmatrix import QLike, read_q
+from pincvi.data.q.matrix import QLike, read_q
 from pincvi.errors import InputError
 from pincvi.models.parameters import Parameters
 

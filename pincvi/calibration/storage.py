@@ -21,11 +21,11 @@ from pincvi.calibration.migrations import FORMAT_VERSION, migrated
 from pincvi.calibration.model import Model, program_for
 from pincvi.calibration.revisions import Revision, rulings_of
 from pincvi.calibration.settings import make_encoder
-from pincvi.data.coding import Coding, Rulings
-from pincvi.data.destinations import MODEL, check_output, whole_file
-from pincvi.data.files import PARQUET_SUFFIXES, PathLike
-from pincvi.data.keys import SCORED
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.formats.files import PARQUET_SUFFIXES, PathLike
+from pincvi.data.output.destinations import MODEL, check_output, whole_file
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses.coding import Coding, Rulings
+from pincvi.data.responses.keys import SCORED
 from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.guides.factored import Factored

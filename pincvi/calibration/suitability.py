@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
 from pincvi.data.signs import Signs
 from pincvi.inference.pipeline import Calibration, is_form
 from pincvi.inference.population_fit import free_population, residual_variance

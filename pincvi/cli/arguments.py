@@ -138,7 +138,7 @@ def population_from(texts: list[str] | None) -> dict[str, list[float]]:
 
 def write(frames: Iterable["pd.DataFrame"], path: Path | None, force: bool = False) -> None:
     """To a file, or else as CSV to stdout."""
-    from pincvi.data.output import write_stream, write_table
+    from pincvi.data.output.tables import write_stream, write_table
 
     if path is not None:
         write_table(frames, path, force=force)
@@ -151,7 +151,7 @@ def write(frames: Iterable["pd.DataFrame"], path: Path | None, force: bool = Fal
 
 def check_output(path: Path | None, inputs: Sequence[Path | None], kind: str = "TABLE", force: bool = False) -> None:
     """Refuses an output before any work is done. `kind` is the name of one in `destinations`."""
-    from pincvi.data import destinations
+    from pincvi.data.output import destinations
 
     if path is not None:
         destinations.check_output(path, getattr(destinations, kind), inputs, force=force)

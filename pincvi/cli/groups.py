@@ -14,7 +14,7 @@ from pincvi.cli import arguments
 from pincvi.data.source import names_a_file
 
 if TYPE_CHECKING:
-    from pincvi.data.qmatrix import QMatrix
+    from pincvi.data.q.matrix import QMatrix
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
@@ -111,7 +111,7 @@ class QFile:
     )
 
     def read(self, text: Text, responses: "pincvi.Source | None" = None, *, partial: bool = False) -> "QMatrix":
-        from pincvi.data.qmatrix import read_q
+        from pincvi.data.q.matrix import read_q
 
         item, attribute = self.q_columns or (None, None)
         source = pincvi.Source(

@@ -39,8 +39,8 @@ def revise(
     force: arguments.Force = False,
 ) -> None:
     """Drop, credit or rekey items. Every other parameter stays frozen, and the new model records the change."""
-    from pincvi.data.display import plain_table
     from pincvi.data.names import listing
+    from pincvi.data.output.display import plain_table
 
     arguments.check_output(out, [model, responses, persons, codes.key_file], "MODEL", force)
     if codes.scored and rekey:

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pincvi.data import cells, files, names
-from pincvi.data.header import Clues
-from pincvi.data.opened import of_frame
+from pincvi.data import cells, names
+from pincvi.data.formats import files
+from pincvi.data.formats.header import Clues
+from pincvi.data.formats.memory import TableLike, as_table
+from pincvi.data.formats.opened import of_frame
 from pincvi.data.source import Source
-from pincvi.data.tables import TableLike, as_table
 from pincvi.errors import InputError
 
 _THOUSANDS = r"[1-9]\d{0,2},\d{3}"

@@ -5,7 +5,7 @@ import torch
 
 from pincvi.calibration import options
 from pincvi.calibration.result import Fit
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.memory import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import InputError
 from pincvi.inference.gaps import divergences, weight_quality

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from pincvi.calibration import options
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.settings import training
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
-from pincvi.data.persons import Column
-from pincvi.data.tables import TableLike
+from pincvi.data.responses.persons import Column
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference import reference

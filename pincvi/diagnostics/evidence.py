@@ -17,11 +17,11 @@ from pincvi.calibration.linking import link_of
 from pincvi.calibration.model import require_form
 from pincvi.calibration.result import require_fit
 from pincvi.calibration.storage import Contents
-from pincvi.data.batch import Responses
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.persons import Facts, Persons
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.persons import Facts, Persons
 from pincvi.data.signs import Dense, as_dense
-from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.inference.nuts import Sampling
 from pincvi.inference.pipeline import Settings

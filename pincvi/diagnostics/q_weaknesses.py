@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from pincvi.data.names import listing
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
 
 _LEAST_ITEMS = 3
 

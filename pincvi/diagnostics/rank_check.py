@@ -15,8 +15,8 @@ from pincvi.calibration.fitting import check_size
 from pincvi.calibration.model import Model, as_model, program_for
 from pincvi.calibration.posterior import parameter_index, vectors
 from pincvi.calibration.settings import make_encoder, read_settings, training
-from pincvi.data.qmatrix import read_q
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.q.matrix import read_q
 from pincvi.inference.cohort import Cohort
 from pincvi.inference.journal import Journal
 from pincvi.inference.pipeline import infer

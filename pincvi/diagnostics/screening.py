@@ -10,14 +10,14 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pincvi.data import cells
-from pincvi.data.batch import Responses
-from pincvi.data.coding import KINDS, Coder, Coding, read_coding
-from pincvi.data.display import bullets, plain_table
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
-from pincvi.data.qmatrix import QLike, QMatrix, read_q
-from pincvi.data.responses import Reader
+from pincvi.data.output.display import bullets, plain_table
+from pincvi.data.q.matrix import QLike, QMatrix, read_q
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.coding import KINDS, Coder, Coding, read_coding
+from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import as_sparse
-from pincvi.data.tables import TableLike
 from pincvi.diagnostics.q_weaknesses import q_weaknesses
 from pincvi.errors import InputWarning
 from pincvi.terminal import as_printable

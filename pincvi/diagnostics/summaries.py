@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from pincvi.calibration import options
 from pincvi.calibration.plausible import Imputer
 from pincvi.calibration.result import Fit, require_fit
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import in_order
-from pincvi.data.persons import Column, Facts
-from pincvi.data.tables import TableLike
+from pincvi.data.responses.persons import Column, Facts
 from pincvi.errors import InputError
 
 EVERYONE = "(all)"

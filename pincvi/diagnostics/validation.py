@@ -10,8 +10,8 @@ from pincvi.calibration.fitting import MOST_NUTS_PEOPLE
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.settings import read_settings, training
-from pincvi.data.persons import Column
-from pincvi.data.tables import TableLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.persons import Column
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.diagnostics.verdicts import Validation, judge
 from pincvi.errors import InputError

@@ -11,11 +11,11 @@ from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.record import Record, describe_fit, read_record, record_path, sha256
 from pincvi.calibration.scores import Scores
 from pincvi.data.cells import show
-from pincvi.data.display import plain_table
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
-from pincvi.data.score_files import ScoreTable, lost_zeros
+from pincvi.data.output.display import plain_table
+from pincvi.data.output.score_files import ScoreTable, lost_zeros
 from pincvi.data.source import Source
-from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.terminal import as_printable
 

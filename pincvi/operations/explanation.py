@@ -13,12 +13,12 @@ from pincvi.calibration.record import filed
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.scores import Scores
 from pincvi.data import cells
-from pincvi.data.batch import Detail, Responses
-from pincvi.data.display import plain_table
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import label
-from pincvi.data.persons import Column, Persons
+from pincvi.data.output.display import plain_table
+from pincvi.data.responses.batch import Detail, Responses
+from pincvi.data.responses.persons import Column, Persons
 from pincvi.data.signs import Dense, as_dense
-from pincvi.data.tables import TableLike
 from pincvi.inference.grid import MOST_NODES
 from pincvi.terminal import as_printable
 

@@ -20,14 +20,15 @@ from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.revisions import Revision
 from pincvi.calibration.settings import training
 from pincvi.calibration.storage import Contents
-from pincvi.data import keys, names
-from pincvi.data.coding import for_items
+from pincvi.data import names
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.persons import Batch, Column
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses import keys
+from pincvi.data.responses.coding import for_items
+from pincvi.data.responses.persons import Batch, Column
 from pincvi.data.signs import answering, as_dense, tally, without
 from pincvi.data.source import option, several
-from pincvi.data.tables import TableLike
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.finishing import REHEARSAL_ROWS
 from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, MOST_ITEMS, item_draws

@@ -16,14 +16,14 @@ from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.record import Record, damaged, read_record, sha256
 from pincvi.calibration.result import Fit, load, require_fit
 from pincvi.calibration.scores import Scores
-from pincvi.data.display import plain_table
-from pincvi.data.files import PathLike
 from pincvi.data.fingerprint import Fingerprint
+from pincvi.data.formats.files import PathLike
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
-from pincvi.data.persons import Column
-from pincvi.data.score_files import ScoreTable, as_cells, joined_ids, lost_zeros
+from pincvi.data.output.display import plain_table
+from pincvi.data.output.score_files import ScoreTable, as_cells, joined_ids, lost_zeros
+from pincvi.data.responses.persons import Column
 from pincvi.data.source import Source, option
-from pincvi.data.tables import TableLike
 from pincvi.errors import InputError, InputWarning
 from pincvi.inference.person_fit import LEVEL
 from pincvi.terminal import as_printable

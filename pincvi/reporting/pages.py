@@ -7,11 +7,11 @@ import pandas as pd
 
 import pincvi
 from pincvi.calibration.result import Fit, require_fit
-from pincvi.data.destinations import REPORT, check_output, whole_file
-from pincvi.data.files import PathLike
-from pincvi.data.persons import Column
+from pincvi.data.formats.files import PathLike
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.output.destinations import REPORT, check_output, whole_file
+from pincvi.data.responses.persons import Column
 from pincvi.data.source import Source
-from pincvi.data.tables import TableLike
 from pincvi.diagnostics.assessment.assessing import assess
 from pincvi.errors import InputError
 from pincvi.reporting import score_reports, technical

@@ -13,9 +13,9 @@ from pincvi.calibration.classes import WHY
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit
 from pincvi.data.columns import as_text
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import in_order, label, listing
-from pincvi.data.persons import Batch, Column, Facts, Persons
-from pincvi.data.tables import TableLike
+from pincvi.data.responses.persons import Batch, Column, Facts, Persons
 from pincvi.errors import InputError
 
 MOST_PEOPLE = 10_000

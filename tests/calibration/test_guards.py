@@ -105,7 +105,7 @@ def test_a_folder_is_judged_as_its_table_is_and_records_it(tmp_path):
 
 
 def test_a_clean_file_sorted_by_score_raises_no_alarm(tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 2500)
+    monkeypatch.setattr("pincvi.data.formats.arrow._BATCH_ROWS", 2500)
     fit = saved("ho-pinc")
     responses = takers(fit, 10_000).rename_axis("id")
     responses.iloc[responses.sum(axis=1).argsort()].to_parquet(tmp_path / "ranked.parquet")

@@ -152,7 +152,7 @@ def test_a_subset_of_items_is_scored_only_on_request(fit, new):
 
 
 def test_batches_of_a_file_score_as_the_whole(fit, new, tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 150)
+    monkeypatch.setattr("pincvi.data.formats.arrow._BATCH_ROWS", 150)
     new.to_parquet(tmp_path / "new.parquet", index=True)
     batches = list(fit.score_batches(tmp_path / "new.parquet"))
     assert list(map(len, batches)) == [150, 150, 100]

@@ -29,7 +29,7 @@ def patterns():
 
 def test_counts_are_repeated_rows(patterns, monkeypatch):
     q, table, rows = patterns
-    monkeypatch.setattr("pincvi.data.persons._REPEATED_CELLS", 999)
+    monkeypatch.setattr("pincvi.data.responses.persons._REPEATED_CELLS", 999)
     counted, repeated = pincvi.fit(table, q, model="dina", counts="freq"), pincvi.fit(rows, q, model="dina")
     assert counted.parameters.equals(repeated.parameters)
     assert counted.provenance["people"] == 2000

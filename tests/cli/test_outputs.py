@@ -16,7 +16,7 @@ import safetensors.numpy
 
 import pincvi
 from pincvi.cli import main
-from pincvi.data.output import write_table
+from pincvi.data.output.tables import write_table
 
 WRITERS = {
     "model.csv": "revise form.pincvi --drop item_1 --out",

@@ -9,7 +9,7 @@ import pytest
 
 import pincvi
 from pincvi import Coding, InputError, Source
-from pincvi.data.qmatrix import read_q
+from pincvi.data.q.matrix import read_q
 
 pytestmark = pytest.mark.real_data
 DATA = Path(os.environ.get("PINCVI_DATA", ""))

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pincvi import Coding, InputError, Source
-from pincvi.data.coding import Coder, changed
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.coding import Coder, changed
+from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import as_dense
 
 ITEMS = ["w", "x", "y", "z"]

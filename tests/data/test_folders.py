@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from pincvi import InputError
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import as_dense
 
 READER = Reader(read_q(pd.DataFrame({"skill": 1}, ["A", "B"])), "the Q-matrix", "Add the column.")

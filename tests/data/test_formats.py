@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pincvi import Coding, InputError, InputWarning, Source
-from pincvi.data.coding import Coder
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.coding import Coder
+from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import as_dense
 
 ITEMS = ["a1", "b2", "c3", "d4"]

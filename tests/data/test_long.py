@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pincvi import InputError, InputWarning, Source
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.reader import Reader
 
 READER = Reader(read_q(pd.DataFrame({"skill": 1}, ["A", "B", "7"])), "the Q-matrix", "Add the column.")
 CLEAN = "person,item,response\n007,A,1\nNA,B,1\n007,7,0\nZoë,A,\nNA,7,0\n"
@@ -59,7 +59,11 @@ def test_rows_in_any_order_give_the_wide_table_however_they_are_batched(signs, o
     response = np.array([np.nan, 1, 0])[signs[person, item]]
     table = pd.DataFrame({"person": person, "item": np.array(READER.q.items)[item], "response": response})
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"responses._LONG_ROWS": 5, "long._PEOPLE": 4, "spool.IN_MEMORY": 40}.items():
+        for name, value in {
+            "responses.reader._LONG_ROWS": 5,
+            "responses.long._PEOPLE": 4,
+            "spool.IN_MEMORY": 40,
+        }.items():
             patch.setattr(f"pincvi.data.{name}", value)
         responses = READER.read(table)
     assert responses.people.tolist() == list(dict.fromkeys(person))

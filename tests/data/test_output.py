@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pincvi import InputError
-from pincvi.data.output import write_table
+from pincvi.data.output.tables import write_table
 
 
 def frame(ids):

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from pincvi import InputError
-from pincvi.data.persons import Persons
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.persons import Persons
+from pincvi.data.responses.reader import Reader
 
 Q = read_q(pd.DataFrame({"skill": 1}, ["A", "B"]))
 WIDE = "id,A,B\n07,1,0\n8,0,\n9,1,1\n"

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from pincvi import InputError, InputWarning, Source
-from pincvi.data.q_terms import MOST_ATTRIBUTES, MOST_ITEMS
-from pincvi.data.qmatrix import read_q
+from pincvi.data.q.matrix import read_q
+from pincvi.data.q.terms import MOST_ATTRIBUTES, MOST_ITEMS
 
 NEEDS = [[1, 0], [0, 1], [1, 1]]
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pincvi import InputError
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.reader import Reader
 
 Q = pd.DataFrame({"skill": 1}, ["A", "B", "7"])
 READER = Reader(read_q(Q), "the Q-matrix", "Add the column.")
@@ -120,14 +120,14 @@ def test_items_numbered_from_0_under_a_heading_match_by_name():
 
 @pytest.mark.parametrize("index", [pd.RangeIndex(1001, 1004), pd.RangeIndex(2, -1, -1), pd.RangeIndex(3, name="id")])
 def test_evenly_spaced_ids_survive_parquet(read, index, monkeypatch):
-    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 2)
+    monkeypatch.setattr("pincvi.data.formats.arrow._BATCH_ROWS", 2)
     assert read(FRAME.set_axis(index).to_parquet(), "a.parquet").people.tolist() == index.tolist()
     with_column = FRAME.rename_axis("pupil").reset_index().set_axis(index.rename(None))
     assert read(with_column.to_parquet(), "a.parquet").people.tolist() == PEOPLE
 
 
 def test_long_ids_survive_a_blank_row_in_parquet(read, monkeypatch):
-    monkeypatch.setattr("pincvi.data.formats._BATCH_ROWS", 2)
+    monkeypatch.setattr("pincvi.data.formats.arrow._BATCH_ROWS", 2)
     ids = [2**53 + 1, 2**53 + 3, 2**53 + 7]
     table = FRAME.reindex([*PEOPLE, "blank"]).set_axis(pd.Index([*ids, None], "Int64", name="id"))
     assert read(table.to_parquet(), "a.parquet").people.tolist() == ids
@@ -213,7 +213,7 @@ def test_files_of_other_kinds_are_refused(read):
 
 
 def test_faults_are_placed_across_batches(read, monkeypatch):
-    monkeypatch.setattr("pincvi.data.text._BLOCK", 256)
+    monkeypatch.setattr("pincvi.data.formats.text._BLOCK", 256)
     rows = "id,A,B,7\n" + "".join(f"p{row},1,0,{row % 2}\n" for row in range(1, 201))
     assert read(rows).signs[:, 2].tolist() == 100 * [1, -1]
     with pytest.raises(InputError, match="duplicate person id 'p3'"):

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from pincvi import InputError, InputWarning, Source
-from pincvi.data.qmatrix import read_q
-from pincvi.data.responses import Reader
+from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.reader import Reader
 
 Q = read_q(pd.DataFrame({"skill": 1}, ["item 1", "item 2", "item 3"]))
 TABLE = pd.DataFrame(
@@ -26,7 +26,7 @@ def read(request, tmp_path):
 
 
 def test_extra_columns_are_listed_once_and_are_never_items(read, monkeypatch):
-    monkeypatch.setattr("pincvi.data.text._BLOCK", 40)
+    monkeypatch.setattr("pincvi.data.formats.text._BLOCK", 40)
     with pytest.warns(InputWarning, match="column 'school', 'sex', 'total' is not an item") as caught:
         responses = read(TABLE.assign(total=[2, 1, 2]))
     assert len(caught) == 1

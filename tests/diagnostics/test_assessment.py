@@ -128,7 +128,7 @@ def test_whole_weights_are_repeated_rows():
 
 
 def test_booklets_and_a_subsample_are_accounted_for(tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.data.text._BLOCK", 9000)
+    monkeypatch.setattr("pincvi.data.formats.text._BLOCK", 9000)
     responses = examples.simulate("dina", 4000).responses.astype(float)
     able = responses["i01"] == 1  # so that those who took a pair are not typical
     responses.loc[able, ["i02", "i03"]] = responses.loc[~able, ["i04", "i05", "i06"]] = np.nan

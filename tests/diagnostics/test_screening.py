@@ -9,7 +9,7 @@ RESPONSES = examples.simulate("ho-dina", 800, missing=0.1).responses
 
 
 def test_the_figures_are_the_textbooks_in_any_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.data.text._BLOCK", 9000)
+    monkeypatch.setattr("pincvi.data.formats.text._BLOCK", 9000)
     RESPONSES.to_csv(tmp_path / "r.csv", sep=";")
     result = pincvi.check(tmp_path / "r.csv", Q)
     rest = [RESPONSES[item].corr(RESPONSES.drop(columns=item).mean(axis=1)) for item in Q.index]

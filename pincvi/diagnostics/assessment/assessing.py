@@ -7,9 +7,9 @@ from pincvi.calibration.model import require_form
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.scores import person_fit_table
-from pincvi.data.persons import Column, Facts
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.persons import Column, Facts
 from pincvi.data.signs import as_dense
-from pincvi.data.tables import TableLike
 from pincvi.diagnostics.assessment.attributes import attribute_table
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
 from pincvi.diagnostics.assessment.items import item_fit, review

@@ -10,10 +10,10 @@ from torch import Tensor
 from pincvi.calibration import scoring
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit
-from pincvi.data.batch import Responses
-from pincvi.data.persons import Persons
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.persons import Persons
 from pincvi.data.signs import answering, as_dense
-from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.inference import person_fit, q_review
 from pincvi.inference.expectations import Expectations

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
 from pincvi.inference import q_review
 from pincvi.inference.expectations import Expectations

@@ -10,8 +10,8 @@ from scipy import stats
 from pincvi.calibration.measurement import MIN_RELIABILITY
 from pincvi.calibration.result import Fit
 from pincvi.calibration.scores import Scores
-from pincvi.data.display import bullets, plain_table
 from pincvi.data.names import listing
+from pincvi.data.output.display import bullets, plain_table
 from pincvi.diagnostics.q_weaknesses import q_weaknesses
 from pincvi.inference.person_fit import LEVEL
 from pincvi.terminal import as_printable

@@ -7,9 +7,9 @@ from pincvi.calibration import scoring
 from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.result import Fit
 from pincvi.data import cells, names
-from pincvi.data.batch import Responses
-from pincvi.data.coding import Coding
-from pincvi.data.persons import Facts
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.coding import Coding
+from pincvi.data.responses.persons import Facts
 
 _LEVELS = list(CLASSES.categories)
 _UNANSWERED = {cells.OMITTED: "(omitted)", cells.NOT_REACHED: "(not reached)"}

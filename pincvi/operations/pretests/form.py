@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pincvi.calibration.storage import Contents
-from pincvi.data import keys, names
-from pincvi.data.coding import Coding, for_items
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data import names
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses import keys
+from pincvi.data.responses.coding import Coding, for_items
 from pincvi.data.source import option
 from pincvi.errors import InputError
 from pincvi.inference.frozen.items import MOST_ITEMS

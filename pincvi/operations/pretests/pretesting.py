@@ -16,14 +16,14 @@ from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit, warn_of
 from pincvi.calibration.storage import Contents
 from pincvi.data import names
-from pincvi.data.batch import Responses
-from pincvi.data.coding import Coder, Coding, for_items
-from pincvi.data.display import bullets, plain_table
-from pincvi.data.persons import Column, Facts
-from pincvi.data.qmatrix import QLike, QMatrix, read_q
-from pincvi.data.responses import Reader
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.output.display import bullets, plain_table
+from pincvi.data.q.matrix import QLike, QMatrix, read_q
+from pincvi.data.responses.batch import Responses
+from pincvi.data.responses.coding import Coder, Coding, for_items
+from pincvi.data.responses.persons import Column, Facts
+from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import Signs, answering, as_dense, stack, tally
-from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, item_draws
 from pincvi.inference.pipeline import Settings, is_form

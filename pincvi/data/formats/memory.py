@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from pincvi.data.files import PathLike
+from pincvi.data.formats.files import PathLike
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pincvi.data.cells import show
-from pincvi.data.opened import Opened, numbers, text_frame
+from pincvi.data.formats.opened import Opened, numbers, text_frame
+from pincvi.data.formats.text import blocks
 from pincvi.data.source import Source, option
-from pincvi.data.text import blocks
 from pincvi.errors import InputError
 
 FIXED = "fixed-width text"

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, columns
-from pincvi.data.batch import Responses, joined
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import fold
+from pincvi.data.responses.batch import Responses, joined
+from pincvi.data.responses.weights import MAX_WEIGHT, WeightCheck
 from pincvi.data.source import option
-from pincvi.data.tables import TableLike
-from pincvi.data.weights import MAX_WEIGHT, WeightCheck
 from pincvi.errors import InputError, InputWarning
 
 # The name of a column; a Series by person id; or one value for each person, in order.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pincvi.data import names
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
 from pincvi.data.signs import Signs, answering, stack
 
 

@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from pincvi.data.destinations import TABLE, Kind, check_output, whole_file
-from pincvi.data.files import PARQUET_SUFFIXES, PathLike, open_file
-from pincvi.data.header import Clues
+from pincvi.data.formats.files import PARQUET_SUFFIXES, PathLike, open_file
+from pincvi.data.formats.header import Clues
 from pincvi.data.names import listing
+from pincvi.data.output.destinations import TABLE, Kind, check_output, whole_file
+from pincvi.data.output.workbooks import is_own_workbook, write_workbook
 from pincvi.data.source import Source
-from pincvi.data.workbooks import is_own_workbook, write_workbook
 from pincvi.errors import InputError
 
 # Text that a spreadsheet would calculate. Plain tokens such as -17 or -aB_x are harmless and left alone.

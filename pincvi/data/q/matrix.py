@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.data import cells, names
-from pincvi.data.q_tables import q_table
-from pincvi.data.q_terms import check_size
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.q.tables import q_table
+from pincvi.data.q.terms import check_size
 from pincvi.data.source import Source
-from pincvi.data.tables import TableLike
 from pincvi.errors import InputError
 
 

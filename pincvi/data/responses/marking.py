@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pincvi.data import cells
-from pincvi.data.batch import Detail, Responses
-from pincvi.data.coding import Coder
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses.batch import Detail, Responses
+from pincvi.data.responses.coding import Coder
+from pincvi.data.responses.wide import Layout
 from pincvi.data.signs import Signs, as_sparse
-from pincvi.data.wide import Layout
 from pincvi.errors import InputError
 
 _MOST_DENSE_ITEMS = 1000

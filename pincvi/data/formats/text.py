@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from pincvi.data.cells import show
-from pincvi.data.header import TOP_ROWS, Clues, find_header
+from pincvi.data.formats.header import TOP_ROWS, Clues, find_header
+from pincvi.data.formats.opened import Opened, from_rows, numbers, text_frame
 from pincvi.data.names import label
-from pincvi.data.opened import Opened, from_rows, numbers, text_frame
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 

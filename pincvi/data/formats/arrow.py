@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from pincvi.data.cells import token
-from pincvi.data.header import TOP_ROWS, Clues, find_header
+from pincvi.data.formats.header import TOP_ROWS, Clues, find_header
+from pincvi.data.formats.opened import Opened, from_rows, numbers, of_frame
 from pincvi.data.names import fold, label, listing
-from pincvi.data.opened import Opened, from_rows, numbers, of_frame
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 

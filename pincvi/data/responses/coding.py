@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pincvi.data import cells, keys
+from pincvi.data import cells
 from pincvi.data.cells import Marker, token
 from pincvi.data.names import listing
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses import keys
 from pincvi.data.signs import Dense
 from pincvi.data.source import option, several
 from pincvi.errors import InputError

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pincvi.data import files, names
-from pincvi.data.header import Clues
-from pincvi.data.opened import Opened, of_frame
-from pincvi.data.output import id_names, unescaped
+from pincvi.data import names
+from pincvi.data.formats import files
+from pincvi.data.formats.header import Clues
+from pincvi.data.formats.memory import as_table
+from pincvi.data.formats.opened import Opened, of_frame
+from pincvi.data.output.tables import id_names, unescaped
 from pincvi.data.source import Source
-from pincvi.data.tables import as_table
 from pincvi.errors import InputError
 
 

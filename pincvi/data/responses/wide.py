@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pincvi.data import cells, names
-from pincvi.data.coding import Coder
 from pincvi.data.columns import as_text
-from pincvi.data.opened import Opened
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data.formats.opened import Opened
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses.coding import Coder
 from pincvi.data.source import Source, option
 from pincvi.errors import InputError
 

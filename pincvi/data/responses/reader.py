@@ -10,17 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pincvi.data import cells, files, ids, names, strings
-from pincvi.data.batch import Responses, joined
-from pincvi.data.coding import Coder, Coding
-from pincvi.data.header import Clues
-from pincvi.data.long import ITEM_NAMES, RESPONSE_NAMES, Gatherer, LongLayout, lay_out_long
-from pincvi.data.marking import Marking
-from pincvi.data.opened import Opened, of_frame
-from pincvi.data.qmatrix import QMatrix
+from pincvi.data import cells, names
+from pincvi.data.formats import files
+from pincvi.data.formats import fixed_width as strings
+from pincvi.data.formats.header import Clues
+from pincvi.data.formats.memory import TableLike, as_table
+from pincvi.data.formats.opened import Opened, of_frame
+from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses import ids
+from pincvi.data.responses.batch import Responses, joined
+from pincvi.data.responses.coding import Coder, Coding
+from pincvi.data.responses.long import ITEM_NAMES, RESPONSE_NAMES, Gatherer, LongLayout, lay_out_long
+from pincvi.data.responses.marking import Marking
+from pincvi.data.responses.wide import Layout, Wanted, is_id_name, lay_out, require_people
 from pincvi.data.source import Source, option
-from pincvi.data.tables import TableLike, as_table
-from pincvi.data.wide import Layout, Wanted, is_id_name, lay_out, require_people
 from pincvi.errors import InputError, InputWarning
 
 Rows = NDArray[np.int64]  # numbers among the data rows

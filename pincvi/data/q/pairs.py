@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from pincvi.data import cells, names
 from pincvi.data.columns import as_text
-from pincvi.data.opened import Opened
-from pincvi.data.q_terms import ATTRIBUTE, EITHER, ITEM, check_size, headed
+from pincvi.data.formats.opened import Opened
+from pincvi.data.q.terms import ATTRIBUTE, EITHER, ITEM, check_size, headed
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from pincvi.data import formats, strings, text
-from pincvi.data.header import Clues
+from pincvi.data.formats import arrow as formats
+from pincvi.data.formats import fixed_width as strings
+from pincvi.data.formats import text
+from pincvi.data.formats.header import Clues
+from pincvi.data.formats.opened import Opened
 from pincvi.data.names import in_order
-from pincvi.data.opened import Opened
 from pincvi.data.source import Source, option
 from pincvi.errors import InputError
 

@@ -9,12 +9,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.data import cells, names
-from pincvi.data.coding import Coder
 from pincvi.data.columns import as_text
-from pincvi.data.opened import Opened
+from pincvi.data.formats.opened import Opened
+from pincvi.data.responses.coding import Coder
+from pincvi.data.responses.wide import Wanted, id_rank, is_id_name
 from pincvi.data.source import Source, option
 from pincvi.data.spool import Spool
-from pincvi.data.wide import Wanted, id_rank, is_id_name
 from pincvi.errors import InputError
 
 ITEM_NAMES = ("item", "item_id", "itemid", "task", "question")

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pincvi.data import cells, files, names
+from pincvi.data import cells, names
 from pincvi.data.columns import as_text
-from pincvi.data.header import Clues
-from pincvi.data.opened import Opened, of_frame
-from pincvi.data.q_pairs import from_pairs, pair_columns
-from pincvi.data.q_terms import ATTRIBUTE, EITHER, MOST_ATTRIBUTES, MOST_ITEMS, headed
+from pincvi.data.formats import files
+from pincvi.data.formats.header import Clues
+from pincvi.data.formats.memory import as_table
+from pincvi.data.formats.opened import Opened, of_frame
+from pincvi.data.q.pairs import from_pairs, pair_columns
+from pincvi.data.q.terms import ATTRIBUTE, EITHER, MOST_ATTRIBUTES, MOST_ITEMS, headed
 from pincvi.data.signs import Dense
 from pincvi.data.source import Source
-from pincvi.data.tables import as_table
 from pincvi.errors import InputError, InputWarning
 
 _MOST_CELLS = MOST_ITEMS * (MOST_ATTRIBUTES + 2)

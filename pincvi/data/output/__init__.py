@@ -1,0 +1,1 @@
+"""Writing tables and files, and reading scores back."""

@@ -1,0 +1,1 @@
+"""Reading a Q-matrix in any layout."""

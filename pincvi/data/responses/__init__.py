@@ -1,0 +1,1 @@
+"""From an opened table to people's right, wrong and missing answers."""
