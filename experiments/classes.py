@@ -1,6 +1,6 @@
 """Which classes real tests keep, how often a sound model raises a finding, and how new cohorts are summarised.
 
-python experiments/classes.py [--only real alarms cohorts] [--replications 20]
+python experiments/classes.py [--only real alarms cohorts] [--replications 20] [--models pinc ...]
 """
 
 import argparse
@@ -44,18 +44,22 @@ def real(options: argparse.Namespace) -> None:
 def alarms(options: argparse.Namespace) -> None:
     """Each run fits 3,000 people from the model that was fitted to the ECPE, and links 3,000 more to them."""
     (responses, q), rows = real_data("ecpe"), []
-    for model in ("pinc", "ho-pinc", "corr-pinc"):
+    for model in options.models:
         truth, found = pincvi.fit(responses, q, model=model), []
         values = {"slip": truth.items["slip"], "guess": truth.items["guess"], "population": truth.population}
-        weak = truth.attributes["reliability"] < 0.5
+        many = truth.score(pincvi.simulate(q, model=model, n=200_000, seed=999, **values).responses, monitor=False)
+        reliability = many.mean.var() / (many.mean.var() + (many.sd**2).mean())  # among the model's own people
+        weak = reliability < 0.5
         for seed in range(options.replications):
             people = pincvi.simulate(q, model=model, n=6000, seed=seed, **values).responses
             fit = pincvi.fit(people[:3000], q, model=model, seed=seed)
             drift = pincvi.fit(people[3000:], q, model=model, anchors=fit, seed=seed).drift
             row = {"population": "unsuitable population" in fit.findings, "drift": not drift["held"].all()}
-            row["newly weak"] = ((fit.attributes["reason"] == "weak attribute") & ~weak).any()
+            row["wrongly weak"] = ((fit.attributes["reason"] == "weak attribute") & ~weak).any()
             found.append(row | {"departures": len(fit.score(people[3000:]).departures) > 0})
-        rows.append({"model": model, "runs": len(found), **pd.DataFrame(found).sum()})
+        rows.append(
+            {"model": model, "least reliability": reliability.min(), "runs": len(found), **pd.DataFrame(found).sum()}
+        )
     report("Runs with a finding, where the model is true", pd.DataFrame(rows))
 
 
@@ -90,6 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=STUDIES, default=STUDIES)
     parser.add_argument("--replications", type=int, default=20)
+    parser.add_argument("--models", nargs="+", default=["pinc", "ho-pinc", "corr-pinc"], help="of the study alarms")
     options = parser.parse_args()
     warnings.simplefilter("ignore", pincvi.FitWarning)  # the tables report what they say
     for name in options.only:

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from scipy.sparse import csgraph
 
 from pincvi.calibration.design import Design
 from pincvi.calibration.linking import Link
-from pincvi.data.columns import as_text
-from pincvi.data.names import fold, in_order, listing
+from pincvi.data.names import as_among, in_order, listing
 from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import as_dense
@@ -98,9 +96,7 @@ class Census:
         for labels, role in ((groups, "group"), (list(self._clusters), "cluster")):
             if len(labels) == 1:
                 raise InputError(f"Everyone is in the {role} {labels[0]!r}. Give two or more, or leave the {role} out.")
-        if alike := [label for label in groups if sum(fold(label) == fold(other) for other in groups) > 1]:
-            raise InputError(f"The groups {listing(alike)} differ only in letter case or spaces. Spell each one way.")
-        chosen = None if reference is None else as_text(pd.Index([reference]))[0]
+        chosen = None if reference is None else as_among(reference, groups)
         if chosen is not None and chosen not in groups:
             remedy = f"Choose from {listing(groups)}." if groups else "Give `group` too, or leave the reference out."
             raise InputError(f"There is no group {chosen!r} to be the reference. {remedy}")

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import for_each_group
-from pincvi.data.columns import as_text
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
+from pincvi.data.names import as_text
 from pincvi.data.responses.persons import Facts, Persons, evenly
 from pincvi.data.signs import Signs, answering, size_of, without
 from pincvi.data.spool import Spool

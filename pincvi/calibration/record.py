@@ -15,7 +15,8 @@ import pincvi
 from pincvi.calibration.migrations import RECORD_VERSION, migrated_record
 from pincvi.calibration.storage import described_coding
 from pincvi.data.fingerprint import Fingerprint
-from pincvi.data.formats.files import PathLike, table_files
+from pincvi.data.formats.files import PathLike
+from pincvi.data.formats.folders import table_files
 from pincvi.data.output.destinations import RECORD, TABLE, check_output, whole_files
 from pincvi.data.output.tables import draft_table
 from pincvi.data.source import Source

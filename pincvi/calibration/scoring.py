@@ -39,7 +39,8 @@ SUBSET_REMEDY = (
 
 def reader(contents: Contents, persons: Persons, allow_subset: bool, purpose: str = "scoring") -> Reader:
     spare, coder = (*contents.design.spare, *persons.names.values()), Coder(contents.coding, purpose, contents.rulings)
-    return Reader(contents.q, "the calibrated model", None if allow_subset else SUBSET_REMEDY, spare, coder)
+    remedy = None if allow_subset else SUBSET_REMEDY
+    return Reader(contents.q, "the calibrated model", remedy, spare, coder, calibrated=True)
 
 
 def batches(

@@ -21,7 +21,8 @@ from pincvi.calibration.migrations import FORMAT_VERSION, migrated
 from pincvi.calibration.model import Model, program_for
 from pincvi.calibration.revisions import Revision, rulings_of
 from pincvi.calibration.settings import make_encoder
-from pincvi.data.formats.files import PARQUET_SUFFIXES, PathLike
+from pincvi.data.formats.arrow import PARQUET_SUFFIXES
+from pincvi.data.formats.files import PathLike
 from pincvi.data.output.destinations import MODEL, check_output, whole_file
 from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses.coding import Coding, Rulings

@@ -19,6 +19,7 @@ from pincvi.cli.explain import explain
 from pincvi.cli.export import export
 from pincvi.cli.fit import fit
 from pincvi.cli.groups import expanded
+from pincvi.cli.notes import notes_shown
 from pincvi.cli.plausible import plausible
 from pincvi.cli.pretest import pretest
 from pincvi.cli.report import report
@@ -84,7 +85,7 @@ def run(verb: str, config: str | os.PathLike[str]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 2 on bad input, and 1 if a check failed or a file could not be written."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), notes_shown(True):
         for category in (pincvi.FitWarning, pincvi.InputWarning, pincvi.BatchWarning):
             warnings.simplefilter("default", category)
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", sys.stderr)

@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +7,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Codes, QFile, Reading
+from pincvi.cli.notes import notes_shown
 from pincvi.terminal import say
 
 
@@ -20,7 +22,9 @@ def check(
     """Say how the responses and the Q-matrix were read, and what in them needs attention."""
     arguments.check_output(out, [responses, q.q, codes.key_file])
     source = reading.responses(responses)
-    result = pincvi.check(source, q.read(reading, source), coding=codes.coding(reading))
+    matrix, coding = q.read(reading, source), codes.coding(reading)
+    with warnings.catch_warnings(action="ignore", category=pincvi.InputWarning), notes_shown(False):  # it lists them
+        result = pincvi.check(source, matrix, coding=coding)
     say(result)
     if out is not None:
         arguments.write([result.items], out, force)

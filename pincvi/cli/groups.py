@@ -72,13 +72,15 @@ class Reading(Text):
     id: Annotated[str | None, _text("COLUMN", "Of person ids; in a fixed-width file their positions, as in 1-5.")] = (
         None
     )
-    keep: Annotated[list[str] | None, _text("COLUMN,...", "To carry to the scores.")] = None
-    ignore: Annotated[
-        list[str] | None, _text("COLUMN,...", "To pass over without a warning; in a long table, items too.")
+    keep: Annotated[
+        list[str] | None, _text("COLUMN,...", "To carry to the scores; or ids of people that look like captions.")
     ] = None
+    ignore: Annotated[list[str] | None, _text("COLUMN,...", "Columns, items or rows to leave out.")] = None
     item_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
     response_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
-    repeats: Annotated[str | None, _text("first|last", "Which of a long table's repeated answers counts.")] = None
+    repeats: Annotated[str | None, _text("first|last", "Which of a person's attempts or repeated answers counts.")] = (
+        None
+    )
     answers: Annotated[
         str | None, _text("WHERE", "Positions in a fixed-width file, as in 12-23; or a column of strings.")
     ] = None
@@ -109,13 +111,16 @@ class QFile:
     q_columns: Annotated[tuple[str, str] | None, _text("ITEM ATTRIBUTE", "Of a Q-matrix that is a list of pairs.")] = (
         None
     )
+    q_ignore: Annotated[list[str] | None, _text("COLUMN,...", "Of the Q-matrix, that are no attributes.")] = None
+    q_keep: Annotated[list[str] | None, _text("NAME", "An attribute that looks like a total, or like a list.")] = None
 
     def read(self, text: Text, responses: "pincvi.Source | None" = None, *, partial: bool = False) -> "QMatrix":
         from pincvi.data.q.matrix import read_q
 
         item, attribute = self.q_columns or (None, None)
+        chosen: dict[str, Any] = {"sheet": self.q_sheet, "layout": self.q_layout, "item": item, "attribute": attribute}
         source = pincvi.Source(
-            self.q, encoding=text.encoding, sheet=self.q_sheet, layout=self.q_layout, item=item, attribute=attribute
+            self.q, encoding=text.encoding, keep=self.q_keep or (), ignore=listed(self.q_ignore), **chosen
         )
         return read_q(source, responses, partial=partial)
 

@@ -1,4 +1,3 @@
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -6,7 +5,7 @@ import typer
 from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, Reading
 from pincvi.cli.launch import launched
-from pincvi.terminal import say
+from pincvi.data.notes import LOG
 
 
 def score(
@@ -31,7 +30,7 @@ def score(
     with launched() as process:
         fit = classes.apply(codes.load(model, reading, device))
         for finding in fit.findings.values() if process.first else ():
-            say(f"Note: {finding}", sys.stderr)
+            LOG.info("%s", finding)
         source = reading.responses(responses)
         chosen: dict[str, Any] = {"method": method, "allow_subset": allow_subset, "distributed": process.distributed}
         chosen |= {"group": group, "persons": reading.table(persons), "person_fit": person_fit, "monitor": monitor}

@@ -17,9 +17,16 @@ RIGHT, WRONG, BLANK = 1, -1, 0
 OMITTED, NOT_REACHED, NOT_ADMINISTERED = 2, 3, 4
 INVALID = 5
 
+UNCALCULATED = "#UNCALCULATED!"  # stands for a formula whose result the workbook does not hold
+ERROR = (
+    r"(?i)#(ref!|value!|div/0!|name\?|num!|null!|spill!|calc!|error!|uncalculated!|n/a|nv|wert!|bezug!|#+)|err:5\d\d"
+)
+
 _SCORES = {"1": RIGHT, "true": RIGHT, "0": WRONG, "false": WRONG}
 _BLANKS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null"])  # as R, Excel, pandas and SQL write one
 _NUMBER = re.compile(r"([-+]?)(?=[.,]?\d)0*(\d*)(?:[.,](\d*?)0*)?(?:e\+00)?")
+_ZERO = re.compile(r"0e[-+]\d+")  # as a Decimal writes it
+_OUT_OF = re.compile(r"([\d.,]+) */ *([\d.,]+)")
 _NUMERIC_KINDS = "biuf"
 _CHUNK = 2**17  # cells compared at once, so that the comparisons run in cache
 _TEXT = pd.ArrowDtype(pa.string())
@@ -27,11 +34,12 @@ _TEXT = pd.ArrowDtype(pa.string())
 
 def token(value: object) -> str:
     """One spelling for each value: " A" is "a", and 9, 9.0, "09" and "9,0" are "9"."""
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
     text = "" if value is None else str(value).strip().casefold().replace("−", "-")
     if len(text) < 40 and (number := _NUMBER.fullmatch(text)):
         sign, whole, fraction = number.groups()
         return sign.strip("+") + (whole or "0") + (f".{fraction}" if fraction else "")
-    return text
+    return "0" if _ZERO.fullmatch(text) else text
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,16 @@ class Marker:
     codes: tuple[tuple[str, int], ...] = ()  # of missing answers
     key: tuple[str, ...] = ()  # the right options; none for an item that comes scored
     options: tuple[str, ...] | None = None  # all that can be chosen; None for any
+    points: str = "1"  # of a right answer, where it comes scored
 
     def __call__(self, text: str) -> int:
-        anything = bool(self.key) and self.options is None
-        return self._marks.get(text, WRONG if anything else INVALID)
+        if text in self._marks:
+            return self._marks[text]
+        if self.key:
+            return WRONG if self.options is None and not re.fullmatch(ERROR, text) else INVALID
+        if out_of := _OUT_OF.fullmatch(text):  # such as "2.00 / 2"
+            return {token(out_of[2]): RIGHT, "0": WRONG}.get(token(out_of[1]), INVALID)
+        return INVALID
 
     @cached_property
     def by_byte(self) -> Dense:
@@ -52,7 +66,8 @@ class Marker:
 
     @cached_property
     def _marks(self) -> dict[str, int]:
-        answers = dict.fromkeys(self.options or (), WRONG) | dict.fromkeys(self.key, RIGHT) if self.key else _SCORES
+        scores = _SCORES if self.points == "1" else {self.points: RIGHT, "0": WRONG}
+        answers = dict.fromkeys(self.options or (), WRONG) | dict.fromkeys(self.key, RIGHT) if self.key else scores
         return dict.fromkeys(_BLANKS, BLANK) | answers | dict(self.codes)
 
 
@@ -92,6 +107,15 @@ def first_invalid(marks: Dense) -> tuple[int, int] | None:
         return None
     row, column = np.unravel_index(np.argmax(marks), marks.shape)
     return int(row), int(column)
+
+
+def error_remedy(value: object) -> str | None:
+    """For a cell that holds a spreadsheet's error in place of a value."""
+    if not (isinstance(value, str) and re.fullmatch(ERROR, value.strip())):
+        return None
+    if value == UNCALCULATED:
+        return "That is a formula that was never calculated. Open the workbook, recalculate it, and save it."
+    return "That is a spreadsheet's error, and no value. Mend the formula that gave it."
 
 
 def show(value: object) -> str:

@@ -12,6 +12,8 @@ from pincvi.data.formats import files
 from pincvi.data.formats.header import Clues
 from pincvi.data.formats.memory import TableLike, as_table
 from pincvi.data.formats.opened import of_frame
+from pincvi.data.names import as_text
+from pincvi.data.notes import Notes
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 
@@ -24,7 +26,7 @@ def read_keyed(given: TableLike, key: str, needed: Sequence[str], optional: Sequ
     """Some columns, by the text of a key: the column named `key`, or else a file's first or a frame's index."""
     source = Source.of(given)
     if source.path:
-        opened = files.open_file(source.path, source, Clues.naming([key, *needed, *optional]))
+        opened = files.open_file(source.path, source, Clues.naming([key, *needed, *optional], Notes()))
         opened = replace(opened, where=f"{where} {source.path}")
     else:
         opened = of_frame(pd.DataFrame(as_table(source.data, where)), where)
@@ -50,21 +52,15 @@ def by_text(table: pd.DataFrame, where: str) -> pd.DataFrame:
     return table
 
 
-def as_text(values: pd.Index | pd.Series) -> pd.Index:
-    """7, 7.0 and " 7" are all "7", and a missing value is ""."""
-    index = pd.Index(np.asarray(values) if values.dtype == "category" else values).to_flat_index()
-    if index.dtype.kind in "iu" and not index.hasnans:
-        return index.astype(str)
-    text = index.astype(object).map(str).str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return text.where(~index.isna(), "")
-
-
 def as_labels(column: pd.Series, place: Place, remedy: str) -> tuple[NDArray[np.intp], list[str]]:
     """Each row's number among the labels, and those. Two of them may be the same."""
     codes, values = column.factorize()
     labels = as_text(values).tolist()
     if (empty := np.array([*(not label for label in labels), True])[codes]).any():
         raise InputError(f"{place(int(empty.argmax()))} is empty. {remedy}")
+    for code, text in enumerate(labels):
+        if mend := cells.error_remedy(text):
+            raise InputError(f"{place(int((codes == code).argmax()))} is {text!r}. {mend}")
     return codes, labels
 
 
@@ -84,5 +80,7 @@ def as_numbers(column: pd.Series, place: Place, remedy: str, most: float = np.in
     numbers = values.to_numpy(np.float64, na_value=np.nan)
     if (wrong := ~(np.isfinite(numbers) & (numbers >= 0) & (numbers <= most))).any():
         row = int(wrong.argmax())
-        raise InputError(f"{place(row)} is {cells.show(column.iloc[row])}. {remedy}")
+        raise InputError(
+            f"{place(row)} is {cells.show(cell := column.iloc[row])}. {cells.error_remedy(cell) or remedy}"
+        )
     return numbers

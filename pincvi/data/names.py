@@ -1,12 +1,16 @@
 """Labels of items and attributes, and matching one side's items to the other's."""
 
+import json
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import lru_cache
 
+import numpy as np
 import pandas as pd
 
 from pincvi.data.cells import show
@@ -28,14 +32,35 @@ def are_row_numbers(index: pd.Index) -> bool:
 
 
 def label(value: object) -> str:
-    """7, 7.0 and " 7" are all "7", and a missing value is ""."""
+    """7, 7.0, b"7" and " 7" are all "7", and a missing value is ""."""
+    if isinstance(value, bytes):  # text, or else such as a UUID
+        text = value.decode(errors="replace")
+        value = text if text.isprintable() and "\ufffd" not in text else value.hex()
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, tuple):
         return ", ".join(map(label, value))
-    if isinstance(value, float) and value.is_integer():
+    if isinstance(value, list | np.ndarray | set):
+        return json.dumps(list(map(label, sorted(value) if isinstance(value, set) else value)), ensure_ascii=False)
+    if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
         return str(int(value))
     return "" if pd.isna(value) is True else str(value).strip()
+
+
+def as_text(values: pd.Index | pd.Series) -> pd.Index:
+    """The `label` of each, for matching one table to another. A program that made floats of ids wrote 7 as "7.0"."""
+    index = pd.Index(values).to_flat_index()
+    if isinstance(index, pd.CategoricalIndex):
+        return as_text(index.categories).append(pd.Index([""]))[index.codes].rename(index.name)
+    if index.dtype.kind in "iu" and not index.hasnans:
+        return index.astype(str)
+    text = index if is_text(index) else pd.Index(list(map(label, index.tolist())), object, name=index.name)
+    text = text.astype("string[pyarrow]").fillna("").str.strip()
+    return text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True).astype(str)
+
+
+def is_text(values: pd.Index | pd.Series) -> bool:
+    return pd.api.types.infer_dtype(values) == "string"
 
 
 @lru_cache(2**17)
@@ -43,6 +68,17 @@ def fold(name: str) -> str:
     """What is left of a name without its letter case, spaces and invisible characters."""
     bare = _UNSEEN.sub("", unicodedata.normalize("NFKC", name).casefold())
     return bare[:-2] if bare.endswith(".0") and bare[:-2].isdigit() else bare
+
+
+def fold_label(name: str) -> str:
+    """`fold` for a group, where "1 12" is not "11 2"."""
+    return fold(re.sub(r"(?<=\d)\s+(?=\d)", "_", name))
+
+
+def as_among(value: object, groups: Iterable[str]) -> str:
+    """The group's label, spelled as it is among the `groups`."""
+    (text,) = as_text(pd.Index([value]))
+    return next((each for each in groups if fold_label(each) == fold_label(text)), text)
 
 
 def pattern(name: str) -> str:

@@ -22,10 +22,10 @@ class Source:
         sheet: of a workbook, by name or by number from 1.
         header: whether a row names the columns, where the file leaves that in doubt.
         id: the column of person ids; in a fixed-width file, their positions, as in "1-5".
-        keep: columns to carry to the scores.
-        ignore: columns to pass over without a warning; in a long table, items too.
+        keep: columns to carry to the scores; or rows, or attributes of a Q-matrix, that are to be taken as they stand.
+        ignore: columns, items or rows to leave out. `fit` and `check` leave an item out of the Q-matrix too.
         item, response: the columns of a long table.
-        repeats: "first" or "last": which row counts where a long table has several for one person and item.
+        repeats: "first" or "last": which row counts where a person has several, or several for one item.
         answers: the positions of the answers in a fixed-width file, as in "12-23"; or a column of such strings.
         fields: further columns of a fixed-width file, as in {"sex": "7"}.
         layout: of a Q-matrix: "rows" for a row an item, "transposed", or "pairs" of `item` and `attribute`.

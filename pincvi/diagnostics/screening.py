@@ -16,7 +16,7 @@ from pincvi.data.output.display import bullets, plain_table
 from pincvi.data.q.matrix import QLike, QMatrix, read_q
 from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.coding import KINDS, Coder, Coding, read_coding
-from pincvi.data.responses.reader import Reader
+from pincvi.data.responses.reader import EXTRA_COLUMNS, Reader
 from pincvi.data.signs import as_sparse
 from pincvi.diagnostics.q_weaknesses import q_weaknesses
 from pincvi.errors import InputWarning
@@ -55,7 +55,8 @@ def check(responses: TableLike, q: QLike, *, coding: Coding | None = None) -> Ch
     matrix, coder = read_q(q, responses), Coder(read_coding(coding), "calibration")
     reader = Reader(matrix, "the Q-matrix", "Add the column, or remove the item from the Q-matrix.", (), coder, True)
     sums = _Sums(len(matrix.items))
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # the notes list extra columns
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", EXTRA_COLUMNS, InputWarning)  # it is expected here, and among the notes
         for batch in reader.batches(responses):
             sums.add(batch)
     items = sums.table(batch.q)

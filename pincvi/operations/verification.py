@@ -21,7 +21,8 @@ from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
 from pincvi.data.output.display import plain_table
-from pincvi.data.output.score_files import ScoreTable, as_cells, joined_ids, lost_zeros
+from pincvi.data.output.score_files import ScoreTable, joined_ids, lost_zeros
+from pincvi.data.output.tables import unescaped
 from pincvi.data.responses.persons import Column
 from pincvi.data.source import Source, option
 from pincvi.errors import InputError, InputWarning
@@ -241,7 +242,7 @@ def _comparable(scores: Scores, chosen: Record) -> pd.DataFrame:
     frame = scores.to_frame(interval=chosen.get("interval"), above=chosen.get("above"))
     ids = joined_ids([pd.Series(frame.index.get_level_values(level)) for level in range(frame.index.nlevels)])
     columns = {
-        name: column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "iuf" else as_cells(column).array
+        name: column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "iuf" else unescaped(column).array
         for name, column in frame.items()
     }
     return pd.DataFrame(columns, ids)

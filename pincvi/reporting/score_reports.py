@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pincvi.calibration import scoring
 from pincvi.calibration.classes import WHY
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit
-from pincvi.data.columns import as_text
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import in_order, label, listing
+from pincvi.data.names import as_among, in_order, label, listing
 from pincvi.data.responses.persons import Batch, Column, Facts, Persons
 from pincvi.errors import InputError
 
@@ -95,7 +93,7 @@ def of_classes(
     for batch, facts in scoring.batches(fit, responses, Persons({"class": by}, persons), allow_subset, monitor):
         own = facts.numbered("class", numbers)
         labels = np.array(list(numbers), object)[own]
-        rows = np.arange(len(own)) if only is None else np.flatnonzero(labels == as_text(pd.Index([only]))[0])
+        rows = np.arange(len(own)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
         if sum(map(len, members.values())) + len(rows) > MOST_PEOPLE:
             raise InputError(
                 f"A report holds at most {MOST_PEOPLE:,} people. Choose one class with `only` (--only), or give part "

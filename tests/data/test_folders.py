@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,7 +32,7 @@ def folder(path, parts):
 def test_a_folder_reads_as_its_files_in_order(tmp_path, parts):
     for name in ("_SUCCESS", ".part-2.parquet.crc"):
         (tmp_path / name).touch()
-    responses = READER.read(folder(tmp_path, parts))
+    responses = replace(READER, spare=["school"]).read(folder(tmp_path, parts))
     assert responses.people.equals(WIDE.index)
     assert np.array_equal(as_dense(responses.signs), 2 * WIDE - 1)
 

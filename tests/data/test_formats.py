@@ -27,7 +27,7 @@ def strings(table):
 
 
 def fixed(table, path):
-    path.write_text("".join(f"{person:9}x {row}".rstrip() + "\r\n" for person, row in strings(table).items()), "utf-8")
+    path.write_text("".join(f"{person:9}x {row}\r\n" for person, row in strings(table).items()), "utf-8")
 
 
 def long(table):

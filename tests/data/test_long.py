@@ -61,7 +61,7 @@ def test_rows_in_any_order_give_the_wide_table_however_they_are_batched(signs, o
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {
             "responses.reader._LONG_ROWS": 5,
-            "responses.long._PEOPLE": 4,
+            "responses.gathering._PEOPLE": 4,
             "spool.IN_MEMORY": 40,
         }.items():
             patch.setattr(f"pincvi.data.{name}", value)

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from pincvi import InputError, InputWarning, Source
+from pincvi.data.q.limits import MOST_ATTRIBUTES, MOST_ITEMS
 from pincvi.data.q.matrix import read_q
-from pincvi.data.q.terms import MOST_ATTRIBUTES, MOST_ITEMS
 
 NEEDS = [[1, 0], [0, 1], [1, 1]]
 
@@ -92,7 +92,7 @@ def test_names_on_one_side_only(read):
 
 def test_a_frame_may_hold_the_items_in_a_column_beside_their_descriptions():
     frame = pd.DataFrame(NEEDS, columns=["add", "carry"]).assign(item=[7, 8, 9], text=["2 + 2", "9 + 9", "19 + 19"])
-    with pytest.warns(InputWarning, match="'text' holds no 1 or 0"):
+    with pytest.warns(InputWarning, match="'text' holds other things"):
         q = read_q(frame)
     assert (q.needs.tolist(), q.items, q.attributes) == (NEEDS, ("7", "8", "9"), ("add", "carry"))
 
@@ -107,7 +107,7 @@ def test_the_responses_show_that_a_q_matrix_is_transposed():
 
 
 def test_a_column_of_skills_does_not_hide_the_others(read):
-    with pytest.warns(InputWarning, match="'skill' holds no 1 or 0"):
+    with pytest.warns(InputWarning, match="'skill' holds other things"):
         assert read("item,skill,a,b\nx,add,1,0\ny,sub,0,1\nz,sub,1,1\n").needs.tolist() == NEEDS
     pairs = pd.DataFrame({"item": list("xxyy"), "skill": list("abab"), "value": [1, 0, 0, 1], "form": "A"})
     assert read_q(Source(pairs, item="item", attribute="skill")).needs.tolist() == NEEDS[:2]

@@ -53,7 +53,7 @@ FORMS = {
     "no header, and trailing separators": CLEAN.partition("\n")[2].replace("\n", ",\n"),
     "a trailing separator on one row": CLEAN.replace("0,1\n", "0,1,\n"),
     "a trailing separator on the header": CLEAN.replace("7\n", "7,\n", 1),
-    "a wide title and a row of points": "Form,spring,2026,grade 4\npoints,1,1,1\n" + CLEAN,
+    "a wide title": "Form,spring,2026,grade 4\n" + CLEAN,
     "a name as Excel stores a number": CLEAN.replace(",7\n", ",7.0\n"),
     "ids last": "7,B,A,id\n1,0,1,007\n0,1,,NA\n,0,0,Zoë\n",
 }
@@ -166,7 +166,7 @@ FAULTS = {
     "x,1,0,1,1\ny,1,1,0,1\n": "5 item columns, but the Q-matrix has 3",
     "1,0,1,1\n1,1,0,1\n": "4 item columns, but the Q-matrix has 3",
     'id,room,A,B,7\nx,",1,1,1\ny,",0,0,0\n': "a quotation mark joins several rows",
-    "id,A,B,7\nMax points,1,1,1\nx,1,0,1\n": "'Max points' seems to be no examinee",
+    "id,A,B,7\nMax,1,1,1\nx,1,0,1\n": "'Max', seems to be no examinee",
     "s1,8,9,M\ns2,1,1,0\n": "item 'A' holds '8'",
     "x 101\ny 110\n": "--answers",
     "id,A,B,7\nx,1,0,1\ny,1,1,0,1\n": "line 3 .* has 5 cells",
@@ -218,5 +218,5 @@ def test_faults_are_placed_across_batches(read, monkeypatch):
     assert read(rows).signs[:, 2].tolist() == 100 * [1, -1]
     with pytest.raises(InputError, match="duplicate person id 'p3'"):
         read(rows + "p3,1,1,1\n")
-    with pytest.raises(InputError, match=r"row 201 \(person 'Total'\)"):
-        read(rows + "Total,200,0,100\n")
+    with pytest.raises(InputError, match=r"row 201 \(person 'p201'\)"):
+        read(rows + "p201,200,0,100\n")

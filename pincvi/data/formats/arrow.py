@@ -1,127 +1,103 @@
-"""Parquet, workbooks, SPSS and Stata."""
+"""Parquet and JSON lines, which Arrow reads into typed columns."""
 
-import importlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet
 
-from pincvi.data.cells import token
-from pincvi.data.formats.header import TOP_ROWS, Clues, find_header
-from pincvi.data.formats.opened import Opened, from_rows, numbers, of_frame
-from pincvi.data.names import fold, label, listing
+from pincvi.data.formats import streams
+from pincvi.data.formats.header import Clues
+from pincvi.data.formats.opened import Opened
+from pincvi.data.names import label
 from pincvi.data.source import Source
-from pincvi.errors import InputError
 
+PARQUET_SUFFIXES, PARQUET_SIGNATURE = (".parquet", ".pq"), b"PAR1"
 _BATCH_ROWS = 2**16
 _BATCH_CELLS = 2**24
-
-
-def library(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise InputError(
-            "This format needs the packages of the extra 'formats'. Run: pip install 'pincvi[formats]'"
-        ) from None
+_JSON_BLOCK = 2**24  # bytes; no line may be longer
 
 
 def open_parquet(path: Path, source: Source, clues: Clues) -> Opened:
-    with pyarrow.parquet.ParquetFile(path) as file:
-        ranges, order = _parquet_layout(file)
-        labels = file.schema_arrow.names
+    with _parquet(path) as file:
+        schema, (ranges, lost) = file.schema_arrow, _stored_ranges(file.schema_arrow, file.metadata.num_rows)
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    order = sorted(range(len(schema)), key=lambda column: schema[column].name not in index)
+    labels = [name for name, _ in _flat(schema.empty_table().select(order))]
 
     def batches() -> Iterator[pd.DataFrame]:
-        with pyarrow.parquet.ParquetFile(path, buffer_size=2**16, pre_buffer=False) as file:
+        with _parquet(path) as file:
             start = 0
-            for batch in file.iter_batches(min(_BATCH_ROWS, _BATCH_CELLS // max(len(order), 1))):
-                index = [pa.array(each[start : start + len(batch)], pa.int64()) for each in ranges.values()]
+            for batch in file.iter_batches(_batch_rows(len(labels))):
+                ids = [pa.array(each[start : start + len(batch)], pa.int64()) for each in ranges.values()]
                 start += len(batch)
-                yield pd.DataFrame(dict(enumerate(map(_series, [*index, *batch.select(order).columns]))), copy=False)
+                yield _frame([*ids, *(column for _, column in _flat(batch.select(order)))])
 
     unnamed = ("__index_level_", "__null_dask_index__")
-    names = [*ranges, *("" if labels[column].startswith(unnamed) else label(labels[column]) for column in order)]
-    return Opened(str(path), "Parquet", names, batches, padded=False)
+    names = [*ranges, *("" if name.startswith(unnamed) else label(name) for name in labels)]
+    return Opened(str(path), "Parquet", names, batches, padded=False, lost_ids=lost)
+
+
+def open_json(path: Path, source: Source, clues: Clues) -> Opened:
+    """It is read whole, since any line may bring a new key."""
+    with streams.decoded(path, source.encoding) as text:
+        content = pa.py_buffer(text.read().encode())
+    table = pyarrow.json.read_json(pa.BufferReader(content), pyarrow.json.ReadOptions(block_size=_JSON_BLOCK))
+    names = [label(name) for name, _ in _flat(table[:0])]
+
+    def batches() -> Iterator[pd.DataFrame]:
+        for batch in table.to_batches(_batch_rows(len(names))):
+            yield _frame([column for _, column in _flat(batch)])
+
+    return Opened(str(path), "JSON lines", names, batches, padded=False)
+
+
+def has_lost_ids(table: object) -> bool:
+    """As `Opened.lost_ids`, of a table in memory."""
+    return isinstance(table, pa.Table) and _stored_ranges(table.schema, len(table))[1]
+
+
+def _stored_ranges(schema: pa.Schema, rows: int) -> tuple[dict[str, range], bool]:
+    """pandas stores an evenly spaced index as a range, and not as a column. This gives it by name, if it holds ids.
+
+    It also says whether such ids are lost, since the range was stored for another set of rows.
+    """
+    levels = [each for each in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(each, dict)]
+    ranges = {str(each["name"] or ""): range(each["start"], each["stop"], each["step"]) for each in levels}
+    ranges = {name: ids for name, ids in ranges.items() if name or ids != range(len(ids))}
+    whole = {name: ids for name, ids in ranges.items() if len(ids) == rows}
+    return whole, rows > 0 and whole != ranges
+
+
+def _parquet(path: Path) -> pyarrow.parquet.ParquetFile:
+    """Arrow would take a relative name with a colon for a URI."""
+    return pyarrow.parquet.ParquetFile(path.absolute(), buffer_size=2**16, pre_buffer=False)
+
+
+def _batch_rows(columns: int) -> int:
+    return min(_BATCH_ROWS, _BATCH_CELLS // max(columns, 1))
+
+
+def _flat(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
+    """A mapping, such as that from items to responses, gives a column for each of its keys."""
+    for name, column in zip(table.schema.names, table.columns, strict=True):
+        if pa.types.is_struct(column.type):
+            yield from zip((field.name for field in column.type), column.flatten(), strict=True)
+        else:
+            yield name, column
+
+
+def _frame(columns: list[pa.Array]) -> pd.DataFrame:
+    return pd.DataFrame(dict(enumerate(map(_series, columns))), copy=False)
 
 
 def _series(column: pa.Array) -> pd.Series:
-    """pandas would make floats of integers with gaps, and so round long ids."""
     column.validate(full=True)
-    return column.to_pandas(
-        types_mapper=pd.ArrowDtype if column.null_count and pa.types.is_integer(column.type) else None
-    )
-
-
-def _parquet_layout(file: pyarrow.parquet.ParquetFile) -> tuple[dict[str, range], list[int]]:
-    """An evenly spaced index by its name, since pandas stores no column for it; then the columns, index first."""
-    schema, rows = file.schema_arrow, file.metadata.num_rows
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    ranges = {}
-    for level in index:
-        if isinstance(level, dict):
-            name, labels = str(level["name"] or ""), range(level["start"], level["stop"], level["step"])
-            if len(labels) == rows and (name or labels != range(rows)):
-                ranges[name] = labels
-    labels = schema.names
-    return ranges, sorted(range(len(labels)), key=lambda column: labels[column] not in index)
-
-
-def open_workbook(path: Path, source: Source, clues: Clues) -> Opened:
-    with library("python_calamine").CalamineWorkbook.from_path(str(path)) as book:
-        if source.sheet is None:
-            sheets = {name: sheet for name in book.sheet_names if (sheet := book.get_sheet_by_name(name)).height}
-        else:
-            names = book.sheet_names
-            wanted = [name for name in names if fold(name) == fold(str(source.sheet))]
-            wanted = wanted or [name for number, name in enumerate(names, 1) if str(number) == str(source.sheet)]
-            if not wanted:
-                raise InputError(f"{path} has no sheet {source.sheet!r}. Choose from {listing(names)}.")
-            sheets = {wanted[0]: book.get_sheet_by_name(wanted[0])}
-        if len(sheets) > 1:
-            raise InputError(
-                f"{path} has the sheets {listing(sheets)}. Choose one with `sheet` (--sheet, or --q-sheet for the "
-                "Q-matrix), or save it on its own."
-            )
-        rows = [list(map(_cell_text, row)) for sheet in sheets.values() for row in sheet.to_python()]
-    top = [[cell.strip() for cell in row] for row in rows[:TOP_ROWS]]
-    first, headed = find_header(top, clues, source.header, str(path))
-    width, (name,) = len(top[first]), sheets
-    frame, names = from_rows(rows[first + headed :], width), list(map(label, top[first])) if headed else numbers(width)
-    kind = f"the sheet {name!r} of a workbook, with {'a' if headed else 'no'} header"
-    return Opened(str(path), kind, names, lambda: iter([frame][: len(frame)]), () if headed else range(width))
-
-
-def _cell_text(cell: object) -> str:
-    """A workbook holds every number as a float."""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
-def open_spss(path: Path, source: Source, clues: Clues) -> Opened:
-    frame, described = library("pyreadstat").read_sav(str(path), user_missing=True, encoding=source.encoding)
-    for name, ranges in described.missing_ranges.items():
-        for ends in ranges:
-            frame[name] = _blanked(frame[name], frame[name].between(ends["lo"], ends["hi"]), clues)
-    return _statistical(frame, path, "SPSS")
-
-
-def open_stata(path: Path, source: Source, clues: Clues) -> Opened:
-    frame, described = library("pyreadstat").read_dta(str(path), user_missing=True, encoding=source.encoding)
-    for name, letters in described.missing_user_values.items():
-        dotted = {letter: f".{letter}" for letter in letters}
-        frame[name] = _blanked(frame[name].replace(dotted), frame[name].isin(letters), clues)
-    return _statistical(frame, path, "Stata")
-
-
-def _blanked(column: pd.Series, missing: pd.Series, clues: Clues) -> pd.Series:
-    """What the file itself declares missing is blank, unless the user gives that code a meaning."""
-    undeclared: list[Any] = [value for value in column[missing].unique() if token(value) not in clues.codes]
-    return column.mask(column.isin(undeclared))
-
-
-def _statistical(frame: pd.DataFrame, path: Path, kind: str) -> Opened:
-    """Whole numbers, such as ids, are stored as floats there."""
-    return of_frame(frame.convert_dtypes(), str(path), kind, padded=True)
+    if pa.types.is_decimal(column.type):
+        with suppress(pa.ArrowInvalid):  # a fraction stays a Decimal
+            column = column.cast(pa.decimal256(76)).cast(pa.string())
+    gaps = column.null_count and pa.types.is_integer(column.type)  # pandas would make floats, and so round long ids
+    return column.to_pandas(types_mapper=pd.ArrowDtype if gaps else None)

@@ -1,15 +1,16 @@
 """Finding the header among the first rows of a text file or a sheet."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
 
 from pincvi.data import cells
-from pincvi.data.names import fold, in_order, pattern
+from pincvi.data.names import fold, in_order, listing, pattern
+from pincvi.data.notes import Notes
+from pincvi.data.vocabulary import is_caption
 from pincvi.errors import InputError
 
 TOP_ROWS = 64  # how far down it may be
-_MOST_ROWS_ABOVE = 2  # that look like people's, such as a key or each item's points
 
 Row = Sequence[str]
 
@@ -25,10 +26,11 @@ class Clues:
     names: frozenset[str] = frozenset()  # folded: those that its header is likely to hold
     is_value: Callable[[str], bool] = _is_score  # whether a token belongs in its body
     codes: frozenset[str] = frozenset()  # tokens that have a declared meaning
+    notes: Notes = field(default_factory=lambda: Notes(quiet=True))
 
     @classmethod
-    def naming(cls, names: Iterable[str | None]) -> "Clues":
-        return cls(frozenset(fold(name) for name in names if name))
+    def naming(cls, names: Iterable[str | None], notes: Notes | None = None) -> "Clues":
+        return cls(frozenset(fold(name) for name in names if name), notes=notes or Notes(quiet=True))
 
     def count(self, row: Row) -> int:
         return len(self.names.intersection(map(fold, row)))
@@ -49,22 +51,76 @@ class Clues:
         return bool(values) and not (counting or named)
 
 
-def find_header(rows: Sequence[Row], clues: Clues, headed: bool | None, where: str) -> tuple[int, bool]:
-    """The number of the table's first row, and whether that is a header. `headed` is the user's word on it."""
+def find_header(
+    rows: Sequence[Row], lines: Sequence[int], clues: Clues, headed: bool | None, where: str
+) -> tuple[int, bool]:
+    """The place of the table's first row, and whether that is a header. `headed` is the user's word on it.
+
+    `lines` are the rows' numbers in the file.
+    """
     filled = {number: row for number, row in enumerate(rows) if any(row)}
     if not filled:
         raise InputError(f"{where} is empty. Give a table with at least one row.")
     body = [number for number, row in filled.items() if clues.is_body(row)]
-    if headed is not False:
-        counts = {number: clues.count(row) for number, row in filled.items() if number not in body}
-        best = max(counts, key=counts.__getitem__, default=None)
-        if best is not None and counts[best] > 1:
-            above, values = sum(number < best for number in body), clues.values(rows[best])
-            if above <= (0 if values else _MOST_ROWS_ABOVE):
-                if headed is None and len(values) >= counts[best] > 2 and values != sorted(values, key=in_order):
-                    raise _doubt(where, best)
-                return best, True
+    first = None if headed is False else _by_names(filled, body, clues)
+    if first is None:
+        first, headed, doubt = _by_shape(rows, filled, body, clues, headed)
+    else:
+        values = clues.values(rows[first])
+        doubt = (
+            headed is None and len(values) >= clues.count(rows[first]) > 2 and values != sorted(values, key=in_order)
+        )
+        headed = True
+    if doubt:
+        raise InputError(
+            f"{where}: row {lines[first]} may be a header, or someone's answers. Say which, with `header` (--header "
+            "or --no-header)."
+        )
 
+    above = {number: next(filter(None, row)) for number, row in filled.items() if number < first}
+    answers = [each for each in above if each in body and 2 * len(clues.values(rows[each])) >= clues.count(rows[first])]
+    if people := [
+        each for each in answers if not is_caption(above[each]) and len(set(rows[each])) > 1 + (not rows[each][0])
+    ]:
+        raise InputError(
+            f"{where}: line {listing(lines[each] for each in people)} holds answers, but stands above the header on "
+            f"line {lines[first]}. Move it below the header if it is a person's, and otherwise remove it."
+        )
+    if above:
+        say = clues.notes.warn if answers else clues.notes.tell
+        say(
+            f"{where}: line {listing(lines[each] for each in above)} ({listing(above.values())}) stands above the "
+            "table, and is left out."
+        )
+    return first, headed
+
+
+def _by_names(filled: dict[int, Row], body: list[int], clues: Clues) -> int | None:
+    """The row that holds most of the known names."""
+    counts: dict[int, int] = {}
+    worded: dict[int, int] = {}  # by count of cells: the most names that a row of words has held so far
+    for number, row in filled.items():
+        cells = list(filter(None, map(fold, row)))
+        if number in body:
+            continue
+        counts[number] = clues.count(row)
+        if not any(map(str.isdigit, cells)):
+            worded[len(cells)] = max(worded.get(len(cells), 0), counts[number])
+        elif len(cells) in worded and all(map(str.isdigit, clues.names.intersection(cells))):
+            # Where items are numbered, a row of a long table holds a few of their names by chance.
+            few = 2 * counts[number] < sum(map(str.isdigit, clues.names))
+            counts[number] *= not (few or worded[len(cells)] > 1)
+    best = max(counts, key=counts.__getitem__, default=None)
+    if best is None or counts[best] < 2 or (clues.values(filled[best]) and body and body[0] < best):
+        return None
+    return best
+
+
+def _by_shape(
+    rows: Sequence[Row], filled: dict[int, Row], body: list[int], clues: Clues, headed: bool | None
+) -> tuple[int, bool, bool]:
+    """The first row that is as long as the others, whether it is a header, and whether that is in doubt."""
+    doubt = False
     # A row with nothing beyond its first cell is a title, and so is one several cells short of the others.
     lengths = {number: max(place for place, cell in enumerate(row) if cell) for number, row in filled.items()}
     least = max(median(lengths.values()) - 1, 1)
@@ -75,15 +131,8 @@ def find_header(rows: Sequence[Row], clues: Clues, headed: bool | None, where: s
         starts = [pattern(row[0]) for number, row in filled.items() if number >= first][:2]
         if len(starts) == 2 and starts[0] == starts[1] and "#" in starts[0] != "#":
             headed = False
-        elif not headed and not clues.names and len(set(values)) == len(values) > 3:
-            raise _doubt(where, first)
+        else:
+            doubt = not headed and not clues.names and len(set(values)) == len(values) > 3
     if not headed:  # a row that holds an id alone, or bare separators, is someone who answered nothing
         first = next(number for number, row in enumerate(rows) if len(row) >= len(rows[first]))
-    return first, headed
-
-
-def _doubt(where: str, row: int) -> InputError:
-    return InputError(
-        f"{where}: row {row + 1} may be a header, or someone's answers. Say which, with `header` (--header or "
-        "--no-header)."
-    )
+    return first, headed, doubt

@@ -34,6 +34,12 @@ def as_table(source: Any, where: str) -> pd.DataFrame | NDArray[Any]:
     return table if table.ndim == 2 else table[None]
 
 
+def _flat(record: Any) -> dict[Any, Any]:
+    """A mapping within it, such as that from items to responses, gives a cell for each of its keys."""
+    parts = (value.items() if isinstance(value, Mapping) else [(name, value)] for name, value in record.items())
+    return dict(pair for part in parts for pair in part)
+
+
 def _convert(source: Any) -> pd.DataFrame | NDArray[Any]:
     if hasattr(type(source), "to_pandas"):  # Arrow, Polars, xarray
         source = source.to_pandas()
@@ -44,7 +50,7 @@ def _convert(source: Any) -> pd.DataFrame | NDArray[Any]:
     if isinstance(source, Mapping):
         return pd.DataFrame(dict(source) if any(map(pd.api.types.is_list_like, source.values())) else [source])
     if isinstance(source, list | tuple) and source and isinstance(source[0], Mapping | pd.Series):
-        return pd.DataFrame(list(source))
+        return pd.DataFrame(list(map(_flat, source)))
     if isinstance(source, np.ma.MaskedArray):
         return np.ma.filled(source.astype(float), np.nan)
     array = np.asarray(source)

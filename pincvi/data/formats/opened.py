@@ -1,8 +1,10 @@
 """A table of any format, once its header is known."""
 
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 
 import pandas as pd
 import pyarrow as pa
@@ -20,6 +22,8 @@ class Opened:
     positional: Sequence[int] = ()  # columns that no header names; their `names` are their numbers from 1
     placed: bool = False  # whether the user has said that the positional columns are the answers
     padded: bool = True  # whether spaces at the ends of an id are layout
+    partitions: Sequence[int] = ()  # columns that come from the names of folders
+    lost_ids: bool = False  # whether the file had ids outside its columns, which no longer match its rows
 
     @cached_property
     def first(self) -> pd.DataFrame:
@@ -41,12 +45,22 @@ class Opened:
         given = [name for name in wanted if name is not None]
         found = self.find(given)
         if lacking := [name for name in given if name not in found]:
-            numbered = " Numbers stand for columns only with `header=False` (--no-header)." * lacking[0].isdigit()
+            by_number = lacking[0].isdigit() and not self.positional
+            numbered = " It has a header, so give a column's name and not its number." * by_number
             raise InputError(
                 f"{self.where} has no column {names.listing(lacking)}.{numbered or names.hint(lacking, self.names)} "
                 f"Its columns are {names.listing(filter(None, self.names))}."
             )
         return found
+
+
+def library(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise InputError(
+            "This format needs the packages of the extra 'formats'. Run: pip install 'pincvi[formats]'"
+        ) from None
 
 
 def of_frame(frame: pd.DataFrame, where: str, kind: str = "a table in memory", *, padded: bool = False) -> Opened:

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +15,11 @@ import pyarrow as pa
 import pyarrow.csv
 
 from pincvi.data.cells import show
+from pincvi.data.formats import streams
 from pincvi.data.formats.header import TOP_ROWS, Clues, find_header
 from pincvi.data.formats.opened import Opened, from_rows, numbers, text_frame
-from pincvi.data.names import label
 from pincvi.data.source import Source
+from pincvi.data.vocabulary import is_prose
 from pincvi.errors import InputError
 
 # In order of precedence: a comma may be a decimal mark, and a space may follow any of the others.
@@ -25,20 +27,25 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _LONGEST_LINE = 2**23  # characters
 _BLOCK, _GLIMPSE = 2**23, 2**16
 _MOST_QUOTED_LINES = 100
+_CELL_LIMIT = threading.Lock()
 _UNEVEN_SPACES = (b"  ", b"\t", b" \n", b"\n ")
 
 
 def open_delimited(path: Path, source: Source, clues: Clues) -> Opened:
-    with _decoded(path, source) as text:
+    streams.require_text(path, source.encoding)
+    with streams.decoded(path, source.encoding) as text:
         lines = list(itertools.islice(_lines(text), TOP_ROWS))
+    if any(len(line) >= _LONGEST_LINE - 1 for line in lines):
+        raise InputError(f"{path} has a line of over {_LONGEST_LINE:,} characters, which is the limit. Shorten it.")
     readings = {separator: _top_rows(lines, separator) for separator in _SEPARATORS}
     separator = max(readings, key=lambda each: _merit([row for _, row in readings[each]], clues))
     rows = [row for _, row in readings[separator]]
-    first, headed = find_header(rows, clues, source.header, str(path))
-    skipped = [0, *(line for line, _ in readings[separator])][first + headed]
+    ends = [0, *(line for line, _ in readings[separator])]
+    first, headed = find_header(rows, [end + 1 for end in ends], clues, source.header, str(path))
+    skipped = ends[first + headed]
     body = [row for row in rows[first + headed :] if any(row)]
 
-    names, width = list(map(label, rows[first])), _usual_width(body)[0]
+    names, width = list(rows[first]), _usual_width(body)[0]
     while len(names) > (width or len(names)) and not names[-1]:
         names.pop()
     if headed and all(len(row) > len(names) for row in body) and any(row[len(names)] for row in body):
@@ -67,7 +74,7 @@ def open_delimited(path: Path, source: Source, clues: Clues) -> Opened:
 
 def blocks(path: Path, source: Source, skipped: int) -> Iterator[tuple[int, bytes]]:
     """Runs of whole rows in UTF-8, after `skipped` lines, each with the number of its first line."""
-    with _decoded(path, source) as text:
+    with streams.decoded(path, source.encoding) as text:
         lines, number = _lines(text), skipped + 1
         sizes = itertools.chain(2 * [_GLIMPSE], itertools.repeat(_BLOCK))  # so that a look at the first rows is cheap
         block = "".join(itertools.islice(lines, skipped, skipped + 1))
@@ -80,29 +87,26 @@ def blocks(path: Path, source: Source, skipped: int) -> Iterator[tuple[int, byte
             number, block = number + int(np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n"))), ""
 
 
-def _decoded(path: Path, source: Source) -> io.TextIOWrapper:
-    """A name ending in .gz is decompressed, and any line end becomes \\n."""
-    return io.TextIOWrapper(pa.input_stream(str(path)), encoding=source.encoding or "utf-8")
-
-
 def _lines(text: io.TextIOWrapper) -> Iterator[str]:
     yield text.readline(_LONGEST_LINE).removeprefix("\ufeff")
     yield from iter(lambda: text.readline(_LONGEST_LINE), "")
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: Iterable[str], separator: str) -> list[tuple[int, list[str]]]:
     """Each with the number of its last line."""
     if separator == " ":
         lines = (line.expandtabs(1).strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, row) for row in reader)
+    with _CELL_LIMIT:  # the module's limit on a cell, which an essay may pass, is global
+        usual = csv.field_size_limit(2**31 - 1)
+        try:
+            return [(reader.line_num, row) for row in reader]
+        finally:
+            csv.field_size_limit(usual)
 
 
 def _top_rows(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    try:
-        return [(line, [cell.strip() for cell in row]) for line, row in _rows(lines, separator)]
-    except csv.Error:  # under the wrong separator, a long line is one cell
-        return []
+    return [(line, [cell.strip() for cell in row]) for line, row in _rows(lines, separator)]
 
 
 def _merit(rows: list[list[str]], clues: Clues) -> tuple[int, int, int]:
@@ -153,7 +157,8 @@ def _parse(block: bytes, separator: str, names: list[str], where: str, line: int
         if len(row) != len(names):
             if not "".join(row).strip():
                 continue
-            if len(row) < least or "".join(row[len(names) :]).strip():
+            note = len(row) == 1 and is_prose(row[0]) and len(row[0].split()) > 2  # it is judged with the other rows
+            if (len(row) < least and not note) or "".join(row[len(names) :]).strip():
                 raise InputError(
                     f"{where}: line {line + number - 1} ({separator.join(row)[:40]!r}) has {len(row)} cells, but the "
                     f"table has {least} columns. Give every row one cell for each column, and remove any notes below "

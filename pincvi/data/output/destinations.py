@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from pincvi.data.formats.files import PARQUET_SUFFIXES, PathLike
+from pincvi.data.formats.arrow import PARQUET_SUFFIXES
+from pincvi.data.formats.files import PathLike
 from pincvi.data.source import option
 from pincvi.errors import InputError
 

@@ -22,7 +22,7 @@ class ScoreTable:
 
     def __init__(self, source: Source, ids: Sequence[str] = ()) -> None:
         self._table, ids = _opened(source, ids)
-        self.where, self.names = self._table.where, unescaped(pd.Series(self._table.names, dtype="string")).tolist()
+        self.where, self.names = self._table.where, unescaped(pd.Series(self._table.names)).tolist()
         self._columns = {name: column for column, name in enumerate(self.names) if name}
         names.require_distinct(list(filter(None, self.names)), "column", self.where)
         if source.id is not None:
@@ -39,7 +39,7 @@ class ScoreTable:
         parts = []
         for batch in self._table.batches():
             columns = {name: _as_numbers(batch[self._columns[name]]) for name in numbers}
-            columns |= {name: as_cells(batch[self._columns[name]]).array for name in texts}
+            columns |= {name: unescaped(batch[self._columns[name]]).array for name in texts}
             parts.append(pd.DataFrame(columns, joined_ids([batch[column] for column in self._ids])))
         table = pd.concat(parts) if parts else pd.DataFrame(columns=[*numbers, *texts])
         if (nameless := table.index == "").any():
@@ -55,17 +55,11 @@ class ScoreTable:
         return table.rename_axis("id")
 
 
-def as_cells(column: pd.Series) -> pd.Series:
-    """Text that is the same whichever format held it; "" for none."""
-    text = column.astype("string[pyarrow]").fillna("").str.strip()
-    return unescaped(text.str.removesuffix(".0") if column.dtype.kind == "f" else text)
-
-
 def joined_ids(columns: Sequence[pd.Series]) -> pd.Index:
-    first, *rest = (as_cells(each if each.dtype.kind != "M" else each.map(str)) for each in columns)
+    first, *rest = (unescaped(each) for each in columns)
     for each in rest:
         first = first + ", " + each.array
-    return pd.Index(first.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True), name="id")
+    return first.rename("id")
 
 
 def lost_zeros(ids: pd.Index, others: pd.Index) -> list[str]:
@@ -91,7 +85,7 @@ def _opened(source: Source, ids: Sequence[str]) -> tuple[Opened, Sequence[str]]:
 def _as_numbers(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, na_value=np.nan)
-    text = as_cells(column).replace({"": None, "NA": None})
+    text = pd.Series(names.as_text(column), dtype="string[pyarrow]").replace({"": None, "NA": None})
     with suppress(pa.ArrowInvalid):
         return pa.array(text).cast(pa.float64()).to_numpy(zero_copy_only=False)
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.inf)

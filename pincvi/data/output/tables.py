@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from pincvi.data.formats.files import PARQUET_SUFFIXES, PathLike, open_file
+from pincvi.data.formats.arrow import PARQUET_SUFFIXES
+from pincvi.data.formats.files import PathLike, open_file
 from pincvi.data.formats.header import Clues
-from pincvi.data.names import listing
+from pincvi.data.names import as_text, is_text, listing
 from pincvi.data.output.destinations import TABLE, Kind, check_output, whole_file
 from pincvi.data.output.workbooks import is_own_workbook, write_workbook
 from pincvi.data.source import Source
@@ -64,7 +65,7 @@ def _kind_of(columns: Sequence[str], numbered: bool) -> Kind:
             header = open_file(path, Source(path), Clues.naming(columns)).names
         except InputError:
             return False
-        found = signature(unescaped(pd.Series(header, dtype="string")).tolist())
+        found = signature(unescaped(pd.Series(header)).tolist())
         return found == signature(columns) and (found is None or _is_as_written(path, numbered))
 
     name = "a table of scores" if signature(columns) is None else f"pincvi's table of {listing(columns, 3)}"
@@ -123,9 +124,12 @@ def _arrow(frame: pd.DataFrame, kept_kinds: str) -> pa.Table:
     return table
 
 
-def unescaped(text: pd.Series) -> pd.Series:
-    """Without the apostrophes that writing CSV adds."""
-    return text.str.replace("^'" + _FORMULA[1:], r"\1", regex=True) if text.str.startswith("'").any() else text
+def unescaped(column: pd.Series) -> pd.Index:
+    """`as_text`, without the apostrophes that writing CSV adds, and so the same whichever format held it."""
+    if is_text(column):
+        column = column.astype("string[pyarrow]").str.replace(r"\r\n?", "\n", regex=True)
+        column = column.str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
+    return as_text(column)
 
 
 def _for_text(table: pa.Table) -> pa.Table:

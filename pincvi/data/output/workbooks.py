@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from pincvi.data.formats.arrow import library
+from pincvi.data.formats.opened import library
 from pincvi.errors import InputError
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 2**20, 2**14, 2**15 - 1

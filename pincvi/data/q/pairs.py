@@ -1,16 +1,17 @@
 """A Q-matrix as a list of pairs: an item, and an attribute that it needs."""
 
-import re
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from pincvi.data import cells, names
-from pincvi.data.columns import as_text
 from pincvi.data.formats.opened import Opened
-from pincvi.data.q.terms import ATTRIBUTE, EITHER, ITEM, check_size, headed
+from pincvi.data.names import as_text
+from pincvi.data.notes import Notes
+from pincvi.data.q.limits import check_size
+from pincvi.data.q.lists import attribute_lists
 from pincvi.data.source import Source
+from pincvi.data.vocabulary import ATTRIBUTE, ITEM, ITEM_OR_ATTRIBUTE, headed
 from pincvi.errors import InputError
 
 _FLAG = r"value|q|entry|needs|needed|required|holds"
@@ -27,7 +28,7 @@ def pair_columns(table: Opened, source: Source) -> list[int] | None:
     worded = [column for column in headed(table.names, ATTRIBUTE) if column not in scored]
     item = [given[source.item]] if source.item else headed(table.names, ITEM)[:1]
     attribute = [given[source.attribute]] if source.attribute else worded[:1]
-    if len(used) == 2 and (source.layout or attribute == used[1:] or not _has_numbers(table.first[used[1]])):
+    if len(used) == 2 and (source.layout or attribute == used[1:] or _holds_names(table, used[1], scored)):
         attribute = attribute or [column for column in used if column not in item][-1:]
         item = item or [column for column in used if column not in attribute]
 
@@ -44,19 +45,21 @@ def pair_columns(table: Opened, source: Source) -> list[int] | None:
     return None
 
 
-def from_pairs(table: Opened, columns: list[int], where: str) -> pd.DataFrame:
+def from_pairs(table: Opened, columns: list[int], source: Source, where: str, notes: Notes) -> pd.DataFrame:
     """Items and attributes come in order of first appearance."""
     pairs = pd.concat([_distinct(batch, columns) for batch in table.batches()])
     item, attribute = (table.names[column] for column in columns[:2])
     recurs = attribute in set(pairs["attribute"]) or names.pattern(item) in map(names.pattern, pairs["item"].unique())
-    if recurs and not table.positional and not headed([item], EITHER):  # that was no header
+    if recurs and not table.positional and not headed([item], ITEM_OR_ATTRIBUTE):  # that was no header
         pairs = pd.concat([pd.DataFrame({"item": [item], "attribute": attribute, "holds": cells.RIGHT}), pairs])
     pairs = pairs[(pairs["item"] != "") | (pairs["attribute"] != "")]
-    unnamed = (pairs["item"] == "") | (cells.to_marks(pairs[["attribute"]])[:, 0] == cells.BLANK)
+    lists = attribute_lists(pairs["attribute"].unique(), list(source.keep), where, notes)
+    lacking = [text for text, each in lists.items() if not each or cells.SCORED(cells.token(text)) == cells.BLANK]
+    unnamed = (pairs["item"] == "") | pairs["attribute"].isin([*lacking, *filter(cells.error_remedy, lists)])
     if (faulty := unnamed | (pairs["holds"].abs() != 1)).any():
         raise InputError(f"{where}: the pair {names.listing(pairs[faulty].iloc[0, :2])} is incomplete. Fill it in.")
 
-    pairs = pairs.assign(attribute=pairs["attribute"].map(_lists(set(pairs["attribute"])))).explode("attribute")
+    pairs = pairs.assign(attribute=pairs["attribute"].astype(object).map(lists.get)).explode("attribute")
     (rows, items), (places, attributes) = (_spelled_alike(pairs[role]) for role in ("item", "attribute"))
     check_size(len(items), len(attributes), where)
     needs, holds = np.zeros((len(items), len(attributes)), np.int8), pairs["holds"].to_numpy() > 0
@@ -64,28 +67,18 @@ def from_pairs(table: Opened, columns: list[int], where: str) -> pd.DataFrame:
     return pd.DataFrame(needs, items, attributes)
 
 
-def _has_numbers(column: pd.Series) -> bool:
-    return any(text in ("true", "false") or text[:1].isdigit() for text in cells.tokenise(column)[1])
+def _holds_names(table: Opened, column: int, scored: list[int]) -> bool:
+    """Of attributes, beside a column of items. They may be numbers, but then several are neither 1 nor 0."""
+    if not any(text in ("true", "false") or text[:1].isdigit() for text in cells.tokenise(table.first[column])[1]):
+        return True
+    return not scored and int((cells.to_marks(table.first[[column]]) == cells.INVALID).sum()) > 1
 
 
 def _distinct(batch: pd.DataFrame, columns: list[int]) -> pd.DataFrame:
-    some, (item, attribute, *flag) = batch[columns].drop_duplicates(), columns
-    holds = cells.to_marks(some[flag])[:, 0] if flag else cells.RIGHT
-    return pd.DataFrame({"item": as_text(some[item]), "attribute": as_text(some[attribute]), "holds": holds})
-
-
-def _lists(texts: set[str]) -> dict[str, list[str]]:
-    """The attributes in each cell. A comma may be part of a name, so it divides only names that also stand alone."""
-
-    def split(text: str, separators: str) -> list[str]:
-        return [part.strip() for part in re.split(separators, text) if part.strip()] or [text]
-
-    alone = {names.fold(part) for text in texts for part in split(text, "[;|]")}
-    finest = {text: split(text, "[;|,+]") for text in texts}
-    return {
-        text: parts if alone.issuperset(map(names.fold, parts)) else split(text, "[;|]")
-        for text, parts in finest.items()
-    }
+    item, attribute, *flag = columns
+    holds = cells.to_marks(batch[flag])[:, 0] if flag else cells.RIGHT
+    pairs = {"item": as_text(batch[item]), "attribute": as_text(batch[attribute]), "holds": holds}
+    return pd.DataFrame(pairs).drop_duplicates()
 
 
 def _spelled_alike(column: pd.Series) -> tuple[NDArray[np.intp], list[str]]:

@@ -1,34 +1,39 @@
 """From a Q-matrix in any layout to a table of items by attributes."""
 
-import warnings
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from pincvi.data import cells, names
-from pincvi.data.columns import as_text
 from pincvi.data.formats import files
+from pincvi.data.formats.folders import open_parts
 from pincvi.data.formats.header import Clues
 from pincvi.data.formats.memory import as_table
 from pincvi.data.formats.opened import Opened, of_frame
+from pincvi.data.names import as_text
+from pincvi.data.notes import Notes
+from pincvi.data.q.limits import MOST_ATTRIBUTES, MOST_ITEMS
 from pincvi.data.q.pairs import from_pairs, pair_columns
-from pincvi.data.q.terms import ATTRIBUTE, EITHER, MOST_ATTRIBUTES, MOST_ITEMS, headed
+from pincvi.data.q.totals import is_total
 from pincvi.data.signs import Dense
 from pincvi.data.source import Source
-from pincvi.errors import InputError, InputWarning
+from pincvi.data.vocabulary import ATTRIBUTE, ITEM, ITEM_OR_ATTRIBUTE, RAW, SCORE, headed
+from pincvi.errors import InputError
 
 _MOST_CELLS = MOST_ITEMS * (MOST_ATTRIBUTES + 2)
+_PREFIX = re.compile(r"(?i)^q[_.]?matrix[_.]+")  # as in the Item Response Warehouse
 _GLIMPSE = 200  # rows of the responses
 
 
-def q_table(source: Source, responses: Source | None, where: str) -> pd.DataFrame:
+def q_table(source: Source, responses: Source | None, where: str, notes: Notes) -> pd.DataFrame:
     """An axis without names has pandas' row numbers. The `responses`, if given, show which axis holds the items."""
     if source.path:
-        table = files.open_file(source.path, source, Clues.naming([source.item, source.attribute]))
+        table = files.open_file(source.path, source, Clues.naming([source.item, source.attribute], notes))
     else:
         frame = pd.DataFrame(as_table(source.data, where))
-        roles = bool(headed(frame.columns, EITHER))
+        roles = bool(headed(frame.columns, ITEM_OR_ATTRIBUTE))
         labelled = names.labels(frame.index[:1]) is not None and not (roles and names.are_row_numbers(frame.index))
         worded = roles or any(kind.kind not in "biuf" for kind in frame.dtypes)
         if source.bare and not (worded and (not labelled or frame.shape[1] == 1)):  # it is a matrix as it stands
@@ -36,12 +41,39 @@ def q_table(source: Source, responses: Source | None, where: str) -> pd.DataFram
         if labelled:
             frame = frame.rename_axis(frame.index.name or "").reset_index(allow_duplicates=True)
         table = of_frame(frame, where)
+    if inner := _within_responses(table, source, notes):
+        return _from_rows(inner, Source(inner, item=source.item), where, notes)
     if pairs := pair_columns(table, source):
-        return from_pairs(table, pairs, where)
-    return _oriented(_from_rows(table, source, where), source, responses)
+        return from_pairs(table, pairs, source, where, notes)
+    return _oriented(_from_rows(table, source, where, notes), source, responses)
 
 
-def _from_rows(table: Opened, source: Source, where: str) -> pd.DataFrame:
+def _within_responses(table: Opened, source: Source, notes: Notes) -> Opened | None:
+    """The Q-matrix of a long table of responses that repeats an item's row beside each answer."""
+    items = [*table.require([source.item]).values(), *headed(table.names, ITEM)][:1]
+    answers = headed(table.names, f"{RAW}|{SCORE}")
+    if source.attribute or source.layout == "pairs" or not (items and answers):
+        return None
+    some, ignored = table.first[:MOST_ITEMS], table.require(source.ignore).values()
+    if (count := some[items[0]].nunique()) == len(some):
+        return None
+    free = [column for column in range(len(table.names)) if column not in (*items, *answers, *ignored)]
+    columns = [column for column in free if _PREFIX.match(table.names[column])] or [
+        column
+        for column in free
+        if set(np.unique(cells.to_marks(some[[column]]))) == {cells.RIGHT, cells.WRONG}
+        and len(some[[*items, column]].drop_duplicates()) == count
+    ]
+    if len(columns) < 2 - any(_PREFIX.match(name) for name in table.names):
+        return None
+    shown = names.listing((table.names[column] for column in columns), 30)
+    notes.warn(f"{table.where}: the Q-matrix is read from the columns {shown}, which repeat with each item.")
+    rows = pd.concat(batch[items + columns].drop_duplicates() for batch in table.batches()).drop_duplicates()
+    header = [table.names[items[0]], *(_PREFIX.sub("", table.names[column]) for column in columns)]
+    return of_frame(rows.set_axis(header, axis=1), table.where)
+
+
+def _from_rows(table: Opened, source: Source, where: str, notes: Notes) -> pd.DataFrame:
     parts, rows = [], 0
     for batch in table.batches():
         parts.append(batch[cells.to_marks(batch).any(1)])
@@ -64,10 +96,12 @@ def _from_rows(table: Opened, source: Source, where: str) -> pd.DataFrame:
     corner = used[:1] if not table.positional and not header[used[0]] else []
     naming = [given[source.item]] if source.item else _naming(frame, marks, header, used, corner)
     used = [column for column in used if column not in naming + corner]
-    described = [column for column in used if marks[:, column].any() and not (abs(marks[:, column]) == 1).any()]
+    invalid, ones, zeros = ((marks == each).sum(0) for each in (cells.INVALID, cells.RIGHT, cells.WRONG))
+    described = [each for each in used if invalid[each] > 2 * ones[each] and not zeros[each]]
+    described = [each for each in described if not frame[each].map(cells.error_remedy).notna().any()]
     if 0 < len(described) < len(used):
         shown = names.listing(table.names[each] for each in described)
-        warnings.warn(f"{where}: column {shown} holds no 1 or 0, and is left out.", InputWarning, stacklevel=2)
+        notes.warn(f"{where}: column {shown} holds other things than 1 and 0, and is left out.")
         used = [column for column in used if column not in described]
     items = as_text(frame[naming[0]]).rename(header[naming[0]] or None) if naming else pd.RangeIndex(rows)
     attributes = pd.RangeIndex(len(used)) if table.positional else [header[each] for each in used]
@@ -76,8 +110,12 @@ def _from_rows(table: Opened, source: Source, where: str) -> pd.DataFrame:
 
 def _naming(frame: pd.DataFrame, marks: Dense, header: Sequence[str], used: list[int], corner: list[int]) -> list[int]:
     """The column that names the rows, if there is one."""
-    worded = [column for column in used if (marks[:, column] == cells.INVALID).any()]
-    if titled := [column for column in headed(header, EITHER) if column in (used[0], *worded)]:
+    worded = [
+        column
+        for column in used
+        if cells.INVALID in marks[:, column] and not (column != used[0] and is_total(header[column]))
+    ]
+    if titled := [column for column in headed(header, ITEM_OR_ATTRIBUTE) if column in (used[0], *worded)]:
         return titled[:1]
     # A mistyped cell must not make an attribute's column the names.
     distinct = [each for each in worded if as_text(frame[each]).is_unique or (abs(marks[:, each]) == 1).sum() < 2]
@@ -99,7 +137,7 @@ def _oriented(frame: pd.DataFrame, source: Source, responses: Source | None) -> 
 def _columns_are_items(frame: pd.DataFrame, responses: Source) -> bool:
     rows, columns = (set(map(names.fold, names.labels(axis) or ())) for axis in frame.axes)
     if responses.path:
-        table = files.open_file(files.table_files(responses.path)[0], responses, Clues.naming(rows | columns))
+        table = next(open_parts(responses.path, responses, Clues.naming(rows | columns)))
     else:
         table = of_frame(pd.DataFrame(as_table(responses.data, "Responses")), "Responses")
     seen = set() if table.positional else set(map(names.fold, table.names))

@@ -76,7 +76,16 @@ def joined(batches: Sequence[Responses]) -> Responses:
     blanks = None
     if any(batch.blanks is not None for batch in batches):
         blanks = stack([_none_like(batch.signs) if batch.blanks is None else batch.blanks for batch in batches])
-    return replace(first, signs=signs, people=people, spare=spare, detail=None, calibrating=other, blanks=blanks)
+    detail = None
+    if details := [batch.detail for batch in batches if batch.detail]:
+        starts = np.cumsum([0, *(len(batch.people) for batch in batches)])
+        parts = (
+            (each.person + start, each.item, each.mark, each.choice)
+            for each, start in zip(details, starts, strict=False)
+        )
+        person, item, mark, choice = map(np.concatenate, zip(*parts, strict=True))
+        detail = Detail(person, item, mark, choice, details[-1].tokens)
+    return replace(first, signs=signs, people=people, spare=spare, detail=detail, calibrating=other, blanks=blanks)
 
 
 def _none_like(signs: Signs) -> Signs:

@@ -178,8 +178,10 @@ class Coder:
             blanks[..., np.isin(items, list(map(q.items.index, self.rulings.items)))] = False
         return blanks.view(np.int8)
 
-    def remedy(self, marker: Marker) -> str:
+    def remedy(self, marker: Marker, value: object) -> str:
         """For a cell that the `marker` finds INVALID."""
+        if mend := cells.error_remedy(value):
+            return mend
         declare = f"If it stands for no answer, declare it with {option('missing')} or {option('omitted')}."
         if marker.key:
             return (
@@ -187,8 +189,8 @@ class Coder:
                 f"{option('options')}. Responses that are scored already need no key (--scored)."
             )
         return (
-            f"Write 1 for right and 0 for wrong: there is no partial credit, and no row of totals. {declare} Raw "
-            f"answers need a {option('key')}."
+            f"Write {marker.points} for right and 0 for wrong: there is no partial credit. {declare} Raw answers need "
+            f"a {option('key')}. To leave out an item, or a row that is no person's, name it in {option('ignore')}."
         )
 
 

@@ -1,6 +1,6 @@
 """From a batch's cells to its signs, by a coding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses.batch import Detail, Responses
 from pincvi.data.responses.coding import Coder
 from pincvi.data.responses.wide import Layout
-from pincvi.data.signs import Signs, as_sparse
+from pincvi.data.signs import Dense, Signs, as_sparse
 from pincvi.errors import InputError
 
 _MOST_DENSE_ITEMS = 1000
@@ -23,26 +23,40 @@ _MOST_DENSE_ITEMS = 1000
 class Marking:
     coder: Coder
     choices: dict[str, int] | None  # where batches have their detail: the number of each token so far
+    q: QMatrix | None  # a model's, whose key and rulings go by its own names; by default that of the table
+
+    def marks(self, table: pd.DataFrame | NDArray[Any], layout: Layout) -> Dense:
+        """`table` holds the items' columns alone, in the Q-matrix's order."""
+        return cells.to_marks(table, self._markers(layout))
+
+    def _markers(self, layout: Layout) -> list[cells.Marker] | None:
+        if self.coder.plain and not layout.points:
+            return None
+        markers = self.coder.markers(self.q or layout.q)
+        return [
+            replace(markers[place], points=layout.points[place]) if place in layout.points else markers[place]
+            for place in layout.positions
+        ]
 
     def wide(
         self,
         table: pd.DataFrame | NDArray[Any],
+        marks: Dense,
         people: pd.Index,
         layout: Layout,
         where: str,
         rows: NDArray[np.int64] | None,
     ) -> Responses:
-        """`table` holds the items' columns alone, in the Q-matrix's order."""
-        coder, q, positions, detail = self.coder, layout.q, layout.positions, None
-        markers = None if coder.plain else list(map(coder.markers(q).__getitem__, positions))
-        signs = marks = read = cells.to_marks(table, markers)
+        """From a `table` and its `marks`."""
+        coder, q, positions, detail = self.coder, self.q or layout.q, layout.positions, None
+        signs = read = marks
         if faulty := cells.first_invalid(marks):
-            row, column = faulty
+            (row, column), markers = faulty, self._markers(layout)
             value = table.iat[row, column] if isinstance(table, pd.DataFrame) else table[row, column]
             raise InputError(
                 f"{where}: data row {row + 1 if rows is None else rows[row]} (person {cells.show(people[row])}), item "
-                f"{q.items[positions[column]]!r} holds {cells.show(value)}. "
-                + coder.remedy(markers[column] if markers else cells.SCORED)
+                f"{layout.q.items[positions[column]]!r} holds {cells.show(value)}. "
+                + coder.remedy(markers[column] if markers else cells.SCORED, value)
             )
         if coder.blanks_count or self.choices is not None:
             marks = coder.settle(marks.ravel(), np.arange(len(marks)) * len(positions)).reshape(marks.shape)
@@ -68,6 +82,7 @@ class Marking:
 
     def long(self, entries: NDArray[np.void], people: pd.Index, q: QMatrix) -> Responses:
         """`entries` are a `Gatherer`'s."""
+        q = self.q or q
         starts, marks, detail = np.searchsorted(entries["person"], np.arange(len(people) + 1)), entries["mark"], None
         if self.coder.blanks_count or self.choices is not None:
             marks = self.coder.settle(marks, starts[:-1])

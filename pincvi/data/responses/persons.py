@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, columns
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import fold
+from pincvi.data.names import as_text, fold, fold_label
 from pincvi.data.responses.batch import Responses, joined
 from pincvi.data.responses.weights import MAX_WEIGHT, WeightCheck
 from pincvi.data.source import option
@@ -38,10 +38,20 @@ class Facts:
         return columns.as_numbers(self.by_role[role], self._place(role), remedy, most)
 
     def numbered(self, role: str, known: dict[str, int]) -> NDArray[np.int64]:
-        """Each person's label, by its number in `known`, to which new ones are added."""
+        """Each person's label, by its number in `known`, to which new ones are added.
+
+        Labels that differ only in letter case or spaces are one, and are spelled as the first.
+        """
         remedy = "Fill it in, with a label such as 'unknown' if need be."
         codes, labels = columns.as_labels(self.by_role[role], self._place(role), remedy)
-        return np.array([known.setdefault(label, len(known)) for label in labels], np.int64)[codes]
+        spelling, numbers = {fold_label(each): each for each in known}, []
+        for label in labels:
+            first = label if label in known else spelling.setdefault(fold_label(label), label)
+            if first != label:
+                message = f"The {role} {label!r} is taken for {first!r}, from which it differs only in case or spaces."
+                warnings.warn(message, InputWarning, stacklevel=2)
+            numbers.append(known.setdefault(first, len(known)))
+        return np.array(numbers, np.int64)[codes]
 
     def weights(self) -> NDArray[np.float64]:
         """1 for everyone, where none are given."""
@@ -199,7 +209,7 @@ def _check_lengths(wrong: Mapping[str, pd.Series], people: str) -> None:
 
 
 def _look_up(table: pd.DataFrame, people: pd.Index, where: str) -> pd.DataFrame:
-    rows = table.index.get_indexer(columns.as_text(people))
+    rows = table.index.get_indexer(as_text(people))
     if (rows < 0).any():
         raise InputError(
             f"{where} has no row for person {cells.show(people[int(rows.argmin())])}. Add one, with the id written as "

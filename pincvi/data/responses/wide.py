@@ -1,24 +1,20 @@
-"""Wide tables, with a row for each person: which columns are the items, and which the ids."""
+"""Wide tables, with a row for each person: which columns are the items, and which are left over."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
-import pandas as pd
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from pincvi.data import cells, names
-from pincvi.data.columns import as_text
 from pincvi.data.formats.opened import Opened
+from pincvi.data.notes import Notes
 from pincvi.data.q.matrix import QMatrix
+from pincvi.data.responses import ids, score_columns
 from pincvi.data.responses.coding import Coder
 from pincvi.data.source import Source, option
+from pincvi.data.vocabulary import is_id_name
 from pincvi.errors import InputError
 
-_PERSON = "(person|student|stu|stud|pupil|examinee|candidate|respondent|user)"
-# Names of a column of ids, the surest first.
-_ID_NAMES = (rf"({_PERSON}|subject)[._-]?(id|no|number)|id[._-]?{_PERSON}", "id", _PERSON, r".+id|no|number")
-_NOBODY = re.compile(r"(answer)?key|totals?|sum|mean|average|max(imum)?\.?(points|score)?|points")
 _GLIMPSE = 1000  # rows
 
 
@@ -30,6 +26,7 @@ class Wanted:
     owner: str  # what messages call the source of the items
     remedy: str | None  # the advice when an item has no column; None counts such items as missing
     spare: Sequence[str]  # names of further columns to take, if it has them
+    calibrated: bool  # whether `q` is a model's
 
 
 @dataclass(frozen=True)
@@ -40,87 +37,109 @@ class Layout:
     positions: list[int]  # of those in the Q-matrix
     spare: dict[str, int]
     extra: list[str]  # names of the columns that nobody asked for
+    rows: Sequence[str] = ()  # what `keep` and `ignore` name besides columns
+    points: Mapping[int, str] = field(default_factory=dict)  # of a right answer, by position, where they may not be 1
 
 
-def id_rank(name: str) -> int:
-    """From 0 for a name that surely is that of ids, to 4 for one that gives no sign of it."""
-    return next((rank for rank, each in enumerate(_ID_NAMES) if re.fullmatch(each, names.fold(name))), len(_ID_NAMES))
-
-
-def is_id_name(name: str) -> bool:
-    return id_rank(name) < 3
-
-
-def require_people(people: pd.Index, where: str) -> None:
-    """A key, or a row of points or totals, at either end of a table can hold valid answers."""
-    for each in [*people[:2], *people[-2:]]:
-        if isinstance(each, str) and _NOBODY.fullmatch(names.fold(each)):
-            raise InputError(f"{where}: the row {each!r} seems to be no examinee. Remove it, or give it another id.")
-
-
-def lay_out(table: Opened, source: Source, wanted: Wanted, coder: Coder, indexed: bool) -> Layout:
+def lay_out(table: Opened, source: Source, wanted: Wanted, coder: Coder, indexed: bool, notes: Notes) -> Layout:
     """`indexed` says that a DataFrame's index holds ids."""
     q = wanted.q
-    by_name = q.named and not table.positional
-    spelled = names.respell(table.names, q.items) if by_name else table.names
+    spelled = names.respell(table.names, q.items) if q.named and not table.positional else table.names
+    by_name = q.named and not table.positional and not _are_row_numbers(table, wanted, spelled)
     position = {item: place for place, item in enumerate(q.items)} if by_name else {}
-    given = table.require([source.id, *source.keep, *source.ignore])
-    ids = None if source.id is None else given[source.id]
+    given = table.require([source.id]) | table.find([*source.keep, *source.ignore])
+    person = None if source.id is None else given[source.id]
     spare = {name: column for name, column in table.find(wanted.spare).items() if spelled[column] not in position}
     claimed = {*given.values(), *spare.values()}
-    if misused := [name for name in (source.id, *source.ignore) if name and spelled[given[name]] in position]:
+    if misused := [name for name in (source.id, *source.ignore) if name in given and spelled[given[name]] in position]:
         raise InputError(f"{table.where}: column {names.listing(misused)} is an item of {wanted.owner}. Name another.")
+    # Without a column of its name, an item is ignored by its place.
+    places = {name: q.left_out.get(name, _place(name)) for name in source.ignore if name not in (*given, *q.items)}
+    skipped = {name: place for name, place in places.items() if place >= 0 and (name in q.left_out or not by_name)}
 
     if by_name:
         items = [column for column, name in enumerate(spelled) if name in position]
         names.require_distinct([spelled[column] for column in items], "item", table.where)
         items.sort(key=lambda column: position[spelled[column]])
-        positions = [position[spelled[column]] for column in items]
+        claimed.update(items)
     else:
-        items, positions = _by_position(table, claimed, wanted, ids is None), list(range(len(q.items)))
-        if not table.positional:
-            names.require_distinct([spelled[column] for column in items], "item", table.where)
-            q = replace(q, items=tuple(spelled[column] for column in items), named=True)
-    taken = claimed | set(items)
-    others = [column for column, name in enumerate(spelled) if name and column not in taken]
+        every = _by_position(table, claimed, wanted, len(q.items) + len(skipped), person is None)
+        items = [column for place, column in enumerate(every) if place not in skipped.values()][: len(q.items)]
+        q = q if table.positional else _renamed(wanted, [spelled[column] for column in items], table.where, notes)
+        claimed.update(every)
+    positions = [position.get(spelled[column], place) for place, column in enumerate(items)]
+    others = [column for column, name in enumerate(spelled) if name and column not in claimed]
     if len(items) < len(q.items):
         _check_absent(table, wanted, sorted(set(q.items) - set(spelled), key=position.__getitem__), others, coder)
-    if ids is None and not indexed:
-        kept = [given[name] for name in source.keep if is_id_name(name)]
-        ids = _choose_ids(
-            table, [column for column in others + kept if not table.placed or id_rank(spelled[column]) < 4], items
-        )
-    spare |= {name: given[name] for name in source.keep if given[name] != ids}
-    return Layout(q, ids, items, positions, spare, [table.names[column] for column in others if column != ids])
+
+    scores = score_columns.beside_items(table, items, others, notes) if coder.coding.key is None else {}
+    points = {place: scores[column][1] for place, column in zip(positions, items, strict=True) if column in scores}
+    items = [scores[column][0] if column in scores else column for column in items]
+    others = sorted(set(others) - set(items))
+    if person is None and not indexed:
+        kept = [given[name] for name in source.keep if name in given and is_id_name(name)]
+        person = ids.choose(table, others + kept, items, notes)
+    spare |= {name: given[name] for name in source.keep if given.get(name, person) != person}
+    extra = [table.names[column] for column in others if column != person]
+    rows = [name for name in (*source.keep, *source.ignore) if name not in (*given, *skipped)]
+    return Layout(q, person, items, positions, spare, extra, rows, points)
 
 
-def _by_position(table: Opened, claimed: set[int], wanted: Wanted, may_hold_ids: bool) -> list[int]:
-    count = len(wanted.q.items)
-    columns = [column for column in table.positional or range(len(table.names)) if column not in claimed]
+def _renamed(wanted: Wanted, items: list[str], where: str, notes: Notes) -> QMatrix:
+    names.require_distinct(items, "item", where)
+    say = notes.warn if wanted.q.named else notes.tell
+    if tuple(items) != wanted.q.items:
+        say(f"{where}: the items {names.listing(items, 3)} match the rows of {wanted.owner} in that order.")
+    return replace(wanted.q, items=tuple(items), named=True)
+
+
+def _place(name: str) -> int:
+    """Of an item that has no name but such as item_7; otherwise −1."""
+    return int(name[5:]) - 1 if re.fullmatch(r"item_\d{1,6}", name) else -1
+
+
+def _are_row_numbers(table: Opened, wanted: Wanted, spelled: Sequence[str]) -> bool:
+    """Whether the Q-matrix's names only count its rows, as R's and pandas' do by default, and the table has others."""
+    if not wanted.q.numbered or not set(spelled).isdisjoint(wanted.q.items):
+        return False
+    alike = [table.names[column] for column in _series(table, range(len(table.names)), len(wanted.q.items))]
+    return (
+        alike == sorted(alike, key=names.in_order)
+        if alike
+        else not wanted.calibrated and len(spelled) >= len(wanted.q.items)
+    )
+
+
+def _series(table: Opened, columns: Sequence[int], count: int) -> list[int]:
+    """The only `count` columns whose names differ in their numbers alone, if there are such."""
+    patterns = {column: names.pattern(table.names[column]) for column in columns}
+    found = [each for each, size in Counter(patterns.values()).items() if size == count > 1 and "#" in each]
+    return [column for column in columns if [patterns[column]] == found]
+
+
+def _by_position(table: Opened, claimed: set[int], wanted: Wanted, count: int, may_hold_ids: bool) -> list[int]:
+    free = table.positional or [each for each in range(len(table.names)) if each not in table.partitions]
+    columns = [column for column in free if column not in claimed]
     named = [column for column in columns if table.names[column]]
     if not table.positional:
-        columns = named
+        columns = _series(table, named, count) or named
     elif (
-        len(named) < len(columns) and len(named) >= count and not (len(named) == count and _holds_ids(table, named[0]))
+        len(named) < len(columns)
+        and len(named) >= count
+        and not (len(named) == count and ids.could_be(table, named[0]))
     ):
         columns = named  # each line ends in a separator
     if len(columns) == count + 1 and may_hold_ids and not table.placed:
-        ids = next((column for column in columns if is_id_name(table.names[column])), None)
-        if ids is not None or _holds_ids(table, columns[0]):
-            columns.remove(columns[0] if ids is None else ids)
+        person = next((column for column in columns if is_id_name(table.names[column])), None)
+        if person is not None or ids.could_be(table, columns[0]):
+            columns.remove(columns[0] if person is None else person)
     if len(columns) != count:
         raise InputError(
             f"{table.where}: there are {len(columns)} item columns, but {wanted.owner} has {count} items. Without "
-            f"names on both sides items match by position, so give one column for each, and {option('ignore')} others."
-            + _strings_advice(table)
+            f"names on both sides items match by position, so give one column for each, and {option('ignore')} others. "
+            "To leave an item out of both tables, ignore it as item_1, item_2 and so on." + _strings_advice(table)
         )
     return columns
-
-
-def _holds_ids(table: Opened, column: int) -> bool:
-    text = as_text(table.first[column][:_GLIMPSE])
-    text = text[text != ""]
-    return text.is_unique or (len(text) > 1 and text.str.len().max() > 1 and 2 * text.nunique() > len(text))
 
 
 def _strings_advice(table: Opened) -> str:
@@ -136,8 +155,8 @@ def _check_absent(table: Opened, wanted: Wanted, absent: list[str], others: list
         advice += " In a long table, name the columns person, item and response." * (len(unknown) in (2, 3))
         raise InputError(
             f"{table.where}: column {names.listing(unknown)} is not an item of {wanted.owner}, nor is any other. The "
-            f"header should name the items: {names.listing(absent)}.{advice}{_strings_advice(table)} If there is no "
-            "header, give `header=False` (--no-header)."
+            f"header should name the items: {names.listing(absent)}.{advice}{_strings_advice(table)} Give them the "
+            "same names in both tables."
         )
     answering = (
         table.names[column]
@@ -152,25 +171,3 @@ def _check_absent(table: Opened, wanted: Wanted, absent: list[str], others: list
         raise InputError(
             f"{table.where}: there is no column for item {names.listing(absent)} of {wanted.owner}.{hint} {remedy}"
         )
-
-
-def _choose_ids(table: Opened, others: list[int], items: list[int]) -> int | None:
-    """A column that is named as ids are; else row names as R and pandas write them; else one before the items."""
-    ranked = sorted(others, key=lambda column: id_rank(table.names[column]))
-    if likely := [column for column in ranked if is_id_name(table.names[column])]:
-        return next((column for column in likely if _holds_ids(table, column)), likely[0])
-    unnamed = not table.names[0] and 0 not in items and (as_text(table.first[0][:_GLIMPSE]) != "").any()
-    if unnamed and not _counts_rows(table.first[0][:_GLIMPSE]):
-        return 0
-    possible = [column for column in ranked if column < min(items) or id_rank(table.names[column]) < 4]
-    if len(table.first) > 2:  # a column of 1s and 0s is distinct only by chance
-        possible = [
-            column for column in possible if cells.first_invalid(cells.to_marks(table.first[[column]][:_GLIMPSE]))
-        ]
-    return next((column for column in possible if _holds_ids(table, column)), 0 if unnamed else None)
-
-
-def _counts_rows(column: pd.Series) -> bool:
-    text = as_text(column)
-    text = text[text != ""]
-    return bool(text.str.fullmatch(r"0|[1-9]\d{0,8}").all() and (np.diff(text.astype(int)) > 0).all())

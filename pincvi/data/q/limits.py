@@ -1,0 +1,15 @@
+"""The size of the largest Q-matrix."""
+
+from pincvi.errors import InputError
+
+MOST_ITEMS = 50_000
+MOST_ATTRIBUTES = 500
+
+
+def check_size(items: int, attributes: int, where: str) -> None:
+    for count, most, kind in ((items, MOST_ITEMS, "items"), (attributes, MOST_ATTRIBUTES, "attributes")):
+        if count > most:
+            raise InputError(
+                f"{where} has {count:,} {kind}, and the limit is {most:,}. If its rows are attributes, give the "
+                "`layout` 'transposed' (--q-layout); otherwise split the test."
+            )
