@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -62,7 +63,14 @@ class Text:
     encoding: Annotated[str | None, _text("NAME", "Of text files, such as cp1252.  [default: utf-8]")] = None
 
     def table(self, path: Path | None) -> "pincvi.Source | None":
-        return None if path is None else pincvi.Source(path, encoding=self.encoding)
+        return None if path is None else pincvi.Source(path, encoding=self.encoding_of(path))
+
+    def encoding_of(self, path: Path) -> str | None:
+        """Of a table beside the responses. UTF-16 is one export's own, and a file in it starts with 0xFF or a zero."""
+        if re.match(r"(?i)utf.?16", self.encoding or "") and path.is_file():
+            with path.open("rb") as file:
+                return self.encoding if {0, 0xFF} & set(file.read(2)) else None
+        return self.encoding
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,7 @@ class Reading(Text):
 @dataclass(frozen=True)
 class QFile:
     q: Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
+    q_encoding: Annotated[str | None, _text("NAME", "Where it differs from that of the responses.")] = None
     q_sheet: Annotated[str | None, _text("NAME", "Of a workbook; or its number.")] = None
     q_layout: Annotated[str | None, _text("NAME", "rows, transposed or pairs, where the file leaves doubt.")] = None
     q_columns: Annotated[tuple[str, str] | None, _text("ITEM ATTRIBUTE", "Of a Q-matrix that is a list of pairs.")] = (
@@ -120,7 +129,11 @@ class QFile:
         item, attribute = self.q_columns or (None, None)
         chosen: dict[str, Any] = {"sheet": self.q_sheet, "layout": self.q_layout, "item": item, "attribute": attribute}
         source = pincvi.Source(
-            self.q, encoding=text.encoding, keep=self.q_keep or (), ignore=listed(self.q_ignore), **chosen
+            self.q,
+            encoding=self.q_encoding or text.encoding_of(self.q),
+            keep=self.q_keep or (),
+            ignore=listed(self.q_ignore),
+            **chosen,
         )
         return read_q(source, responses, partial=partial)
 

@@ -36,7 +36,7 @@ def token(value: object) -> str:
     """One spelling for each value: " A" is "a", and 9, 9.0, "09" and "9,0" are "9"."""
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
     text = "" if value is None else str(value).strip().casefold().replace("−", "-")
-    if len(text) < 40 and (number := _NUMBER.fullmatch(text)):
+    if len(text) < 100 and (number := _NUMBER.fullmatch(text)):
         sign, whole, fraction = number.groups()
         return sign.strip("+") + (whole or "0") + (f".{fraction}" if fraction else "")
     return "0" if _ZERO.fullmatch(text) else text

@@ -27,7 +27,7 @@ _CAPTIONS = (
 )
 _QUALIFIERS = "overall|class|group|grand|row|column|form|item|possible|available|right|full|model|master|standard|"
 _QUALIFIERS += "number|value|out|of|per|the|sheet"
-CAPTION = rf"(?i)[ *#(\[_-]*(({_CAPTIONS}|{_QUALIFIERS})[ _.:;,()\[\]%#*=/0-9-]*){{1,5}}( [a-z])?"
+CAPTION = rf"(?i)[ *#(\[_-]*(({_CAPTIONS}|{_QUALIFIERS})[ _.:;,()\[\]%#*=/0-9-]*){{1,5}}( [a-z][):]?)?"
 
 
 def headed(header: Sequence[object], word: str) -> list[int]:

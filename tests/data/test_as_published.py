@@ -1,5 +1,6 @@
 """Files byte for byte as others publish them."""
 
+import json
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import pincvi
 from pincvi import Coding, InputError, Source
 from pincvi.data.q.matrix import read_q
+from pincvi.data.responses.reader import Reader
 
 pytestmark = pytest.mark.real_data
 DATA = Path(os.environ.get("PINCVI_DATA", ""))
@@ -62,3 +64,16 @@ def test_a_long_table_that_holds_its_own_q_matrix():
     assert (result.people, result.items["answered"].sum()) == (1012, 10652 - 36)
     fit = pincvi.from_parameters(q.to_frame().assign(slip=0.1, guess=0.1), q, model="dina", population={"share": 1 / 8})
     assert fit.score(Source(path, ignore=["time", "pathway_level"]), monitor=False).mean.index[0] == "0864109"
+
+
+def test_assistments_with_its_lists_of_skills():
+    folder = DATA / "assistments09"
+    q, rows = read_q(folder / "item.csv"), pd.read_csv(folder / "item.csv", dtype=str)
+    listed = {(item, str(skill)) for item, skills in rows.to_numpy() for skill in json.loads(skills)}
+    assert q.needs.shape == (17_671, 123)
+    assert {(q.items[row], q.attributes[column]) for row, column in np.argwhere(q.needs)} == listed
+    for name, answers in (("train.csv", 186_049), ("valid.csv", 25_606)):
+        found, table = Reader(q, "the Q-matrix", None).read(folder / name), pd.read_csv(folder / name, dtype=str)
+        people, places = found.people.get_indexer(table["user_id"]), q.item_index().get_indexer(table["item_id"])
+        assert found.signs.nnz == answers
+        np.testing.assert_array_equal(found.signs[people, places], 2 * table["score"].astype(float) - 1)

@@ -1,8 +1,11 @@
+import json
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import readings
+from readings import TABLE, Q, read
 
 from pincvi import InputError
 from pincvi.data.q.matrix import read_q
@@ -66,3 +69,73 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(201 * 10**9)  # a hole, which takes no room
     with pytest.raises(InputError, match="holds 201 GB, and the limit is 200 GB"):
         READER.read(tmp_path / "huge.csv")
+
+
+def test_partitions_are_columns_of_text():
+    TABLE.assign(school=7 * ["007"] + 7 * ["St Mary/East"], year=2026).to_parquet(
+        "r", partition_cols=["year", "school"]
+    )
+    found = read("r", keep=["school", "year"])
+    assert (found.is_(TABLE), found.kept["school"][6:8], found.kept["year"][0]) == (
+        True,
+        ["007", "St Mary/East"],
+        "2026",
+    )
+    assert read("r", Q.to_numpy()).is_(TABLE)
+    readings.LONG.to_parquet("long", partition_cols=["item"], index=False)
+    assert read("long").is_(TABLE)
+
+
+@pytest.mark.parametrize("name", ["desktop.ini", "Thumbs.db", "README.txt", "part-0.parquet:Zone.Identifier"])
+def test_what_systems_leave_in_a_folder_is_passed_over(tmp_path, name):
+    (folder(tmp_path, {"part-0.parquet": TABLE}) / name).write_text("x")
+    found = read(tmp_path)
+    assert (found.is_(TABLE), f"{name!r} holds no table" in found.said) == (True, True)
+
+
+def delta(path, *commits, first=0):
+    (path / "_delta_log").mkdir()
+    for number, actions in enumerate(commits, first):
+        (path / f"_delta_log/{number:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    return path
+
+
+PARTS = {
+    "k=a b/0.parquet": TABLE[:5],
+    "k=a b/1.parquet": TABLE[5:],
+    "k=c/2.parquet": TABLE[5:9],
+    "k=c/3.parquet": TABLE,
+}
+WRITTEN = [
+    {"protocol": {"minReaderVersion": 1}},
+    *({"add": {"path": f"k=a%20b/{part}.parquet", "size": 9}} for part in "01"),
+]
+REWRITTEN = [{"commitInfo": {}}, {"add": {"path": "k=c/2.parquet"}}, {"remove": {"path": "k=a%20b/1.parquet"}}]
+
+
+def test_a_delta_table_is_read_as_its_log_says(tmp_path):
+    assert read(delta(folder(tmp_path, PARTS), WRITTEN, REWRITTEN)).is_(TABLE[:9])
+    with pytest.raises(InputError, match="belongs to a table whose log"):
+        read(tmp_path / "k=c")
+
+
+@pytest.mark.parametrize(
+    ("commits", "first", "cause"),
+    [
+        ([REWRITTEN], 10, "lacks its early commits"),
+        ([WRITTEN, [{"protocol": {"minReaderVersion": 3}}]], 0, "deletion vectors"),
+        ([[{"add": {"path": "../other.parquet"}}]], 0, "other folders"),
+    ],
+)
+def test_a_delta_log_that_cannot_be_replayed_is_refused(tmp_path, commits, first, cause):
+    with pytest.raises(InputError, match=cause):
+        read(delta(folder(tmp_path, PARTS), *commits, first=first))
+
+
+@pytest.mark.parametrize("log", [".hoodie/1.commit", "metadata/v1.metadata.json", "_spark_metadata/0", "_committed_7"])
+def test_other_tables_with_a_log_are_refused(tmp_path, log):
+    (folder(tmp_path, {"data/0.parquet": TABLE}) / log).parent.mkdir(exist_ok=True)
+    (tmp_path / log).write_text('{"added":[],"removed":["0.parquet"]}')
+    for given in (tmp_path, tmp_path / "data"):
+        with pytest.raises(InputError, match="says which of its files still count"):
+            read(given)

@@ -60,6 +60,8 @@ FORMS = {
     "wide.parquet": (lambda table, path: table.to_parquet(path), {}),
     "book.xlsx": (workbook, {"sheet": "data"}),
     "spss.sav": (lambda table, path: pyreadstat.write_sav(table.reset_index(), str(path), row_compress=True), {}),
+    "sas.xpt": (lambda table, path: pyreadstat.write_xport(table.reset_index(), str(path)), {}),
+    "lines.jsonl": (lambda table, path: table.reset_index().to_json(path, orient="records", lines=True), {}),
     "stata.dta": (lambda table, path: table.to_stata(path, version=118), {}),
 }
 IDS = st.text("0179aZë=,;\"' -.", min_size=1, max_size=8).map(str.strip).filter(bool)
@@ -78,6 +80,48 @@ def test_any_table_reads_back_the_same(tmp_path_factory, name, data, people):
     write(frame(signs, people), path)
     responses = READER.read(Source(path, **options))
     assert (as_dense(responses.signs).tolist(), responses.people.tolist()) == (signs.tolist(), people)
+
+
+# Stray rows by their id, with a cell for each item. A form that holds only 1s and 0s takes only the first few.
+STRAY_ROWS = [
+    ("KEY", [1, 1, 1, 1]),
+    ("Points possible", [1, 1, 1, 1]),
+    ("Correct answer", [1, 0, 0, 1]),
+    ("Facit", [1, 1, 1, 1]),
+    ("#N/A", [1, 0, 1, 0]),
+    ("* See the note", 4 * [np.nan]),
+    ("Average", [0.5, 0.25, 1, 0.75]),
+    ("Yhteensä", [7, 8, 6, 5]),
+]
+STRAY_COLUMNS = {
+    "total": lambda table: table.sum(axis=1),
+    "passed": lambda table: (table.sum(axis=1) > 1).astype(float),
+    "room": lambda table: "4a",
+    "name": lambda table: [f"name {number}" for number in range(len(table))],
+    "a1_seconds": lambda table: np.arange(len(table)) * 1.5,
+}
+
+
+@pytest.mark.filterwarnings("ignore::pincvi.InputWarning")
+@pytest.mark.parametrize("name", FORMS)
+def test_a_table_with_strays_reads_back_the_same_or_is_refused(tmp_path, name):
+    rng, path, (write, options), same = np.random.default_rng(0), tmp_path / name, FORMS[name], 0
+    plain = name in ("fixed.dat", "strings.csv")
+    for _ in range(20):
+        signs = rng.choice([-1, 0, 1], (rng.integers(30, 40), 4), p=[0.45, 0.1, 0.45])
+        people = [f"p{number}" for number in rng.permutation(len(signs))]
+        table = frame(signs, people)
+        for person, cells in (STRAY_ROWS[each] for each in rng.choice(6 if plain else 8, rng.integers(3), False)):
+            parts = [table, pd.DataFrame([cells], pd.Index([person], name="id"), ITEMS, float)]
+            table = pd.concat(parts[:: rng.choice([-1, 1])])
+        for column in () if plain or rng.random() < 0.5 else rng.choice(list(STRAY_COLUMNS), rng.integers(3), False):
+            table.insert(rng.integers(table.shape[1] + 1), column, STRAY_COLUMNS[column](table[ITEMS]))
+        write(table, path)
+        with contextlib.suppress(InputError):
+            responses = READER.read(Source(path, **options))
+            assert (as_dense(responses.signs).tolist(), responses.people.tolist()) == (signs.tolist(), people)
+            same += 1
+    assert same >= 3
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -123,7 +167,7 @@ def test_what_a_statistics_file_declares_missing_is_blank_unless_the_user_says_m
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        ("01 1010\n02 1110\n103 1011\n", {"id": "1-2", "answers": "4-7"}, "line 3 .* runs on past position 7"),
+        ("01 1010\n02 1110\n103 1011\n", {"id": "1-2", "answers": "4-7"}, "line 3 runs on past position 7"),
         ("01 1010\n", {"id": "1-2", "answers": "4-8"}, "5 item columns, but the Q-matrix has 4"),
         ("01 1010\n", {"id": "1-2", "answers": "5-8"}, "position 8 of the answers is blank on every line"),
         ("10101\n01101\n", {"answers": "1-5"}, "5 item columns"),

@@ -1,5 +1,6 @@
 """Fixed-width text, with a character for each answer."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -62,10 +63,13 @@ class _Ruler:
     def __init__(
         self, lines: list[str], answers: list[int], taken: list[int], path: Path, source: Source, clues: Clues
     ) -> None:
-        self._path, self._notes, self._encoding = path, clues.notes, (source.encoding or "utf-8").removesuffix("-sig")
+        self._path, self._notes, self._encoding = path, clues.notes, _byte_encoding(source.encoding)
         self._start, self._stop, self._end = min(answers), max(answers) + 1, max(taken) + 1
         lines = list(filter(str.strip, lines)) or [""]
-        plain = list(filter(str.isascii, lines)) or lines
+        plain, filled = list(filter(str.isascii, lines)), list(map(self._filled, lines))
+        if len(set(map(len, filled))) == 1 and (len(set(map(len, lines))) > 1 or len(lines[0]) < self._stop):
+            plain = filled
+        plain = plain if 2 * len(plain) > len(lines) else lines
         _check_edges(plain, answers, taken, path)
         self._length, alike = Counter(sorted(map(len, plain), reverse=True)).most_common(1)[0]
         self._regular = alike >= max(_MOSTLY * len(plain), 4) and self._length >= self._stop
@@ -101,24 +105,25 @@ class _Ruler:
         if self._by_bytes is False or not wide.any():
             return lines
         own = lines.filter(wide)
-        filled = [
-            "".join(each.ljust(len(each.encode(self._encoding)), _FILLER) for each in line) for line in own.to_pylist()
-        ]
+        filled = pa.array(list(map(self._filled, own.to_pylist())), pa.string())
         if self._by_bytes is None:
-            length, before = _lengths(own), _filled_at(own, self._start - 1)
-            full = length == self._length if self._regular else length >= self._stop
-            if (full | (self._gap & ~before & _filled_at(own, self._start))).any() or filled == own.to_pylist():
-                self._by_bytes = False
-                return lines
+            full = _lengths(own) >= (self._length if self._regular else self._stop)
+            moved = self._gap & _filled_at(own, self._start - 1) & ~full
+            unmoved = full | (self._gap & ~moved & _filled_at(own, self._start))
             # A line that is padded by characters, and trimmed of blank answers, may have the right bytes by chance.
-            sure = self._untrimmed or len(own) > 1 or (self._gap and before.any())
-            if not (self._regular and sure and set(map(len, filled)) == {self._length}):
-                answered = wide & (_lengths(pc.utf8_rtrim_whitespace(lines)) > self._start)
-                self._refuse(answered, first, "is short, and has characters that may have been counted as several")
-                return lines
-            self._by_bytes = True
-            self._notes.warn(f"{self._path} is padded by bytes, so positions are counted in bytes and not characters.")
-        return pc.replace_with_mask(lines, pa.array(wide), pa.array(filled, pa.string()))
+            sure = self._regular and (self._untrimmed or len(own) > 1 or moved.any())
+            if sure and not full.any() and (_lengths(filled) == self._length).all():
+                self._notes.warn(f"{self._path} is padded by bytes, so positions count bytes and not characters.")
+                self._by_bytes = True
+            elif filled.equals(own) or (unmoved.any() and not moved.any()):
+                self._by_bytes = False
+            else:
+                wide[wide] = ~unmoved & (_lengths(pc.utf8_rtrim_whitespace(filled)) > self._start)
+                self._refuse(wide, first, "is short, and has characters that may have been counted as several")
+        return pc.replace_with_mask(lines, pa.array(wide), filled) if self._by_bytes else lines
+
+    def _filled(self, line: str) -> str:
+        return "".join(each.ljust(len(each.encode(self._encoding)), _FILLER) for each in line)
 
     def _refuse(self, lines: NDArray[np.bool_], first: int, fault: str) -> None:
         if lines.any():
@@ -126,6 +131,11 @@ class _Ruler:
                 f"{self._path}: line {first + lines.argmax()} {fault}, so its answers may be missing or out of place. "
                 f"Line it up with the others, and fill it to position {max(self._length, self._end)} with spaces."
             )
+
+
+def _byte_encoding(given: str | None) -> str:
+    """No program pads UTF-16 by its bytes, but text that was padded in UTF-8 may have been converted to it."""
+    return "utf-8" if given is None or codecs.lookup(given).name.startswith("utf") else given
 
 
 def _check_edges(lines: list[str], answers: list[int], taken: list[int], path: Path) -> None:

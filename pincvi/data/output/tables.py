@@ -127,8 +127,8 @@ def _arrow(frame: pd.DataFrame, kept_kinds: str) -> pa.Table:
 def unescaped(column: pd.Series) -> pd.Index:
     """`as_text`, without the apostrophes that writing CSV adds, and so the same whichever format held it."""
     if is_text(column):
-        column = column.astype("string[pyarrow]").str.replace(r"\r\n?", "\n", regex=True)
-        column = column.str.replace("^'" + _FORMULA[1:], r"\1", regex=True)
+        text = pc.replace_substring_regex(pa.array(column.astype("string[pyarrow]")), r"\r\n?", "\n")
+        column = pc.replace_substring_regex(text, "^'" + _FORMULA[1:], r"\1").to_pandas()
     return as_text(column)
 
 

@@ -17,7 +17,7 @@ from pincvi.data.responses.marking import Marking
 from pincvi.data.responses.wide import Wanted
 from pincvi.data.source import Source, option
 from pincvi.data.spool import Spool
-from pincvi.data.vocabulary import is_caption, is_prose
+from pincvi.data.vocabulary import is_prose
 from pincvi.errors import InputError
 
 _PEOPLE = 2**14  # in a batch
@@ -113,13 +113,14 @@ class Gatherer:
             yield entries[order[~dropped]], people, spare
 
     def _require_people(self, people: pd.Index, entries: NDArray[np.void], where: str) -> None:
-        odd = stray_rows.suspects(people, ())
-        others = list(map(names.label, people.delete(odd)[:200])) if len(odd) else []
+        """Those at either end are judged, and any whose id is suspect."""
+        every = range(len(people))
+        odd = sorted({*stray_rows.suspects(people, ()).tolist(), *every[:2], *every[-2:]})
+        others = list(map(names.label, people.delete(odd)[:200]))
         for number in odd:
             if (name := names.label(people[number])) not in self._kept:
-                stray_rows.require_id(name, others.copy, f"{where}: a row")
-                if is_caption(name) and (entries["mark"][entries["person"] == number] == cells.RIGHT).all():
-                    raise stray_rows.doubtful(f"{where}: one id", name)
+                marks = entries["mark"][entries["person"] == number]
+                stray_rows.require_person(name, marks, len(self._items), others, f"{where}: a row")
 
     def _people(self, column: pd.Series, counted: NDArray[np.bool_]) -> NDArray[np.int64]:
         """Each `counted` row's person, by number; −1 for none."""

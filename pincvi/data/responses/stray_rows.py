@@ -5,7 +5,7 @@ person's answers. It is left out where both speak against it, and refused where 
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -72,7 +72,17 @@ def suspects(people: pd.Index, named: Iterable[str]) -> NDArray[np.intp]:
     return np.flatnonzero(people.astype("string[pyarrow]").str.fullmatch(rf" *(?:{pattern}) *", na=False))
 
 
-def require_id(name: str, others: Callable[[], list[str]], place: str) -> None:
+def require_person(name: str, marks: Dense, items: int, others: Sequence[str], place: str) -> None:
+    """Of a long table, which has no edges where a stray row would be expected. `marks` are those of the id's rows."""
+    _require_id(name, lambda: others, place)
+    unlike, perfect = _is_unlike(name, others, _ENOUGH), np.count_nonzero(marks == cells.RIGHT) == items
+    if is_caption(name) and others and (perfect or unlike or not re.fullmatch(_PERSONAL, name)):
+        raise _doubt(place, name)
+    if unlike and (perfect or (is_prose(name) and not marks.any())):
+        raise _doubt(place, name)
+
+
+def _require_id(name: str, others: Callable[[], Sequence[str]], place: str) -> None:
     """Refuses what a failed lookup or a missing value leaves. Among names, "Nan" is one too."""
     missing = re.fullmatch(_MAYBE_NO_ID, name, re.IGNORECASE) and len(others()) > 2
     if re.fullmatch(_NO_ID, name, re.IGNORECASE) or (missing and all(map(_TRAITS[0].search, others()))):
@@ -82,7 +92,14 @@ def require_id(name: str, others: Callable[[], list[str]], place: str) -> None:
         )
 
 
-def doubtful(place: str, name: str) -> InputError:
+def _is_unlike(name: str, others: Sequence[str], least: int) -> bool:
+    """Whether it lacks a trait that all the other ids have, or has one that none has."""
+    if not name or len(others) < least:
+        return False
+    return any({bool(trait.search(each)) for each in others} == {not trait.search(name)} for trait in _TRAITS)
+
+
+def _doubt(place: str, name: str) -> InputError:
     return InputError(
         f"{place}, {name!r}, seems to be no examinee, but a key, points or totals. Name it in {option('ignore')} to "
         f"leave it out, or in {option('keep')} if it is a person."
@@ -142,7 +159,7 @@ class Sieve:
         if cause:
             self._notes.warn(f"{place}{f', {cells.show(name)},' * bool(name)} {cause}, and is left out.")
         elif self._identified:
-            require_id(name, lambda: self._others, place)
+            _require_id(name, lambda: self._others, place)
         return not (cause or nameless)
 
     def _stray(self, row: int, name: str, edge: bool, place: str) -> str | None:
@@ -158,9 +175,9 @@ class Sieve:
         if caption and (not re.fullmatch(_PERSONAL, name) or nameless or self._is_unlike(name, 2)):
             if invalid or (given == cells.RIGHT).all():
                 return "holds a key, points or statistics"
-            raise doubtful(place, name)
+            raise _doubt(place, name)
         if (marks == cells.RIGHT).all() and (caption or (edge and self._is_unlike(name, _ENOUGH))):
-            raise doubtful(place, name)
+            raise _doubt(place, name)
         if not edge or not (invalid or cells.RIGHT not in marks):
             return None
         odd = heading or nameless or self._is_unlike(name, 2)
@@ -193,10 +210,7 @@ class Sieve:
         return next(filter(None, (names.label(rows.cells.iat[row, column]) for column in beside)), "")
 
     def _is_unlike(self, name: str, least: int) -> bool:
-        """Whether it lacks a trait that all the other ids have, or has one that none has."""
-        if not (self._identified and name) or len(self._others) < least:
-            return False
-        return any({bool(trait.search(each)) for each in self._others} == {not trait.search(name)} for trait in _TRAITS)
+        return self._identified and _is_unlike(name, self._others, least)
 
     @cached_property
     def _ordinary(self) -> list[str]:
