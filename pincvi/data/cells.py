@@ -18,15 +18,14 @@ OMITTED, NOT_REACHED, NOT_ADMINISTERED = 2, 3, 4
 INVALID = 5
 
 UNCALCULATED = "#UNCALCULATED!"  # stands for a formula whose result the workbook does not hold
-ERROR = (
-    r"(?i)#(ref!|value!|div/0!|name\?|num!|null!|spill!|calc!|error!|uncalculated!|n/a|nv|wert!|bezug!|#+)|err:5\d\d"
-)
+ERROR = r"(?i)#([^ ]{2,15}[!?]|n/?[a-z]|#+)|err:5\d\d"  # as a spreadsheet writes one, in any language
 
 _SCORES = {"1": RIGHT, "true": RIGHT, "0": WRONG, "false": WRONG}
 _BLANKS = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null"])  # as R, Excel, pandas and SQL write one
 _NUMBER = re.compile(r"([-+]?)(?=[.,]?\d)0*(\d*)(?:[.,](\d*?)0*)?(?:e\+00)?")
 _ZERO = re.compile(r"0e[-+]\d+")  # as a Decimal writes it
 _OUT_OF = re.compile(r"([\d.,]+) */ *([\d.,]+)")
+_PLAIN = {ord("−"): "-"} | {0xFF01 + each: 0x21 + each for each in range(94)}  # from the full-width forms
 _NUMERIC_KINDS = "biuf"
 _CHUNK = 2**17  # cells compared at once, so that the comparisons run in cache
 _TEXT = pd.ArrowDtype(pa.string())
@@ -35,7 +34,7 @@ _TEXT = pd.ArrowDtype(pa.string())
 def token(value: object) -> str:
     """One spelling for each value: " A" is "a", and 9, 9.0, "09" and "9,0" are "9"."""
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
-    text = "" if value is None else str(value).strip().casefold().replace("−", "-")
+    text = "" if value is None else str(value).strip().casefold().translate(_PLAIN)
     if len(text) < 100 and (number := _NUMBER.fullmatch(text)):
         sign, whole, fraction = number.groups()
         return sign.strip("+") + (whole or "0") + (f".{fraction}" if fraction else "")

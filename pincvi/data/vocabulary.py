@@ -20,14 +20,15 @@ _IDS = (rf"({_PERSON}|subject)[._-]?(id|no|number)|id[._-]?{_PERSON}", "id", _PE
 
 # A caption names a key, points or a statistic. It has one of the first words, and none but these and the qualifiers.
 _CAPTIONS = (
-    "keys?|answers?|solutions?|correct|points?|pts|marks|scores?|weights?|(sub)?totals?|sums?|counts?|means?|averages?|"
-    "avg|median|max(imum)?|min(imum)?|sd|std|stdev|deviation|difficulty|percent(age)?|"
+    "keys?|answers?|solutions?|correct|points?|pts|marks?|scores?|weights?|possible|out of|(sub)?totals?|sums?|counts?|"
+    "means?|averages?|avg|median|max(imum)?|min(imum)?|sd|stdev|deviation|difficulty|percent(age)?|"
     "(muster)?lösung(en)?|schlüssel|punkte|summe|gesamt|anzahl|mittelwert|durchschnitt|"
     "clé|corrigé|barème|somme|moyenne|clave|puntos|suma|promedio|media|gabarito"
 )
-_QUALIFIERS = "overall|class|group|grand|row|column|form|item|possible|available|right|full|model|master|standard|"
-_QUALIFIERS += "number|value|out|of|per|the|sheet"
-CAPTION = rf"(?i)[ *#(\[_-]*(({_CAPTIONS}|{_QUALIFIERS})[ _.:;,()\[\]%#*=/0-9-]*){{1,5}}( [a-z][):]?)?"
+_QUALIFIERS = "overall|class|group|grand|row|column|form|item|available|right|full|model|master|standard|std|number|"
+_QUALIFIERS += "value|of|per|the|sheet|scheme|responses?|teacher|exam|test|quiz|highest"
+_MARKS = r" \xa0_.:;,()\[\]%#*=/-"
+CAPTION = rf"(?i)[{_MARKS}]*(({_CAPTIONS}|{_QUALIFIERS})[{_MARKS}]*){{1,5}}( [a-z0-9][):]?)?"
 
 
 def headed(header: Sequence[object], word: str) -> list[int]:
@@ -47,6 +48,11 @@ def is_id_name(name: str) -> bool:
 def is_caption(text: str) -> bool:
     """Whether it is such as "KEY:", "Points Possible" or "Overall average"."""
     return len(text) < 60 and bool(re.fullmatch(CAPTION, text) and re.search(f"(?i){_CAPTIONS}", text))
+
+
+def hints_at_caption(text: str) -> bool:
+    """Whether it has a caption's word among others, as "Mr Li's key" has."""
+    return bool(re.search(r"(?i)\b(key|answers?|correct|solutions?|points|possible|total|average)\b", text))
 
 
 def is_prose(text: str) -> bool:

@@ -38,6 +38,7 @@ def test_counts_are_repeated_rows(patterns, monkeypatch):
     one, other = pincvi.summarise(counted, table), pincvi.summarise(repeated, rows)
     np.testing.assert_allclose(one, other, rtol=0.06)
     assert len(counted.score(table)) == len(table)
+    assert pincvi.assess(counted, table.reindex(range(len(table) + 2))).srmsr == pincvi.assess(counted, table).srmsr
 
 
 def test_pretests_and_the_monitor_count_the_people_of_a_pattern(patterns):

@@ -27,6 +27,8 @@ def beside(names, scores):
         ([f"{item} [Score]" for item in ITEMS], TABLE.map("{:.2f} / 1".format)),
         ([f"points_{item}" for item in ITEMS], TABLE),
         ([f"{item}_correct" for item in ITEMS], TABLE == 1),
+        ([f"{item} Points Earned" for item in ITEMS], TABLE),
+        ([f"SC_{item}" for item in ITEMS], TABLE),
     ],
 )
 def test_scores_are_read_from_the_columns_beside_true_and_false(names, scores):
@@ -43,9 +45,20 @@ def test_part_of_the_points_is_refused():
         read(beside(6 * ["2"], TABLE))
 
 
-def test_points_possible_and_weighted_scores_do_not_replace_scores():
+def test_an_item_worth_no_points_is_refused():
+    with pytest.raises(InputError, match="item 'T2' is worth no points"):
+        read(beside(["1", "0", *4 * ["1"]], TABLE * [1, 0, 1, 1, 1, 1]))
+
+
+def test_a_header_may_state_the_points():
+    names = {item: f"Q. {number} /{number}.00" for number, item in enumerate(ITEMS, 1)}
+    assert read(saved((TABLE * range(1, 7)).rename(columns=names).to_csv()), Q.rename(names)).is_(TABLE)
+
+
+@pytest.mark.parametrize("people", [1, 2, 3, 14])
+def test_points_possible_and_weighted_scores_do_not_replace_scores(people):
     for extra in (TABLE * 0 + 1, TABLE * 3):
-        assert read(TABLE.join(extra.add_suffix(" points"))).is_(TABLE)
+        assert read(TABLE.join(extra.add_suffix(" points"))[:people]).is_(TABLE[:people])
 
 
 RAW = LONG.assign(response=(LONG["response"] == LONG["item"].map(KEY)).astype(int))
@@ -63,6 +76,11 @@ def test_a_long_table_is_read_from_its_scores_and_not_its_raw_answers(name):
 def test_a_long_table_whose_answers_may_be_raw_is_refused(other):
     with pytest.raises(InputError, match=r"holds the response is unclear.*--response-column"):
         read(RAW.assign(**other))
+
+
+def test_a_long_table_with_its_key_in_a_column_is_refused():
+    with pytest.raises(InputError, match=r"'correct_answer' holds a key.*--key"):
+        read(RAW.assign(correct_answer=LONG["item"].map(KEY).astype(int)))
 
 
 def test_other_columns_of_ones_and_zeros_cast_no_doubt():

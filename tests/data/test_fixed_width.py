@@ -34,6 +34,10 @@ def test_ids_may_be_padded_by_characters_or_by_bytes(encoding, names):
     assert (found.is_(table), found.warned) == (True, "")
 
 
+def test_the_end_of_file_mark_of_dos_is_no_line():
+    assert read(saved("\r\n".join([*lines(), "\x1a"])), **PLACES).is_(TABLE)
+
+
 def test_trimmed_lines_are_read_and_said_to_be():
     table = TABLE.rename({"p03": "Zoë"}).astype(float)
     table.iloc[[3, 6], 5] = np.nan

@@ -111,10 +111,11 @@ WRITTEN = [
     *({"add": {"path": f"k=a%20b/{part}.parquet", "size": 9}} for part in "01"),
 ]
 REWRITTEN = [{"commitInfo": {}}, {"add": {"path": "k=c/2.parquet"}}, {"remove": {"path": "k=a%20b/1.parquet"}}]
+UPGRADED = [{"protocol": {"minReaderVersion": 3, "readerFeatures": ["timestampNtz", "deletionVectors"]}}]
 
 
 def test_a_delta_table_is_read_as_its_log_says(tmp_path):
-    assert read(delta(folder(tmp_path, PARTS), WRITTEN, REWRITTEN)).is_(TABLE[:9])
+    assert read(delta(folder(tmp_path, PARTS), WRITTEN, REWRITTEN, UPGRADED)).is_(TABLE[:9])
     with pytest.raises(InputError, match="belongs to a table whose log"):
         read(tmp_path / "k=c")
 
@@ -123,7 +124,13 @@ def test_a_delta_table_is_read_as_its_log_says(tmp_path):
     ("commits", "first", "cause"),
     [
         ([REWRITTEN], 10, "lacks its early commits"),
-        ([WRITTEN, [{"protocol": {"minReaderVersion": 3}}]], 0, "deletion vectors"),
+        ([WRITTEN, [{"protocol": {"minReaderVersion": 2}}]], 0, "uses column mapping"),
+        ([WRITTEN, [{"protocol": {"minReaderVersion": 3, "readerFeatures": ["columnMapping"]}}]], 0, "columnMapping"),
+        (
+            [WRITTEN, [{"add": {"path": "k=c/2.parquet", "deletionVector": {"storageType": "u"}}}]],
+            0,
+            "deletion vectors",
+        ),
         ([[{"add": {"path": "../other.parquet"}}]], 0, "other folders"),
     ],
 )

@@ -143,13 +143,14 @@ def test_damage_gives_an_input_error_or_nothing(tmp_path, name):
     assert refused > 10
 
 
-def test_a_workbook_keeps_numbers_as_names_and_needs_its_sheet_chosen(tmp_path):
+def test_a_workbook_keeps_numbers_as_names_and_its_sheet_is_the_one_that_names_the_items(tmp_path):
     workbook(frame([[1, -1, 0, 1]], [12345678901]).set_axis([7, 8.0, "9", 10], axis=1), tmp_path / "book.xlsx")
     reader = Reader(read_q(pd.DataFrame({"skill": 1}, ["7", "8", "9", "10"])), "the Q-matrix", "Add it.")
     responses = reader.read(Source(tmp_path / "book.xlsx", sheet=2))
     assert (responses.signs.tolist(), responses.people.tolist()) == ([[1, -1, 0, 1]], ["12345678901"])
+    assert reader.read(tmp_path / "book.xlsx").signs.tolist() == [[1, -1, 0, 1]]
     with pytest.raises(InputError, match=r"the sheets 'Notes', 'Data'.*--sheet"):
-        reader.read(tmp_path / "book.xlsx")
+        read_q(tmp_path / "book.xlsx")
 
 
 def test_what_a_statistics_file_declares_missing_is_blank_unless_the_user_says_more(tmp_path):

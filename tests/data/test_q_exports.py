@@ -16,7 +16,9 @@ def found_q(q, **options):
 
 
 @pytest.mark.parametrize("q", [Q, SIMPLE], ids=["several skills", "one skill"])
-@pytest.mark.parametrize("name", ["Total", "SUM", "n_skills", "Summe", "Totaal"])
+@pytest.mark.parametrize(
+    "name", ["Total", "SUM", "n_skills", "Summe", "Totaal", "Итого", "Skill count", "Number of skills required"]
+)
 def test_totals_are_no_attributes_and_no_items(q, name):
     across, down = q.assign(**{name: q.sum(axis=1)}), pd.concat([q, q.sum().to_frame(name).T]).rename_axis("item")
     both = pd.concat([across, across.sum().to_frame(name).T])
@@ -60,7 +62,11 @@ def test_points_levels_and_notes_are_left_out():
         (("rate, ratio", "área"), '["{}"]', '["{}","{}"]'),
         (("rate, ratio", "área"), "{}", "{}~~{}"),
         (("rate and ratio", "area"), "{}", "{} + {}"),
-        (("ratio", "area"), "{}", "{} and {}"),
+        (("4", "12"), "[{}.]", "[ {}. {}.]"),
+        (("比例", "面积"), "{}", "{}、{}"),
+        (("比例", "面积"), "{}", "{}；{}"),
+        (("A1", "A2"), "{}", "{} {}"),
+        (("ratio", "area"), "{}", "{} & {}"),
         (("ratio", "area"), "{}", "{}/{}"),
     ],
 )
@@ -68,6 +74,32 @@ def test_lists_of_skills(skills, one, both):
     cells = 2 * [*map(one.format, skills), both.format(*skills)]
     path = saved(pd.DataFrame({"item_id": ITEMS, "knowledge_code": cells}).to_csv(index=False), "q.csv")
     assert found_q(path)[0] == Q.set_axis(skills, axis=1).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("cells", "skills"),
+    [(["a,b", "b,c", "c,a"], ["a", "b", "c"]), (["A1", "A2 A3", "A1,A4"], ["A1", "A2", "A3", "A4"])],
+)
+def test_a_listed_skill_need_not_stand_alone(cells, skills):
+    assert list(found_q(pd.DataFrame({"item": ITEMS, "skill": 2 * cells}))[0]) == skills
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["ratio", "area", "ratio and area"], ["word", "sums", "word sums"], ["4", "7", "4-7"], ["a,b", "c", "b,d"]],
+)
+def test_what_may_be_a_name_or_a_list_is_refused(cells):
+    with pytest.raises(InputError, match="may be one attribute or a list"):
+        found_q(pd.DataFrame({"item": ITEMS, "skill": 2 * cells}))
+
+
+def test_descriptions_may_stand_beside_lists_but_a_second_list_may_not():
+    table = pd.DataFrame({"item": ITEMS, "skills": 2 * ["ratio", "area", "ratio; area"], "text": "How many?"})
+    needs, warned = found_q(table)
+    assert (needs, "'text' is left out" in warned) == (Q.to_dict(), True)
+    with pytest.raises(InputError, match="unclear"):
+        found_q(table.assign(text="area"))
+    assert "'text' is left out" in found_q(table.assign(text="area"), item="item", attribute="skills")[1]
 
 
 def test_real_lists_under_any_heading():

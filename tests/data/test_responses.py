@@ -36,6 +36,7 @@ FORMS = {
     "Windows line ends": CLEAN.replace("\n", "\r\n"),
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
+    "full-width digits": CLEAN.replace(",1", ",１"),
     "tabs": CLEAN.replace(",", "\t"),
     "semicolons and decimal commas": "id;A;B;7\n007;1,0;0,0;1,0\nNA;;1,0;0,0\nZoë;0,0;0,0;\n",
     "title and empty rows": "Spring form,,,\n\n" + CLEAN.replace("\nNA", "\n,,,\n\nNA") + "\n , ,\n",

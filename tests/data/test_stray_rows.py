@@ -16,6 +16,7 @@ STRAYS = {
     "Max. points (form B)": ",2,2,1,3,1,1",
     "Correct answer": PERFECT,
     "KEY:": PERFECT,
+    "Answer\xa0key": PERFECT,
     "answer_key": ",a,c,b,d,a,a",
     "Musterlösung": PERFECT,
     "Class mean": ",0.5,0.25,1,0.75,0.5,0",
@@ -32,7 +33,7 @@ def test_a_caption_is_left_out_wherever_it_stands(table, name):
         found = read(saved("\n".join([header, *rows[:place], name + STRAYS[name], *rows[place:]])))
         assert found.is_(table)
         assert f"data row {place + 1}, {name.strip()!r}," in found.warned
-        assert name.strip() in found.said
+        assert repr(name.strip()) in found.said
 
 
 @pytest.mark.parametrize("table", [TABLE, NAMED], ids=["codes", "names"])
@@ -41,14 +42,14 @@ def test_a_caption_is_left_out_wherever_it_stands(table, name):
     [
         [EMPTY, "* Two pupils left early" + EMPTY],
         ["Source: the district's records" + EMPTY, "Exported on 4 May 2026" + EMPTY],
-        ["", "Marked twice by hand"],
+        ["", "Marked twice by hand in May"],
         ["Keskiarvo,0.5,0.25,1,0.75,0.5,0.1"],
+        ["Confidential" + EMPTY, "N = 14" + EMPTY],
         [",7,9,8,6,7,7"],
+        [6 * ",pts"],
     ],
 )
 def test_notes_and_statistics_below_a_table_need_no_known_word(table, rows):
-    if rows[0] == "" and table is NAMED:
-        rows = ["Marked twice, by hand, in May".replace(",", "")]
     found = read(with_rows(table, bottom=rows))
     assert found.is_(table)
     assert "left out" in found.warned
@@ -62,6 +63,7 @@ def test_further_rows_of_a_header_are_left_out_even_where_any_answer_is_allowed(
         with_rows(table.replace({1: "36", 0: "thirty"}), top), coding=Coding(key=6 * ["36"], options="any")
     ).is_(TABLE)
     assert read(pd.read_csv(with_rows(table, top))).is_(TABLE)
+    assert read(with_rows(table, ["Response ID" + "".join(f",Sum{letter}" for letter in "ABCDEF")])).is_(TABLE)
     assert read(with_rows(NAMED, ["Your name" + QUESTIONS])).is_(NAMED)
 
 
@@ -80,7 +82,13 @@ def test_a_caption_may_stand_beside_an_empty_id():
 
 
 @pytest.mark.parametrize(
-    ("table", "row"), [(TABLE, "Vastaus" + PERFECT), (TABLE, "KEY,1,0,1,1,0,1"), (NAMED, "Oplossing" + PERFECT)]
+    ("table", "row"),
+    [
+        (TABLE, "Vastaus" + PERFECT),
+        (TABLE, "KEY,1,0,1,1,0,1"),
+        (NAMED, "Oplossing" + PERFECT),
+        (NAMED, "Okafor's key" + PERFECT),
+    ],
 )
 def test_a_row_in_doubt_is_refused_until_it_is_named(table, row):
     name, path = row.partition(",")[0], with_rows(table, [row])
@@ -98,7 +106,13 @@ def test_a_row_in_doubt_is_refused_until_it_is_named(table, row):
         (TABLE, "p99", 6 * [1]),
         (TABLE, "p99", 6 * [np.nan]),
         (TABLE, "guest", [1, 0, 1, 1, 0, 1]),
-        (TABLE, "guest", 6 * [np.nan]),
+        *(
+            (TABLE, name, answers)
+            for name in ("sd1492", "STD-0042", "1014A", "zoe.li2")
+            for answers in (6 * [1], 6 * [0])
+        ),
+        (NAMED, "Min Min", [1, 0, 1, 1, 0, 1]),
+        (NAMED, "Maria de la Cruz Lopez", 6 * [np.nan]),
         (NAMED, "Max Keyes", 6 * [1]),
         (NAMED, "Mary Ann de Vries", 6 * [np.nan]),
         (NAMED.rename(lambda name: name.replace(" ", "")), "Max", [1, 0, 1, 1, 0, 1]),
@@ -119,7 +133,7 @@ def test_a_person_with_undeclared_codes_is_not_taken_for_a_stray_row():
             read(with_rows(TABLE, bottom=[row]))
 
 
-@pytest.mark.parametrize("name", ["#N/A", "#REF!", "#VALUE!", "N/A", "NA", "NULL", "nan", "\\N"])
+@pytest.mark.parametrize("name", ["#N/A", "#REF!", "#¡VALOR!", "#N/D", "N/A", "NA", "NULL", "nan", "\\N"])
 @pytest.mark.parametrize("people", [14, 700])
 def test_an_id_that_stands_for_no_value_is_refused(name, people):
     table = TABLE.iloc[np.arange(people) % 14].set_axis(pd.Index([f"p{row}" for row in range(people)], name="id"))
@@ -129,6 +143,20 @@ def test_an_id_that_stands_for_no_value_is_refused(name, people):
     assert read(path, keep=name).table.index[6] == name
     with pytest.raises(InputError, match="stands for an error or a missing value"):
         read(saved(LONG.replace({"p06": name}).to_csv(index=False)))
+
+
+def test_a_key_is_refused_among_the_people_and_under_an_id_of_its_own():
+    header, *rows = TABLE.to_csv().splitlines()
+    with pytest.raises(InputError, match="data row 8, 'Vastaus', seems to be no examinee"):
+        read(saved("\n".join([header, *rows[:7], "Vastaus" + PERFECT, *rows[7:]])))
+    table = TABLE.reset_index().set_axis(pd.Index(NAMES, name="name"))
+    with pytest.raises(InputError, match="data row 1, 'p99', seems to be no examinee"):
+        read(with_rows(table, ["ANSWER KEY,p99" + PERFECT]))
+
+
+def test_someone_above_the_header_may_have_answered_little():
+    with pytest.raises(InputError, match="line 1 holds answers, but stands above the header"):
+        read(saved("p99,1,,0,,,\n" + TABLE.to_csv()))
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
@@ -155,7 +183,7 @@ def test_the_last_rows_are_judged_however_the_file_is_cut(monkeypatch):
 
 def test_a_long_table_may_have_a_key_and_a_note():
     key = pd.DataFrame({"id": "KEY", "item": ITEMS, "response": 1})
-    path = saved(pd.concat([key, LONG]).to_csv(index=False) + "Exported on 4 May,,\n")
+    path = saved(pd.concat([key, LONG]).to_csv(index=False) + "Total,,41\nExported on 4 May,,\n")
     with pytest.raises(InputError, match="'KEY', seems to be no examinee"):
         read(path)
     found = read(path, ignore="KEY")

@@ -73,6 +73,7 @@ def test_json_lines(name):
     nested = [{"subject_id": person, "responses": row.dropna().to_dict()} for person, row in gappy.iterrows()]
     for records, clean in (
         (nested, gappy),
+        (gappy.reset_index().to_dict("records"), gappy),
         (LONG.to_dict("records"), TABLE),
         (TABLE.reset_index().to_dict("records"), TABLE),
     ):
@@ -129,3 +130,13 @@ def test_an_essay_in_a_cell_changes_nothing(length):
     limit, table = csv.field_size_limit(), TABLE.assign(essay=["x" * length, *13 * ["short"]])
     assert read(saved(table.to_csv()), ignore="essay").is_(TABLE)
     assert csv.field_size_limit() == limit
+
+
+def test_an_id_within_a_mapping_is_not_the_persons():
+    people = [
+        {"pupil": name, "school": {"id": row}, "answers": TABLE.loc[name].to_dict()}
+        for row, name in enumerate(TABLE.index)
+    ]
+    pd.DataFrame(people).to_json("r.jsonl", orient="records", lines=True)
+    found = read("r.jsonl", keep="school.id")
+    assert (found.is_(TABLE), found.kept["school.id"][:2]) == (True, ["0", "1"])

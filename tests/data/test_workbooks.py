@@ -141,6 +141,8 @@ def test_formulas_count_only_once_they_are_calculated():
     ):
         with pytest.raises(InputError, match=f"item {item!r} .* never calculated. Open the workbook, recalculate it"):
             read(write())
+    with pytest.raises(InputError, match=r"its header holds .* never calculated"):
+        read(xlsx(CELLS | {(0, 2): '="T"&2'}))
 
 
 def test_a_formula_whose_result_is_empty_text_is_a_blank():

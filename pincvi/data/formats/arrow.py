@@ -1,5 +1,6 @@
 """Parquet and JSON lines, which Arrow reads into typed columns."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from pincvi.data.formats.header import Clues
 from pincvi.data.formats.opened import Opened
 from pincvi.data.names import label
 from pincvi.data.source import Source
+from pincvi.data.vocabulary import id_rank
 
 PARQUET_SUFFIXES, PARQUET_SIGNATURE = (".parquet", ".pq"), b"PAR1"
 _BATCH_ROWS = 2**16
@@ -44,7 +46,8 @@ def open_parquet(path: Path, source: Source, clues: Clues) -> Opened:
 def open_json(path: Path, source: Source, clues: Clues) -> Opened:
     """It is read whole, since any line may bring a new key."""
     with streams.decoded(path, source.encoding) as text:
-        content = pa.py_buffer(text.read().encode())
+        # Python writes NaN, which JSON lacks.
+        content = pa.py_buffer(re.sub(r'": ?NaN\b', '":null', text.read()).encode())
     table = pyarrow.json.read_json(pa.BufferReader(content), pyarrow.json.ReadOptions(block_size=_JSON_BLOCK))
     names = [label(name) for name, _ in _flat(table[:0])]
 
@@ -82,10 +85,14 @@ def _batch_rows(columns: int) -> int:
 
 
 def _flat(table: pa.Table | pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
-    """A mapping, such as that from items to responses, gives a column for each of its keys."""
+    """A mapping, such as that from items to responses, gives a column for each of its keys.
+
+    An id within one keeps the mapping's name, as in school.id, so that it does not pass for the person's.
+    """
     for name, column in zip(table.schema.names, table.columns, strict=True):
         if pa.types.is_struct(column.type):
-            yield from zip((field.name for field in column.type), column.flatten(), strict=True)
+            keys = (f"{name}.{field.name}" if id_rank(field.name) == 1 else field.name for field in column.type)
+            yield from zip(keys, column.flatten(), strict=True)
         else:
             yield name, column
 

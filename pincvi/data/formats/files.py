@@ -28,7 +28,7 @@ class _Format:
 
 _TEXT = _Format("text file", text.open_delimited)
 _FIXED = _Format("text file", fixed_width.open_fixed)
-_JSON = _Format("file of JSON lines, with one object on each", arrow.open_json, 10**9)
+_JSON = _Format("file of JSON lines, with one object on each and one type for each key", arrow.open_json, 10**9)
 _PARQUET = _Format("Parquet file", arrow.open_parquet)
 _WORKBOOK = _Format("workbook", workbooks.open_workbook, 10**8)
 _BY_SUFFIX = {

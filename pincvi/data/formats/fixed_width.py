@@ -23,6 +23,7 @@ FIXED = "fixed-width text"
 _GLIMPSE = 1000  # lines
 _MOSTLY = 0.8  # of the lines
 _FILLER = "\0"  # stands for each further byte of a character
+_END_OF_FILE = b"\x1a"  # as DOS programs write it
 _SPAN = re.compile(r"\s*(\d{1,6})\s*(?:[-–:]\s*(\d{1,6})\s*)?")
 
 
@@ -47,7 +48,7 @@ def open_fixed(path: Path, source: Source, clues: Clues) -> Opened:
         ruler = None
         for first, block in blocks(path, source, int(bool(source.header))):
             if block.strip():
-                given = pa.array(block.split(b"\n"), pa.string())
+                given = pa.array(block.removesuffix(_END_OF_FILE).split(b"\n"), pa.string())
                 ruler = ruler or _Ruler(given[:_GLIMPSE].to_pylist(), answers, taken, path, source, clues)
                 lines, filled = ruler.in_step(given, first)
                 cut = [pc.utf8_slice_codeunits(lines, span.start, span.stop) for span in spans]
@@ -95,7 +96,8 @@ class _Ruler:
         if short.any() and not self._said_short:
             self._said_short, say = True, self._notes.warn if self._regular else self._notes.tell
             say(
-                f"{self._path}: line {first + short.argmax()} is the first to end early. What it lacks counts as blank."
+                f"{self._path}: line {first + short.argmax()} is the first to end early. What it lacks counts as "
+                "blank; but if it has lost a character, its answers are out of place."
             )
         return lines.filter((held > 0) | (length >= self._end)), bool(self._by_bytes)
 

@@ -28,11 +28,13 @@ _NO_TABLE = re.compile(
 )
 _ACTIONS = pa.schema(
     {
-        "add": pa.struct({"path": pa.string()}),
+        "add": pa.struct({"path": pa.string(), "deletionVector": pa.struct({"storageType": pa.string()})}),
         "remove": pa.struct({"path": pa.string()}),
-        "protocol": pa.struct({"minReaderVersion": pa.int64()}),
+        "protocol": pa.struct({"minReaderVersion": pa.int64(), "readerFeatures": pa.list_(pa.string())}),
     }
 )
+# Features of Delta's protocol under which the files hold just the table's rows. Deletion vectors must be unused.
+_PLAIN_FEATURES = {"timestampNtz", "vacuumProtocolCheck", "v2Checkpoint", "deletionVectors", "variantType"}
 
 
 def open_parts(path: Path, source: Source, clues: Clues) -> Iterator[Opened]:
@@ -102,8 +104,11 @@ def _delta_files(folder: Path) -> list[Path]:
             actions = pyarrow.json.read_json(str(commit), parse_options=options).flatten().to_pydict()
         except pa.ArrowInvalid:
             raise _logged(folder, f"is a Delta table whose commit {commit.name} is damaged") from None
-        if any(version not in (None, 1) for version in actions["protocol.minReaderVersion"]):
-            raise _logged(folder, "is a Delta table that may use deletion vectors or column mapping")
+        features = {feature for each in actions["protocol.readerFeatures"] for feature in each or ()} - _PLAIN_FEATURES
+        if features or not {None, 1, 3}.issuperset(actions["protocol.minReaderVersion"]):
+            raise _logged(folder, f"is a Delta table that uses {listing(sorted(features)) or 'column mapping'}")
+        if any(actions["add.deletionVector"]):
+            raise _logged(folder, "is a Delta table with deletion vectors")
         live |= dict.fromkeys(actions["remove.path"], False) | dict.fromkeys(actions["add.path"], True)
     files = [folder / unquote(name) for name, counts in live.items() if name and counts]
     if not all(folder.resolve() in each.resolve().parents for each in files):

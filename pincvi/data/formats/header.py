@@ -44,9 +44,8 @@ class Clues:
     def is_body(self, row: Row) -> bool:
         """Items may be named as answers are, 1, 2, 3 or a, b, c, but each only once."""
         values, tokens = self.values(row), list(filter(None, map(cells.token, row)))
-        counting = len(tokens) > 1 + bool(row[0] if row else 0) and tokens == list(
-            map(str, range(len(tokens)))
-        )  # as pandas names columns
+        # pandas names columns 0, 1, 2 and so on.
+        counting = len(tokens) > 1 + bool(row and row[0]) and tokens == list(map(str, range(len(tokens))))
         named = len(set(values)) == len(values) and self.names.issuperset(values) and self.count(row) > 1
         return bool(values) and not (counting or named)
 
@@ -78,7 +77,7 @@ def find_header(
         )
 
     above = {number: next(filter(None, row)) for number, row in filled.items() if number < first}
-    answers = [each for each in above if each in body and 2 * len(clues.values(rows[each])) >= clues.count(rows[first])]
+    answers = [each for each in above if each in body and len(clues.values(rows[each])) > 1]
     if people := [
         each for each in answers if not is_caption(above[each]) and len(set(rows[each])) > 1 + (not rows[each][0])
     ]:

@@ -6,12 +6,15 @@ from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import datetime, time
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pincvi.data.cells import UNCALCULATED, error_remedy
 from pincvi.data.formats.header import TOP_ROWS, Clues, find_header
 from pincvi.data.formats.opened import Opened, numbers, text_frame
 from pincvi.data.formats.sheets import Cell, Sheets, sheets_of
@@ -28,7 +31,7 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")  # as Excel stores a control charac
 def open_workbook(path: Path, source: Source, clues: Clues) -> Opened:
     with ExitStack() as stack, warnings.catch_warnings(action="ignore"):  # of styles and other parts that are not read
         sheets = sheets_of(path, stack)
-        name = _chosen(sheets, source.sheet, path)
+        name = _chosen(sheets, source.sheet, path, clues)
         rows, columns, texts = array("q"), array("q"), list[str]()
         for row, column, text in _filled(sheets[name]()):
             rows.append(row)
@@ -50,15 +53,20 @@ def open_workbook(path: Path, source: Source, clues: Clues) -> Opened:
 
     top = [[values[cell].strip() for cell in row] for row in grid.T[:TOP_ROWS]]
     first, headed = find_header(top, lines[:TOP_ROWS].tolist(), clues, source.header, str(path))
+    if headed and UNCALCULATED in top[first]:
+        raise InputError(f"{path}: its header holds {UNCALCULATED!r}. {error_remedy(UNCALCULATED)}")
     frame = text_frame(map(pa.array(values, pa.string()).take, grid[:, first + headed :]))
     kind = f"the sheet {name!r} of a workbook, with {'a' if headed else 'no'} header"
     names = top[first] if headed else numbers(width)
     return Opened(str(path), kind, names, lambda: iter([frame][: len(frame)]), () if headed else range(width))
 
 
-def _chosen(sheets: Sheets, wanted: str | int | None, path: Path) -> str:
+def _chosen(sheets: Sheets, wanted: str | int | None, path: Path, clues: Clues) -> str:
     if wanted is None:
         found = [name for name, cells in sheets.items() if len(sheets) == 1 or next(_filled(cells()), None)]
+        if len(found) > 1 and len(named := [name for name in found if _has_names(sheets[name](), clues)]) == 1:
+            clues.notes.tell(f"{path}: the sheet {named[0]!r} is read, since no other names the columns.")
+            found = named
         if len(found) > 1:
             raise InputError(
                 f"{path} has the sheets {listing(found)}. Choose one with `sheet` (--sheet, or --q-sheet for the "
@@ -70,6 +78,11 @@ def _chosen(sheets: Sheets, wanted: str | int | None, path: Path) -> str:
     if not found:
         raise InputError(f"{path} has no sheet {wanted!r}. Choose from {listing(sheets)}.")
     return found[0]
+
+
+def _has_names(cells: Iterator[Cell], clues: Clues) -> bool:
+    rows = islice(groupby(_filled(cells), itemgetter(0)), TOP_ROWS)
+    return any(clues.count([text for _, _, text in row]) > 1 for _, row in rows)
 
 
 def _filled(cells: Iterator[Cell]) -> Iterator[tuple[int, int, str]]:

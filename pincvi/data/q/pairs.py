@@ -1,5 +1,7 @@
 """A Q-matrix as a list of pairs: an item, and an attribute that it needs."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -35,12 +37,17 @@ def pair_columns(table: Opened, source: Source) -> list[int] | None:
     others = [column for column in used if column not in item + attribute]
     flags = [column for column in (others if len(others) == 1 else headed(table.names, _FLAG)) if column in scored][:1]
     asked = bool(source.layout or source.attribute)
-    if item and attribute and len(table.first) and (asked or others == flags):
+    if (
+        item
+        and attribute
+        and len(table.first)
+        and (asked or others == flags or _describe(table, others, attribute[0], scored))
+    ):
         return item + attribute + flags
     if asked or (item and attribute and len(scored) < 2):
         raise InputError(
             f"{table.where}: which columns hold the pairs is unclear. Name them with `item` and `attribute` "
-            "(--q-columns)."
+            "(--q-columns). If several hold attributes, join them in one, with semicolons."
         )
     return None
 
@@ -49,6 +56,12 @@ def from_pairs(table: Opened, columns: list[int], source: Source, where: str, no
     """Items and attributes come in order of first appearance."""
     pairs = pd.concat([_distinct(batch, columns) for batch in table.batches()])
     item, attribute = (table.names[column] for column in columns[:2])
+    unread = [
+        each for each, name in enumerate(table.names) if name and each not in columns and name not in source.ignore
+    ]
+    if unread and not (source.attribute and _describe(table, unread, columns[1], [])):
+        shown = names.listing(table.names[each] for each in unread)
+        notes.warn(f"{where}: the attributes are read from {attribute!r}, and column {shown} is left out.")
     recurs = attribute in set(pairs["attribute"]) or names.pattern(item) in map(names.pattern, pairs["item"].unique())
     if recurs and not table.positional and not headed([item], ITEM_OR_ATTRIBUTE):  # that was no header
         pairs = pd.concat([pd.DataFrame({"item": [item], "attribute": attribute, "holds": cells.RIGHT}), pairs])
@@ -65,6 +78,14 @@ def from_pairs(table: Opened, columns: list[int], source: Source, where: str, no
     needs, holds = np.zeros((len(items), len(attributes)), np.int8), pairs["holds"].to_numpy() > 0
     needs[rows[holds], places[holds]] = 1
     return pd.DataFrame(needs, items, attributes)
+
+
+def _describe(table: Opened, others: list[int], attribute: int, scored: list[int]) -> bool:
+    """Whether the `others` hold no attributes: neither as 1s and 0s, nor by their names, nor as a second list does."""
+    known = set(as_text(table.first[attribute])) - {""}
+    named = any(re.search(ATTRIBUTE, names.fold(table.names[each])) for each in others)
+    filled = [each for each in others if cells.to_marks(table.first[[each]]).any()]
+    return not named and all(each not in scored and known.isdisjoint(as_text(table.first[each])) for each in filled)
 
 
 def _holds_names(table: Opened, column: int, scored: list[int]) -> bool:

@@ -13,7 +13,8 @@ from pincvi.data.vocabulary import is_caption, is_prose
 from pincvi.errors import InputError
 
 _COUNT = re.compile(
-    r"tota.*|σ|∑|n|#|(n|no|num|number|#)[._]?(of)?_?(skill|attribute|kc|item)s?|(skill|attribute)s_?(needed|required|count)?"
+    r"tota.*|σ|∑|合计|合計|总计|итого|всего|n|#|(skill|attribute)(s_?(needed|required)?|s?_?count)|"
+    r"(n|no|num|number|#)[._]?(of)?_?(skill|attribute|kc|item)s?_?(needed|required)?"
 )
 _EDGE = 4  # rows or columns at each end
 
@@ -51,7 +52,7 @@ def _is_margin(frame: pd.DataFrame, marks: Dense, column: int, attribute: bool, 
     if cells.WRONG in own and cells.INVALID not in own:
         return False
     if not own.any():
-        return is_prose(str(name)) and not attribute and len(str(name).split()) > 2
+        return is_total(name) if attribute else is_prose(str(name)) and len(str(name).split()) > 2
     if is_total(name) and (attribute or cells.INVALID in own) and cells.WRONG not in own:
         return True
     if not (is_total(name) or column == marks.shape[1] - 1):

@@ -17,7 +17,7 @@ from pincvi.data.responses.marking import Marking
 from pincvi.data.responses.wide import Wanted
 from pincvi.data.source import Source, option
 from pincvi.data.spool import Spool
-from pincvi.data.vocabulary import is_prose
+from pincvi.data.vocabulary import is_caption, is_prose
 from pincvi.errors import InputError
 
 _PEOPLE = 2**14  # in a batch
@@ -53,9 +53,12 @@ class Gatherer:
         item = self._item_positions(rows[layout.item], layout, place)
         if layout.ignored:
             item[as_text(rows[layout.person]).isin(layout.ignored)] = _IGNORED
-        for row in np.flatnonzero((item == -1) & (np.array(tokens) == "")[codes])[-stray_rows.EDGE :]:
-            if is_prose(text := names.label(rows[layout.person].iloc[row])) and len(text.split()) > 2:
-                self._notes.warn(f"{where}: data row {first + row}, {cells.show(text)}, is a note, and is left out.")
+        for row in np.flatnonzero(item == -1)[-stray_rows.EDGE :]:
+            text = names.label(rows[layout.person].iloc[row])
+            if is_caption(text) or (is_prose(text) and len(text.split()) > 2 and not tokens[codes[row]]):
+                self._notes.warn(
+                    f"{where}: data row {first + row}, {cells.show(text)}, is a note or a total, and is left out."
+                )
                 item[row] = _IGNORED
         person, self._kept = self._people(rows[layout.person], item != _IGNORED), set(layout.kept)
         marks = np.array([list(map(marker, tokens)) for marker in self._markers], np.int8)[self._marker_of[item], codes]
@@ -115,7 +118,7 @@ class Gatherer:
     def _require_people(self, people: pd.Index, entries: NDArray[np.void], where: str) -> None:
         """Those at either end are judged, and any whose id is suspect."""
         every = range(len(people))
-        odd = sorted({*stray_rows.suspects(people, ()).tolist(), *every[:2], *every[-2:]})
+        odd = sorted({*stray_rows.suspects(people).tolist(), *every[:2], *every[-2:]})
         others = list(map(names.label, people.delete(odd)[:200]))
         for number in odd:
             if (name := names.label(people[number])) not in self._kept:

@@ -75,10 +75,8 @@ def lay_out_long(table: Opened, source: Source, wanted: Wanted, coder: Coder, no
                 f"{table.names[raw[0]]!r}. Name another with `response` (--response-column)."
             )
             raw = []
-        elif (
-            marking := score_columns.marking_of(table, item, raw[0], [each for each in free if each != raw[0]])
-        ) is not None:
-            scores = [marking]
+        elif not scores:
+            scores = score_columns.of_answers(table, item, raw[0], [each for each in free if each != raw[0]])
     response = settle("response", source.response, raw + scores or named(POINTS))
     # An unnamed first column holds the ids, unless a named one does: R and pandas write row numbers there. Beside
     # another column of ids, a bare "id" may number the rows too.

@@ -14,6 +14,7 @@ from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import as_text, fold, fold_label
 from pincvi.data.responses.batch import Responses, joined
 from pincvi.data.responses.weights import MAX_WEIGHT, WeightCheck
+from pincvi.data.signs import answering
 from pincvi.data.source import option
 from pincvi.errors import InputError, InputWarning
 
@@ -86,7 +87,7 @@ class Persons:
         """Weights that leave too few effective people are refused after the last batch."""
         check, groups, counted, whole = WeightCheck(), dict[str, int](), None, True
         for batch, facts in self._found(batches):
-            counts = _counts(facts) if "count" in facts.by_role else None
+            counts = _counts(batch, facts) if "count" in facts.by_role else None
             if "weight" in facts.by_role:
                 weights = facts.weights()
                 facts.by_role["weight"], whole = pd.Series(weights), whole and not (weights % 1).any()
@@ -176,7 +177,10 @@ def _joined(parts: list[Batch]) -> Batch:
     return together, Facts(together.people, by_role)
 
 
-def _counts(facts: Facts) -> NDArray[np.int64]:
+def _counts(batch: Responses, facts: Facts) -> NDArray[np.int64]:
+    if not (present := answering(batch.signs)).all():  # an empty row stands for nobody
+        given = facts.by_role["count"]
+        facts = Facts(facts.people, {"count": given.astype(object).where(present | (as_text(given) != ""), 0)})
     counts = facts.numbers("count", MAX_COUNTED)
     if (broken := counts % 1 > 0).any():
         row = int(broken.argmax())

@@ -72,7 +72,7 @@ def lay_out(table: Opened, source: Source, wanted: Wanted, coder: Coder, indexed
     if len(items) < len(q.items):
         _check_absent(table, wanted, sorted(set(q.items) - set(spelled), key=position.__getitem__), others, coder)
 
-    scores = score_columns.beside_items(table, items, others, notes) if coder.coding.key is None else {}
+    scores = score_columns.of_items(table, items, others, notes) if coder.coding.key is None else {}
     points = {place: scores[column][1] for place, column in zip(positions, items, strict=True) if column in scores}
     items = [scores[column][0] if column in scores else column for column in items]
     others = sorted(set(others) - set(items))
