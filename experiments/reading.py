@@ -18,7 +18,7 @@ from pincvi.data.q.matrix import read_q
 from pincvi.data.responses.coding import Coder
 from pincvi.data.responses.reader import Reader
 
-PEOPLE, RUNS = 1_000_000, 5
+PEOPLE, RUNS = 1_000_000, 15
 
 
 def main() -> None:

@@ -48,7 +48,8 @@ def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch,
         if "depart from the model on item 'Q2'" in " ".join(capsys.readouterr().err.split()):
             warned.append(line.split()[1:3])
     assert warned == [["score", "v1.pincvi"], ["explain", "v1.pincvi"]]
-    exec(ending, names)
+    with pytest.warns(pincvi.BatchWarning, match="depart from the model on item 'Q2'"):  # under the old key
+        exec(ending, names)
     assert names["why"].answers.loc["Q2", "key"] == "d"
     assert names["old"].items.loc["Q2", "slip"] > 0.6 > 0.2 > names["new"].items.loc["Q2", "slip"]
     assert len(names["changes"]) == len(pd.read_csv("changed.csv")) > 100

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,12 @@ _TEXT = pd.ArrowDtype(pa.string())
 def token(value: object) -> str:
     """One spelling for each value: " A" is "a", and 9, 9.0, "09" and "9,0" are "9"."""
     value = value.decode(errors="replace") if isinstance(value, bytes) else value
-    text = "" if value is None else str(value).strip().casefold().translate(_PLAIN)
+    return _token("" if value is None else str(value))
+
+
+@lru_cache(2**10)
+def _token(given: str) -> str:
+    text = given.strip().casefold().translate(_PLAIN)
     if len(text) < 100 and (number := _NUMBER.fullmatch(text)):
         sign, whole, fraction = number.groups()
         return sign.strip("+") + (whole or "0") + (f".{fraction}" if fraction else "")

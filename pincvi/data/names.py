@@ -43,7 +43,7 @@ def label(value: object) -> str:
     if isinstance(value, list | np.ndarray | set):
         return json.dumps(list(map(label, sorted(value) if isinstance(value, set) else value)), ensure_ascii=False)
     if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
-        return str(int(value))
+        return str(value + 0.0).removesuffix(".0") if isinstance(value, float) else str(int(value))
     return "" if pd.isna(value) is True else str(value).strip()
 
 

@@ -32,11 +32,11 @@ def test_scores_and_plausible_values_follow_the_true_posterior(name, rule, tmp_p
     for method, tolerance in {"amortized": 0.012, "refined": 0.004, "exact": 2e-4}.items():
         assert rms(fit.score(some, method=method).mean - truth) < tolerance
 
-    values = fit.plausible_values(simulation.responses, count=2, seed=1)
-    first, second = (values.filter(like=f"_pv{number}").to_numpy() for number in (1, 2))
+    values = fit.plausible_values(simulation.responses, count=4, seed=1)
+    first, second, *_ = every = [values.filter(like=f"_pv{number}").to_numpy() for number in range(1, 5)]
     expected, scores = simulation.mastery.cov().to_numpy(), fit.score(simulation.responses)
     tolerance = 0.04 * expected[0, 0]
-    np.testing.assert_allclose(np.cov(first.T), expected, atol=tolerance)
+    np.testing.assert_allclose(np.cov(np.concatenate(every).T), expected, atol=tolerance)
     assert (scores.mean.var() < expected.diagonal() - 2 * tolerance).all()
     assert np.var(first - second) / 2 == pytest.approx((scores.sd**2).mean(axis=None), rel=0.06)
 

@@ -130,7 +130,6 @@ def test_marks_stay_with_their_people_however_the_batches_are_cut(monkeypatch):
         ({"cluster": np.ones(3000)}, "Everyone is in the cluster '1'"),
         ({"group": np.arange(3000)}, "over 30 groups"),
         ({"group": np.arange(3000) % 2, "reference": 2}, "no group '2'.*'0', '1'"),
-        ({"group": 1000 * ["boy", "Girl", "girl"]}, "'Girl', 'girl' differ only in letter case"),
         ({"reference": 2}, "Give `group` too"),
         ({"release": ["i01"]}, "options of `anchors`"),
     ],

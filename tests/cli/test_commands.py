@@ -47,7 +47,8 @@ def test_simulate_fit_show_and_score(run):
     assert examples.rms([(items[name] - 0.1) / items[f"{name}_sd"] for name in ("slip", "guess")]) < 1.5
     assert pincvi.load("m").cuts.to_numpy().tolist() == [[0.2, 0.3], [0.5, 0.5], [0.5, 0.5]]
 
-    assert run("score m r.parquet --out scores.parquet") == (0, "", "")
+    status, printed, said = run("score m r.parquet --out scores.parquet")
+    assert (status, printed, said.startswith("Note: The test measures 'add'")) == (0, "", True)
     scores, truth = pd.read_parquet("scores.parquet"), pd.read_csv("truth.csv")
     assert scores["id"].tolist() == truth["id"].tolist()
     assert examples.rms((scores["add"] - truth["add"]) / scores["add_sd"]) == pytest.approx(1, abs=0.05)

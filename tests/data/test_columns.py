@@ -52,7 +52,7 @@ def test_an_item_worth_no_points_is_refused():
 
 def test_a_header_may_state_the_points():
     names = {item: f"Q. {number} /{number}.00" for number, item in enumerate(ITEMS, 1)}
-    assert read(saved((TABLE * range(1, 7)).rename(columns=names).to_csv()), Q.rename(names)).is_(TABLE)
+    assert read(saved((TABLE * np.arange(1, 7)).rename(columns=names).to_csv()), Q.rename(names)).is_(TABLE)
 
 
 @pytest.mark.parametrize("people", [1, 2, 3, 14])

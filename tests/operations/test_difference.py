@@ -45,7 +45,7 @@ def test_files_frames_and_scores_compare_alike_and_settings_are_named(tmp_path):
     new.save(tmp_path / "new.xlsx")
     expected = (old.classify() != new.classify()).sum()
     for pair in (
-        (old.to_frame(), pd.read_excel(tmp_path / "new.xlsx", engine="calamine")),
+        (old.to_frame(), pd.read_excel(tmp_path / "new.xlsx")),
         (old, new),
         (tmp_path / "old.csv", tmp_path / "new.xlsx"),
     ):

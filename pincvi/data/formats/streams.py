@@ -43,7 +43,7 @@ def require_text(path: Path, encoding: str | None) -> None:
     text = head.decode(encoding or "utf-8", "replace")
     if _MARKUP.match(text):
         raise InputError(f"{path} is a web page, XML or PDF, whatever its name says. Save its table as .xlsx or CSV.")
-    if 50 * len(_CONTROL.findall(text)) <= len(text):
+    if len(_CONTROL.findall(text)) <= max(len(text) / 50, 2):
         return
     if head.startswith((b"\xff\xfe", b"\xfe\xff")) or not (any(head[::2]) and any(head[1::2])):
         raise InputError(f"{path} holds text in UTF-16. Give its {option('encoding')} as utf-16, or save it as UTF-8.")

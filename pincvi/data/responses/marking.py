@@ -49,7 +49,7 @@ class Marking:
     ) -> Responses:
         """From a `table` and its `marks`."""
         coder, q, positions, detail = self.coder, self.q or layout.q, layout.positions, None
-        signs = read = marks
+        signs = read = marks = np.ascontiguousarray(marks)
         if faulty := cells.first_invalid(marks):
             (row, column), markers = faulty, self._markers(layout)
             value = table.iat[row, column] if isinstance(table, pd.DataFrame) else table[row, column]

@@ -12,6 +12,8 @@ from itertools import compress, islice
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from pincvi.data import cells, names
@@ -30,6 +32,7 @@ _NO_ID = rf"{cells.ERROR}|n/a|<na>|\\n"
 _MAYBE_NO_ID = r"na|nan|null|none|[-.?]"  # or a name
 _SUSPECT = "(?i)" + "|".join(each.removeprefix("(?i)") for each in (CAPTION, _NO_ID, _MAYBE_NO_ID))
 _PERSONAL = r"((Max|Min|Keys?|Suma?|Marks?|Means?|Media|SD|max|min|mark|[A-Z0-9])\b[ ,.]*)+"  # people are called so too
+_ALPHANUMERIC = re.compile(r"(?i)[a-z]*\d[a-z\d]*")
 _CODE = r"[\d@]"  # what most ids that are not names hold
 # What a note may hold, and an id seldom does: signs, words in lower case, and a number among words.
 _SIGNS = (r'^\W|[:{"=(]', r"\b[a-z]{4,}\b.* .*\b[a-z]{4,}\b", r"\d \w|\w \d")
@@ -75,11 +78,16 @@ def suspects(people: pd.Index, named: Sequence[str] = (), *, words: bool = False
 
 
 def _matching(people: pd.Index, pattern: str, named: Sequence[str]) -> NDArray[np.intp]:
-    if len(people) <= _COMPARED:  # Arrow would take longer to compile the pattern
-        return np.flatnonzero([bool(re.fullmatch(pattern, names.label(each)[:_LONGEST])) for each in people.tolist()])
-    if not names.is_text(people):
-        return np.flatnonzero(names.as_text(people).isin(list(named))) if named else np.empty(0, np.intp)
-    return np.flatnonzero(people.astype("string[pyarrow]").str.fullmatch(rf" *(?:{pattern}) *", na=False))
+    places = np.arange(len(people))
+    if len(people) > _COMPARED:
+        if not names.is_text(people):
+            return places[names.as_text(people).isin(list(named))] if named else places[:0]
+        text = pa.array(people.astype("string[pyarrow]")).fill_null("")
+        if not any(map(_ALPHANUMERIC.fullmatch, named)):  # most ids are, and no caption or error is
+            places = np.flatnonzero(pc.or_(pc.ascii_is_alpha(text), pc.invert(pc.ascii_is_alnum(text))))
+        if len(places) > _COMPARED:  # for fewer, Arrow would take longer to compile the pattern
+            return places[np.asarray(pc.match_substring_regex(text.take(places), rf"^ *(?:{pattern}) *$"))]
+    return places[[bool(re.fullmatch(pattern, names.label(each)[:_LONGEST])) for each in people[places].tolist()]]
 
 
 def require_person(name: str, marks: Dense, items: int, others: Sequence[str], place: str) -> None:
