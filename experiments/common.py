@@ -14,8 +14,8 @@ import torch
 
 import pincvi
 from pincvi.data.output.destinations import whole_file
-from pincvi.inference.grid import ExactPosterior
-from pincvi.inference.importance import SampledPosterior
+from pincvi.inference.integrators.grid import ExactPosterior
+from pincvi.inference.integrators.importance import SampledPosterior
 
 MODELS = ("pinc", "ho-pinc")
 RESULTS = Path(__file__).parent / "results"

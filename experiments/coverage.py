@@ -15,11 +15,12 @@ from common import MODELS, kept, report, rms
 
 import pincvi
 from pincvi.calibration.model import as_model
-from pincvi.calibration.settings import make_encoder
+from pincvi.calibration.pipeline import plain_run
+from pincvi.calibration.programs import make_encoder
 from pincvi.calibration.simulation import paper_q
-from pincvi.inference.cohort import Cohort
-from pincvi.inference.journal import Journal
-from pincvi.inference.pipeline import Settings, infer
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.history import History
+from pincvi.inference.plan import Hooks, Settings
 
 TRUE = 0.1
 
@@ -31,16 +32,19 @@ def replicate(model: str, people: int, seed: int) -> pd.DataFrame:
         responses = pincvi.simulate(paper_q(), model=model, n=people, slip=TRUE, guess=TRUE, seed=1000 + seed).responses
         # This is `pincvi.fit` without its last stage, which trains the scorer and leaves the items alone.
         program = as_model(model).pyro_model(paper_q())
-        rng, journal = np.random.default_rng(seed), Journal()
-        encoder, cohort = make_encoder(program, None, rng), Cohort.of(torch.tensor(2 * responses.to_numpy() - 1), rng)
-        guide, _ = infer(program, encoder, cohort, Settings(), rng, journal)
-        draws = guide.sample(2**14, rng)[:, : 2 * program.items].numpy()
+        rng, history = np.random.default_rng(seed), History()
+        encoder, dataset = (
+            make_encoder(program, Hooks(), rng),
+            DataSet.of(torch.tensor(2 * responses.to_numpy() - 1), rng),
+        )
+        run = plain_run(program, encoder, dataset, Settings(), Hooks(), rng, history)
+        draws = run.through(run.plan.stages).guide.sample(2**14, rng)[:, : 2 * program.items].numpy()
         lower, upper = np.quantile(draws, [0.025, 0.975], axis=0)
         return {
             "parameter": np.repeat(["slip", "guess"], program.items),
             "covered": (lower <= TRUE) & (upper >= TRUE),
             "z": (draws.mean(0) - TRUE) / draws.std(0),
-            "converged": np.full(len(lower), not journal.problems),
+            "converged": np.full(len(lower), not history.problems),
         }
 
     return pd.DataFrame(kept(f"coverage_{model}_{people}_{seed}", work)).assign(model=model, people=people, seed=seed)

@@ -42,7 +42,7 @@ def fitted(model: str, variant: str, seed: int) -> pincvi.Fit:
         torch.manual_seed(seed)
         options["encoder"] = torch.nn.Linear(len(q), 2 * (q.shape[1] + (model == "ho-pinc")))
     # A fit skews its guide whenever that is needed, and has no option against it.
-    unskewed = mock.patch.object(pipeline, "skewed", lambda program, target, guide, *_: guide)
+    unskewed = mock.patch.object(pipeline, "skewed", lambda target, guide, *_: guide)
     with warnings.catch_warnings(action="ignore"), unskewed if "never skewed" in variant else nullcontext():
         return pincvi.fit(responses, q, model=model, seed=seed, **options)
 

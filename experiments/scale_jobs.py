@@ -26,7 +26,7 @@ DESIGNS = {"30x5": paper_q(), "60x15": random_q(60, 15)}
 CHECKED = 1000  # people whose scores are compared with a reference
 JAGS_ITERATIONS = 20_000  # as in the paper
 _PART = 10**6
-_MOST_SAMPLED = 30  # attributes; beyond them importance sampling is no reference
+_MAX_SAMPLED = 30  # attributes; beyond them importance sampling is no reference
 
 Row = dict[str, object]
 
@@ -71,7 +71,7 @@ def against_truth(result: pincvi.Fit, truth: pd.DataFrame | float, first: pd.Dat
     """`mastery` is that of the `first` people's responses."""
     errors = rms(result.items[["slip", "guess"]] - truth), rms(item_errors(result.items, truth))
     text = f"{'' if result.converged else 'NOT CONVERGED, '}items off by {errors[0]:.4f} = {errors[1]:.2f} SE (rms)"
-    if result.q.shape[1] > _MOST_SAMPLED:
+    if result.q.shape[1] > _MAX_SAMPLED:
         return text
     return f"{text}, mastery by {rms(mastery - many_particle_means(result, first)):.4f}"
 

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from pincvi.diagnostics.summaries import summarise
     from pincvi.diagnostics.validation import validate
     from pincvi.diagnostics.verdicts import Validation
-    from pincvi.models.correlated import Correlated
-    from pincvi.models.estimated_beta import EstimatedBeta
-    from pincvi.models.higher_order import HigherOrder
-    from pincvi.models.higher_order_binary import HigherOrderBinary
-    from pincvi.models.independent_beta import IndependentBeta
-    from pincvi.models.saturated import Saturated
+    from pincvi.models.populations.correlated import Correlated
+    from pincvi.models.populations.estimated_beta import EstimatedBeta
+    from pincvi.models.populations.higher_order import HigherOrder
+    from pincvi.models.populations.higher_order_binary import HigherOrderBinary
+    from pincvi.models.populations.independent_beta import IndependentBeta
+    from pincvi.models.populations.saturated import Saturated
     from pincvi.operations.difference import Difference, diff
     from pincvi.operations.explanation import Explanation, explain
     from pincvi.operations.pretests.pretesting import Pretest, pretest
@@ -97,18 +97,18 @@ _HOMES = {
     "Check": "diagnostics.screening",
     "Coding": "data.responses.coding",
     "Comparison": "diagnostics.comparison",
-    "Correlated": "models.correlated",
+    "Correlated": "models.populations.correlated",
     "Difference": "operations.difference",
-    "EstimatedBeta": "models.estimated_beta",
+    "EstimatedBeta": "models.populations.estimated_beta",
     "Explanation": "operations.explanation",
     "Fit": "calibration.result",
-    "HigherOrder": "models.higher_order",
-    "HigherOrderBinary": "models.higher_order_binary",
-    "IndependentBeta": "models.independent_beta",
+    "HigherOrder": "models.populations.higher_order",
+    "HigherOrderBinary": "models.populations.higher_order_binary",
+    "IndependentBeta": "models.populations.independent_beta",
     "Model": "calibration.model",
     "Pretest": "operations.pretests.pretesting",
     "RankCheck": "diagnostics.rank_check",
-    "Saturated": "models.saturated",
+    "Saturated": "models.populations.saturated",
     "Scores": "calibration.scores",
     "Simulation": "calibration.simulation",
     "Source": "data.source",

@@ -1,11 +1,13 @@
-import functools
+import hashlib
 import itertools
 import os
+import pickle
 import shutil
 
 import examples
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import pincvi
@@ -28,10 +30,28 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def fitted():
-    """The fit of a model to 20,000 simulated people. Fits never change, so tests share them."""
-    return functools.cache(
-        lambda model: pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
+def shared(tmp_path_factory):
+    """Computes each named value once for all the workers. Fits never change, so tests share them."""
+    folder, known = tmp_path_factory.getbasetemp(), {}
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+    def shared(name, make):
+        if name not in known:
+            path = folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.pickle"
+            with FileLock(f"{path}.lock"):
+                if not path.exists():
+                    path.write_bytes(pickle.dumps(make()))
+            known[name] = pickle.loads(path.read_bytes())
+        return known[name]
+
+    return shared
+
+
+@pytest.fixture(scope="session")
+def fitted(shared):
+    """The fit of a model to 20,000 simulated people."""
+    return lambda model: shared(
+        f"fitted {model}", lambda: pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
     )
 
 
@@ -64,18 +84,19 @@ def any_case(request):
 @pytest.fixture
 def hurried(monkeypatch):
     """For tests of what a fit touches, and not of how precise it is."""
-    monkeypatch.setattr("pincvi.inference.batched._PATIENCE", 1e6)
-    monkeypatch.setattr("pincvi.inference.gradient_stages._SKEWED_TAKERS", 0)
-    monkeypatch.setattr("pincvi.inference.finishing.REHEARSAL_STEPS", 20)
+    monkeypatch.setattr("pincvi.inference.stages.svrg._PATIENCE", 1e6)
+    monkeypatch.setattr("pincvi.inference.pipeline._SKEWED_TAKERS", 0)
+    monkeypatch.setattr("pincvi.scoring.building.PROPOSAL_STEPS", 20)
 
 
 @pytest.fixture(scope="session")
-def small():
+def small(shared):
     """Responses of 600 people, with gaps, and their fit; by model and options."""
 
-    @functools.cache
     def small(model, **options):
         responses = examples.simulate(model, 600, missing=0.1, seed=3).responses
-        return responses, pincvi.fit(responses, examples.Q, model=model, **options)
+        return responses, shared(
+            f"small {model} {options}", lambda: pincvi.fit(responses, examples.Q, model=model, **options)
+        )
 
     return small

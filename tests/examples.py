@@ -126,18 +126,18 @@ class Case:
         return self.model.pyro_model(Q)
 
     @property
-    def natural(self):
+    def constrained(self):
         return torch.tensor(np.concatenate([SLIP, GUESS, *VALUES[self.model.name].values()]))
 
     @property
     def sample(self):
         return Sample(signs(self.responses), torch.ones(len(self.responses)))
 
-    def nodes(self, natural):
-        return oracle.nodes_of(self.model, np.asarray(natural[2 * len(Q) :]), Q.shape[1])
+    def nodes(self, constrained):
+        return oracle.nodes_of(self.model, np.asarray(constrained[2 * len(Q) :]), Q.shape[1])
 
-    def truth(self, natural=None):
-        natural = (self.natural if natural is None else natural).numpy()
+    def truth(self, constrained=None):
+        constrained = (self.constrained if constrained is None else constrained).numpy()
         return oracle.posterior(
-            self.responses, Q, *natural[: 2 * len(Q)].reshape(2, -1), self.nodes(natural), self.model.rule
+            self.responses, Q, *constrained[: 2 * len(Q)].reshape(2, -1), self.nodes(constrained), self.model.rule
         )

@@ -14,9 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pincvi
 from pincvi.calibration.settings import make_encoder
-from pincvi.inference import svi
-from pincvi.inference.grid import Grid
-from pincvi.inference.likelihood import GridLikelihood
+from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.likelihood import GridLikelihood
+from pincvi.inference.stages import svi
 from pincvi.numerics.particles import BasePoints
 
 METHODS = ("auto", "amortized", "refined", "exact")
@@ -44,7 +44,7 @@ def hostile_defaults():
     ("kind", "model"), [*(("form", each) for each in MODELS), *(("bank", each) for each in MODELS + BINARY_MODELS)]
 )
 def test_no_tensor_is_made_on_torchs_default_device_or_in_its_default_type(kind, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.inference.banks.pipeline._TILTED_TAKERS", 0)
+    monkeypatch.setattr("pincvi.inference.banks.mode._CORRECTED_TAKERS", 0)
     responses, q = design(kind, model)
     with hostile_defaults():
         pincvi.fit(responses, q, model=model, device="cpu").save(tmp_path / "model")
@@ -118,10 +118,10 @@ def test_a_step_never_waits_for_the_device(case):
         BasePoints.draw(program.latent_size, 16, 150, rng, program.device),
     )
     position = svi.starting_position(program, sample.tally()).requires_grad_()
-    likelihood, natural = GridLikelihood(Grid(program, program.latent_size * (5,)), sample), case.natural
+    likelihood, constrained = GridLikelihood(Grid(program, program.latent_size * (5,)), sample), case.constrained
     with waits() as found:
         svi.surrogate_loss(program, encoder, position, sample, points).backward()
-        likelihood.at(natural[None])
+        likelihood.at(constrained[None])
         encoder.moments(sample.signs)
     assert found == []
     assert position.grad.abs().min() > 0

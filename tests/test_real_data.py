@@ -1,7 +1,5 @@
 """Default fits of public data, against MCMC and many-particle references. The measures are the experiments' own."""
 
-import functools
-
 import accuracy
 import numpy as np
 import pytest
@@ -17,11 +15,22 @@ HALF = pincvi.Model(population=pincvi.IndependentBeta(a=0.5, b=0.5))
 
 
 @pytest.fixture(scope="module")
-def ecpe():
+def ecpe(shared):
     """Default fits of ECPE, by the name of their reference."""
-    return functools.cache(
-        lambda name, seed: pincvi.fit(*real_data("ecpe"), model=HALF if name == "pinc-half" else name, seed=seed)
+    return lambda name, seed: shared(
+        f"ecpe {name} {seed}",
+        lambda: pincvi.fit(*real_data("ecpe"), model=HALF if name == "pinc-half" else name, seed=seed),
     )
+
+
+@pytest.mark.parametrize("model", ["pinc", "ho-pinc", "dina"])
+def test_the_pyro_backend_matches_mcmc(model):
+    responses, q = real_data("ecpe")
+    fit = pincvi.fit(responses, q, model=model, backend="pyro")
+    figures = accuracy.against_mcmc(fit, responses, model)
+    assert (fit.converged, fit.provenance["plan"]["backend"]) == (True, "pyro")
+    assert figures["max |z|"] <= 0.3
+    assert figures["amortized"] <= 0.012
 
 
 @pytest.mark.parametrize(

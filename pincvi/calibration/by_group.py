@@ -13,9 +13,9 @@ from pincvi.data.names import listing
 from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import Signs, as_dense
 from pincvi.errors import InputError
-from pincvi.inference.person_fit import PersonFit
-from pincvi.inference.scorer import Scorer
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.scorer import Scorer
+from pincvi.statistics.person_fit import PersonFit
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -49,7 +49,7 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
     """The encoder knows only the common population, so `auto` recomputes everyone."""
     scorer, study = contents.calibration.scorer, contents.calibration.study
     assert study is not None
-    draws = study.under(number).natural[: len(scorer.draws)]
+    draws = study.under(number).constrained[: len(scorer.draws)]
     draws = study.mean[None, study.joint.columns[number]] if len(draws) == 1 else draws
     return replace(scorer, program=study.joint.members[number], draws=draws, margin=1.0)
 

@@ -3,25 +3,27 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from pincvi.calibration.record import filed
+from pincvi.calibration.saved_code import is_own
 from pincvi.data.output.display import plain_table
 from pincvi.data.responses.coding import Coding
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
 
-_MOST_ITEMS = 200
+_MAX_ITEMS = 200
 _LEVEL = 0.05
-_SOME_ITEMS = f"The first {_MOST_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
+_SOME_ITEMS = f"The first {_MAX_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
 
 
 def heading(fit: "Fit") -> list[str]:
     provenance, (items, attributes) = fit.provenance, fit.q.shape
-    settings = "".join(f", {name} = {value:g}" for name, value in asdict(fit.model.population).items())
+    given = {} if is_own(fit.model) else asdict(fit.model.population)
+    settings = "".join(f", {name} = {value:g}" for name, value in given.items())
     source = f"{provenance['people']:,} people" if provenance["people"] else "published parameters"
     settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
     state = "Converged" if fit.converged else "NOT CONVERGED" if fit._contents.problems else "LINK IN DOUBT"
@@ -29,6 +31,7 @@ def heading(fit: "Fit") -> list[str]:
         f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}",
         f"{state} ({provenance['method']}, seed {provenance['seed']}, pincvi {provenance['versions']['pincvi']})",
         f"Model {filed(fit).checksum[:12]}",
+        *_plan(provenance),
         *_mixing(fit),
         *_design(fit),
         *_coding(fit.coding),
@@ -41,7 +44,7 @@ def heading(fit: "Fit") -> list[str]:
 def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     """By title, starting with the items."""
     every = {
-        "Items" if len(fit.q) <= _MOST_ITEMS else _SOME_ITEMS: fit.items[:_MOST_ITEMS].reset_index(),
+        "Items" if len(fit.q) <= _MAX_ITEMS else _SOME_ITEMS: fit.items[:_MAX_ITEMS].reset_index(),
         "Population": fit.population.dropna(axis=1, how="all"),
     }
     if hasattr(fit, "group_means"):
@@ -53,7 +56,7 @@ def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     attributes = fit.attributes.drop(columns="reason").join(fit.cuts.add_suffix("_cut"))
     every["Attributes"] = (attributes.join(fit.min_answered) if fit.min_answered.any() else attributes).reset_index()
     every["Revisions"] = fit.revisions.assign(parent=lambda table: [each[:12] for each in table["parent"]])
-    return {title: table for title, table in every.items() if len(table)}
+    return {title: table for title, table in every.items() if table.size and list(table) != ["item"]}
 
 
 def as_text(fit: "Fit") -> str:
@@ -73,6 +76,16 @@ def as_html(lines: Sequence[str], titled: Mapping[str, pd.DataFrame]) -> str:
 
 def _flagged(tests: pd.DataFrame) -> pd.DataFrame:
     return tests[tests["adjusted_p"] < _LEVEL].reset_index()
+
+
+def _plan(provenance: Mapping[str, Any]) -> list[str]:
+    """Published parameters were never fitted, and a model of format 1 has no record of its plan."""
+    if (plan := provenance.get("plan")) is None:
+        return []
+    return [
+        f"Plan: {plan['backend']} backend, {plan['integrator']}, curvature by {plan['curvature']}; stages "
+        + ", ".join(plan["stages"])
+    ]
 
 
 def _design(fit: "Fit") -> list[str]:

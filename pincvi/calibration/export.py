@@ -18,10 +18,10 @@ from pincvi.calibration.guards import telling_needs
 from pincvi.data.formats.files import PathLike
 from pincvi.data.output.destinations import ONNX, check_output, whole_file
 from pincvi.errors import InputError
-from pincvi.inference.banks.scorer import BankScorer
-from pincvi.inference.portable import PortableScorer
 from pincvi.numerics import beta
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.banks import BankScorer
+from pincvi.scoring.portable import PortableScorer
 
 _OPSET = 18
 

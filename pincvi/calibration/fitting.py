@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -13,19 +13,21 @@ from numpy.typing import NDArray
 
 import pincvi
 from pincvi.calibration import options
-from pincvi.calibration.census import Census, Setting
 from pincvi.calibration.classes import ClassRule
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.linking import link_to
 from pincvi.calibration.measurement import Measurement, measure
-from pincvi.calibration.model import Model, as_model, program_for, require_form
+from pincvi.calibration.model import Model, as_model, program_for, require_declared, require_form
+from pincvi.calibration.pipeline import calibrate, plain_run
+from pincvi.calibration.programs import checked, make_encoder, traced
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
-from pincvi.calibration.settings import make_encoder, read_settings, training
+from pincvi.calibration.settings import read_settings, training
 from pincvi.calibration.storage import Contents
+from pincvi.calibration.survey import SurveyOptions, SurveyTally
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
@@ -37,14 +39,17 @@ from pincvi.data.responses.persons import Column, Facts, Persons
 from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import Signs, answering, as_dense
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference.cohort import Cohort
-from pincvi.inference.journal import Entry, Journal
-from pincvi.inference.pipeline import Calibration, Settings, calibrate, is_form, suits_banks
-from pincvi.inference.studies.pipeline import calibrate_study
-from pincvi.inference.team import Team
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.history import Entry, History
+from pincvi.inference.plan import Hooks, Plan, Settings, is_form, suits_banks
+from pincvi.inference.process_group import ProcessGroup
+from pincvi.models.program import Program
+from pincvi.numerics.optimisers import OptimiserLike
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.calibrated import Calibration
 
-MOST_NUTS_PEOPLE = 100_000
+MAX_NUTS_PEOPLE = 100_000
+_IN_PLAN = ("sampling", "backend")  # settings that the method and the plan already show
 _USUAL_BLANKS = 0.01  # a calibration with a smaller share of blanks counts as one of complete rows
 
 
@@ -68,6 +73,10 @@ def fit(
     particles: int | None = None,
     steps: int | None = None,
     encoder: torch.nn.Module | None = None,
+    guide: torch.nn.Module | None = None,
+    backend: str = "auto",
+    optim: OptimiserLike | None = None,
+    callback: Callable[[Entry], object] | None = None,
     distributed: bool = False,
     counts: Column | None = None,
     weights: Column | None = None,
@@ -104,6 +113,10 @@ def fit(
         objective, particles, steps: for research. Giving `steps`, or the objective "elbo" or "iwae", runs minibatch
             SVI alone, with `particles` for each person.
         encoder: a network to train, as a copy, in place of the built-in one.
+        guide: a module that samples a person's sites, to train, as a copy, as the proposal.
+        backend: "auto", or "pyro" to fit by the trace of the Pyro program even where a model has tuned kernels.
+        optim: for the SVI stage: one of Pyro's optimisers, or a function from tensors to one of torch's.
+        callback: called with each entry of `Fit.history` as it is made, which has a stage, step, measure and value.
         distributed: whether to share the people among the processes of `torch.distributed`. Each must make the
             same call, and each gets the same fit.
         counts: how many people each row stands for, as in a table of patterns. The fit is that of the repeated rows.
@@ -121,9 +134,11 @@ def fit(
     Raises:
         InputError: naming what is wrong with the input, and the remedy.
     """
-    model = as_model(model)
-    settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
-    seed, team = options.whole_number(seed, 0, "The seed"), options.team(resolve_device(device), distributed)
+    model, hooks = as_model(model), Hooks(encoder, guide, optim, callback)
+    settings = read_settings(
+        model.population, method, objective, particles, steps, chains, warmup, draws, hooks, backend
+    )
+    seed, processes = options.whole_number(seed, 0, "The seed"), options.processes(resolve_device(device), distributed)
     matrix, coding = read_q(q, responses), read_coding(coding)
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
@@ -132,16 +147,17 @@ def fit(
     if anchors is not None:
         if not isinstance(anchors, Fit | str | os.PathLike):
             raise InputError(f"A {type(anchors).__name__} gives no anchors. Give an earlier fit, or its file.")
-        old = anchors if isinstance(anchors, Fit) else load(anchors, device=team.device)
-        link = link_to(old._contents, model, matrix, release, keep_population, team.device)
+        old = anchors if isinstance(anchors, Fit) else load(anchors, device=processes.device)
+        require_declared(old._scorer.program, "Linking")
+        link = link_to(old._contents, model, matrix, release, keep_population, processes.device)
     elif keep_population or len(list(release)):
         raise InputError("`release` and `keep_population` are options of `anchors`. Give those, or leave these out.")
     known = Persons({"count": counts, "weight": weights, "cluster": cluster, "group": group}, persons)
-    setting = Setting({role: known.names.get(role) for role in known.sources}, reference, link, cohort)
+    setting = SurveyOptions({role: known.names.get(role) for role in known.sources}, reference, link, cohort)
     remedy = "Add the column, or remove the item from the Q-matrix."
     reader = Reader(matrix, "the Q-matrix", remedy, list(known.names.values()), Coder(coding, "calibration"))
     batches = known.attach(reader.batches(responses))
-    arguments = model, matrix, batches, setting, cut_table, settings, encoder, seed, team, progress
+    arguments = model, matrix, batches, setting, cut_table, settings, hooks, seed, processes, progress
     contents = fit_batches(*arguments, review=True)
     if coding.blank is None and contents.provenance["share_blank"] >= _USUAL_BLANKS:
         coding = replace(coding, blank="not_administered")  # as the calibration took them
@@ -154,60 +170,75 @@ def fit_batches(
     model: Model,
     q: QMatrix,
     batches: Iterable[tuple[Responses, Facts]],
-    setting: Setting,
+    setting: SurveyOptions,
     cuts: NDArray[np.float64],
     settings: Settings,
-    network: torch.nn.Module | None,
+    hooks: Hooks,
     seed: int,
-    team: Team,
+    processes: ProcessGroup,
     progress: bool,
     *,
     review: bool = False,
 ) -> Contents:
     """`fit`, once its options have been read. With `review` it warns of items that say nothing."""
-    if settings != Settings() or network is not None:
+    rng, program = options.generator(seed), checked(program_for(model, q, processes.device))
+    check_column_names(q.attributes, program.population)
+    _require_possible(program, q, setting, settings, hooks)
+    fitted = traced(program, program.q) if settings.backend == "pyro" and program.declared else program
+    with progress_bar(progress and processes.rank == 0) as bar, training(seed, processes.device):
+        encoder = make_encoder(fitted, hooks, rng) if is_form(*q.needs.shape) else None
+        record = _Record(q, settings)
+        survey = SurveyTally(len(q.items), setting)
+        dataset = DataSet(((record.note(batch), marks) for batch, marks in survey.mark(batches)), rng, processes)
+        design, survey_design = survey.close(dataset, record.q.items)
+        if not processes.agree(
+            f"{record.fingerprint} {dataset.people} {hashlib.sha256(q.needs.data).hexdigest()} {model} {design}"
+        ):
+            raise InputError("The processes have read different data. Give them all the same files and options.")
+        if review:
+            _review_items(record.q, dataset.tally)
+
+        def listen(entry: Entry) -> None:
+            bar(entry)
+            if hooks.callback is not None:
+                hooks.callback(entry)
+
+        def work() -> tuple[Calibration, Plan, tuple[Entry, ...], tuple[str, ...], Measurement]:
+            history = History(listen)
+            run = plain_run(fitted, encoder, dataset, settings, hooks, rng, history)
+            calibration, plan = calibrate(run, survey_design, program)
+            measurement = measure(calibration, dataset, record.q, rng)
+            return calibration, plan, tuple(history.entries), tuple(history.problems), measurement
+
+        calibration, plan, history, problems, measurement = dataset.lead(work)
+    chosen = {name: value for name, value in asdict(settings.sampling or settings).items() if name not in _IN_PLAN}
+    provenance = {
+        "method": "svi" if settings.sampling is None else "nuts",
+        "settings": chosen,
+        "plan": asdict(plan) | {"stages": list(plan.stages)},
+        "seed": seed,
+        "device": processes.device.type,
+        "processes": processes.size,
+        **record.summary(),
+        "versions": versions(),
+    }
+    return Contents(model, record.q, cuts, calibration, history, problems, provenance, measurement, design)
+
+
+def _require_possible(program: Program, q: QMatrix, setting: SurveyOptions, settings: Settings, hooks: Hooks) -> None:
+    """Refuses the options that do not go together."""
+    if settings != Settings() or hooks.change_the_fit:
         require_form(q, "NUTS, the research options and an encoder of your own take", "Fit by the default method.")
-    rng, program = options.generator(seed), program_for(model, q, team.device)
     if not suits_banks(program) or not setting.plain:
         subject = "Weights, groups, anchors, priors of your own, corr-pinc and free-pinc take"
         require_form(q, subject, "Fit the bank without them, and use them on one form of it.")
     if settings.steps is not None and not setting.plain:
         raise InputError("`steps` and the research objectives take no weights, groups or anchors. Leave them out.")
-    with progress_bar(progress and team.rank == 0) as listener, training(seed, team.device):
-        encoder = make_encoder(program, network, rng) if is_form(*q.needs.shape) else None
-        record = _Record(q, settings)
-        census = Census(len(q.items), setting)
-        cohort = Cohort(((record.note(batch), marks) for batch, marks in census.mark(batches)), rng, team)
-        design, plan = census.close(cohort, record.q.items)
-        if not team.agree(
-            f"{record.fingerprint} {cohort.people} {hashlib.sha256(q.needs.data).hexdigest()} {model} {design}"
-        ):
-            raise InputError("The processes have read different data. Give them all the same files and options.")
-        if review:
-            _review_items(record.q, cohort.tally)
-
-        def work() -> tuple[Calibration, tuple[Entry, ...], tuple[str, ...], Measurement]:
-            journal = Journal(listener)
-            if plan is None or encoder is None:
-                calibration = calibrate(program, encoder, cohort, settings, rng, journal)
-            else:
-                calibration = calibrate_study(program, encoder, cohort, plan, settings, rng, journal)
-            measurement = measure(calibration, cohort, record.q, rng)
-            return calibration, tuple(journal.entries), tuple(journal.problems), measurement
-
-        calibration, history, problems, measurement = cohort.lead(work)
-    chosen = asdict(settings.sampling or settings)
-    chosen.pop("sampling", None)
-    provenance = {
-        "method": "svi" if settings.sampling is None else "nuts",
-        "settings": chosen,
-        "seed": seed,
-        "device": team.device.type,
-        "processes": team.size,
-        **record.summary(),
-        "versions": versions(),
-    }
-    return Contents(model, record.q, cuts, calibration, history, problems, provenance, measurement, design)
+    if (settings.steps is not None or not setting.plain) and (settings.backend == "pyro" or not program.declared):
+        raise InputError(
+            "A model that is fitted by its Pyro trace takes no weights, clusters, groups, anchors, `steps` or research "
+            "objective. Leave them out, or fit a built-in model with the backend 'auto'."
+        )
 
 
 def versions() -> dict[str, str]:
@@ -221,7 +252,6 @@ class _Record:
         self.q, self.fingerprint = q, Fingerprint(len(q.items))
         self._settings, self._people = settings, 0
         self._cells = self._blanks = 0  # of the people who answered anything
-        self._sha256 = hashlib.sha256() if is_form(*q.needs.shape) else None  # of the table written out in full
 
     def note(self, batch: Responses) -> Signs:
         self.q, self._people = batch.q, self._people + len(batch.people)
@@ -233,20 +263,17 @@ class _Record:
             self._blanks += cells - batch.signs.nnz
         elif batch.blanks is not None:
             self._blanks += int(np.count_nonzero(as_dense(batch.blanks)[present]))
-        if self._sha256:
-            self._sha256.update(as_dense(batch.signs).data)
         return batch.signs
 
     def summary(self) -> dict[str, object]:
-        whole = {"data_sha256": self._sha256.hexdigest()} if self._sha256 else {}
         blank = self._blanks / max(self._cells, 1)
-        return {"people": self._people, "share_blank": blank, **whole, "data_fingerprint": str(self.fingerprint)}
+        return {"people": self._people, "share_blank": blank, "data_fingerprint": str(self.fingerprint)}
 
 
 def check_size(settings: Settings, people: int) -> None:
-    if settings.sampling is not None and people > MOST_NUTS_PEOPLE:
+    if settings.sampling is not None and people > MAX_NUTS_PEOPLE:
         raise InputError(
-            f"NUTS takes at most {MOST_NUTS_PEOPLE:,} people, and there are at least {people:,}. Fit by SVI and check "
+            f"NUTS takes at most {MAX_NUTS_PEOPLE:,} people, and there are at least {people:,}. Fit by SVI and check "
             "the fit with `validate`, which runs NUTS on a subsample."
         )
 

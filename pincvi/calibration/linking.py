@@ -12,7 +12,7 @@ from pincvi.calibration.storage import Contents
 from pincvi.data.names import hint, listing, speller
 from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference.studies.study import DRAWS, Anchors, Draws, exactly
+from pincvi.inference.study import DRAWS, Anchors, Draws, exactly
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,10 @@ from pincvi.data.names import listing
 from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses.coding import Rulings
 from pincvi.data.signs import Signs, answering, without
-from pincvi.inference.cohort import Cohort
-from pincvi.inference.pipeline import Calibration, is_form
-from pincvi.inference.scorer import Scorer
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.plan import is_form
+from pincvi.scoring.calibrated import Calibration
+from pincvi.scoring.scorer import Scorer
 
 if TYPE_CHECKING:
     from pincvi.calibration.storage import Contents
@@ -64,7 +65,7 @@ def reliability(mean: Floats, sd: Floats, weights: Floats) -> Floats:
     return between / (between + (shares * np.square(sd)).sum(0)).clip(1e-300)
 
 
-def measure(calibration: Calibration, cohort: Cohort, q: QMatrix, rng: np.random.Generator) -> Measurement:
+def measure(calibration: Calibration, cohort: DataSet, q: QMatrix, rng: np.random.Generator) -> Measurement:
     """On the people of a calibration, or on a random sample of them."""
     scorer = calibration.scorer
     work = math.prod(scorer.grid) * len(scorer.draws) if scorer.points is None else 1
@@ -139,7 +140,7 @@ def findings(contents: "Contents") -> dict[str, str]:
     if measurement.misfit:
         found["unsuitable population"] = measurement.misfit + f" All classes {fate}." * measurement.unsuitable
     if any(weak := measurement.weak):
-        helps = contents.model.population.independent and not measurement.misfit
+        helps = contents.calibration.scorer.program.population.independent and not measurement.misfit
         found["too weak to report"] = (
             f"The test measures {listing(np.array(contents.q.attributes)[weak], 20)} too weakly to report for "
             f"individuals (reliability below {MIN_RELIABILITY}). Those classes {fate}. Add items that need one "

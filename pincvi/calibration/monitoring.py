@@ -11,14 +11,14 @@ from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.data.source import option
 from pincvi.errors import BatchWarning, InputWarning
-from pincvi.inference.departures import LEAST_PEOPLE, Departure, Selection
-from pincvi.inference.pipeline import is_form
+from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
+from pincvi.statistics.monitor import MIN_PEOPLE, Departure, Selection
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
 
-_MOST_NAMED = 8  # items in a warning
+_MAX_NAMED = 8  # items in a warning
 
 
 class BatchMonitor:
@@ -46,7 +46,7 @@ class BatchMonitor:
     @torch.inference_mode()
     def judge(self) -> None:
         """Warns of what it finds."""
-        if self._sample and len(self._sample.signs) >= LEAST_PEOPLE:
+        if self._sample and len(self._sample.signs) >= MIN_PEOPLE:
             self.departures = self._fit._monitor(self._sample.signs)
         if self._with_blanks:
             self.findings["unexplained blanks"] = message = (
@@ -74,8 +74,8 @@ def _described(table: pd.DataFrame) -> str:
             return f"{item!r} ({observed:.0%} right, and the abler do little or no better)"
         return f"{item!r} ({observed:.0%} right, where {expected:.0%} is expected)"
 
-    named = [described(*row) for row in table[["kind", "observed", "expected"]][:_MOST_NAMED].itertuples()]
-    more = f", and {len(table) - _MOST_NAMED} more" * (len(table) > _MOST_NAMED)
+    named = [described(*row) for row in table[["kind", "observed", "expected"]][:_MAX_NAMED].itertuples()]
+    more = f", and {len(table) - _MAX_NAMED} more" * (len(table) > _MAX_NAMED)
     causes = "whether it has leaked" if list(table["kind"]) == ["easier"] else "the key"
     causes += ", and whether columns are swapped or shifted" * (len(table) > 1)
     causes += " or items have leaked" * (len(table) > 1 and "easier" in set(table["kind"]))

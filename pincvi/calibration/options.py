@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from pincvi.errors import InputError
-from pincvi.inference.team import Team
+from pincvi.inference.process_group import ProcessGroup
 
-_MOST_VALUES = 200
+_MAX_VALUES = 200
 
 
 def choice(value: object, choices: Collection[str], what: str) -> str:
@@ -27,8 +27,8 @@ def whole_number(value: object, least: int, what: str) -> int:
 
 def count(value: object, least: int) -> int:
     """Of plausible values."""
-    if (number := whole_number(value, least, "The count of plausible values")) > _MOST_VALUES:
-        raise InputError(f"The count of plausible values is {number:,}, and the limit is {_MOST_VALUES}. Give fewer.")
+    if (number := whole_number(value, least, "The count of plausible values")) > _MAX_VALUES:
+        raise InputError(f"The count of plausible values is {number:,}, and the limit is {_MAX_VALUES}. Give fewer.")
     return number
 
 
@@ -43,11 +43,11 @@ def tails(level: object) -> tuple[float, float]:
     return (1 - float(level)) / 2, (1 + float(level)) / 2
 
 
-def team(device: torch.device, distributed: bool) -> Team:
+def processes(device: torch.device, distributed: bool) -> ProcessGroup:
     if not distributed:
-        return Team(device)
+        return ProcessGroup(device)
     if not torch.distributed.is_initialized():
         raise InputError(
             "There is no process group. Call torch.distributed.init_process_group() in every process first."
         )
-    return Team(device, torch.distributed.get_rank(), torch.distributed.get_world_size())
+    return ProcessGroup(device, torch.distributed.get_rank(), torch.distributed.get_world_size())

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import for_each_group
+from pincvi.calibration.model import require_declared
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import as_text
@@ -20,9 +21,9 @@ from pincvi.data.responses.persons import Facts, Persons, evenly
 from pincvi.data.signs import Signs, answering, size_of, without
 from pincvi.data.spool import Spool
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference import held_items
-from pincvi.inference.plausible import plausible_values
 from pincvi.numerics.precision import full_precision
+from pincvi.statistics import held_items
+from pincvi.statistics.plausible import plausible_values
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
@@ -54,6 +55,7 @@ class Imputer:
         self, fit: "Fit", responses: TableLike, persons: Persons, allow_subset: bool, count: int, seed: int
     ) -> None:
         contents, rng = fit._contents, options.generator(seed)
+        require_declared(contents.calibration.scorer.program, "Estimating a population")
         if contents.measurement.unsuitable:  # its items have absorbed the misfit, and they are held
             warnings.warn(f"These estimates are biased. {contents.measurement.misfit}", FitWarning, stacklevel=2)
         self._held = held = held_items.HeldItems(contents.calibration)
@@ -70,7 +72,7 @@ class Imputer:
         self._draws = {}
         for number, each in self._estimates.items():
             noise = torch.as_tensor(self.rng.standard_normal(each.modes.shape), device=items.device)
-            self._draws[number] = torch.cat([items, held.layout.natural(each.modes + noise @ each.root.T)], 1)
+            self._draws[number] = torch.cat([items, held.layout.constrained(each.modes + noise @ each.root.T)], 1)
 
     def pieces(self) -> Iterator[Piece]:
         return (piece() for piece in self._pieces)

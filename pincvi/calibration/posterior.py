@@ -1,18 +1,24 @@
 """The global parameters' posterior, under the names of the items and attributes."""
 
+from itertools import accumulate, pairwise, product
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from pincvi.calibration.storage import Contents
 from pincvi.data.q.matrix import QMatrix
+from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.models.program import Program
+from pincvi.models.sites import Site
+from pincvi.models.traced import TracedLayout
 
 if TYPE_CHECKING:
     import xarray
 
+_INTERVAL_DRAWS = 2**14
 _EXPORTED_DRAWS = 4000
 _EXPORTED_VALUES = 2**24  # a large bank has fewer draws
 
@@ -35,7 +41,9 @@ class Vector(NamedTuple):
 
 
 def vectors(q: QMatrix, members: list[tuple[Program, str | None]]) -> list[Vector]:
-    """Slip, guess, and then the parameters of each member, which is a group's or nobody's."""
+    """Slip, guess, and then the parameters of each member, which is a group's or nobody's; or a program's own sites."""
+    if isinstance(layout := members[0][0].layout, TracedLayout):
+        return [_of_site(site, q) for site in layout.reported]
     items = [Vector(name, None, "item", [(item,) for item in q.items]) for name in ("slip", "guess")]
     return items + [
         Vector(name, group, *program.population.labels(name, q.attributes))
@@ -44,9 +52,50 @@ def vectors(q: QMatrix, members: list[tuple[Program, str | None]]) -> list[Vecto
     ]
 
 
+def _of_site(site: Site, q: QMatrix) -> Vector:
+    """An axis as long as the items or the attributes takes their names, and any other is numbered from 0."""
+    known = {len(q.attributes): ("attribute", q.attributes), len(q.items): ("item", q.items)}
+    axes = [known.get(size, (f"{site.name}_entry", list(map(str, range(size))))) for size in site.shape]
+    entries = [
+        entry if len(entry) < 3 else (entry[0], ",".join(entry[1:])) for entry in product(*(each for _, each in axes))
+    ]
+    return Vector(site.name, None, axes[0][0] if len(axes) == 1 else f"{site.name}_entry", entries)
+
+
 def parameter_index(named: list[Vector]) -> pd.Index:
     """Names such as slip[E1]."""
-    return pd.Index([f"{vector.name}[{label}]" for vector in named for label in vector.labels], name="parameter")
+    names = (vector.name + f"[{label}]" * bool(label) for vector in named for label in vector.labels)
+    return pd.Index(list(names), name="parameter")
+
+
+def items(contents: Contents) -> pd.DataFrame:
+    named, mean, sd = _reported(contents)
+    columns = {
+        name + ending: values[places]
+        for name, places in _by_item(named).items()
+        for ending, values in (("", mean), ("_sd", sd))
+    }
+    return pd.DataFrame(columns, contents.q.item_index())
+
+
+def item_intervals(contents: Contents, tails: tuple[float, float]) -> pd.DataFrame:
+    source, places = contents.calibration.posterior, _by_item(_reported(contents)[0])
+    if not places:
+        return items(contents)
+    if isinstance(source, BlockLowRankNormal):
+        parts = source.item_draws()
+    else:
+        draws = source.sample(_INTERVAL_DRAWS, np.random.default_rng(0))
+        parts = iter([torch.stack([draws[:, each] for each in places.values()], 1)])
+    bounds = np.concatenate([np.quantile(part.cpu().numpy(), tails, axis=0).T for part in parts])
+    columns = [f"{name}_{end}" for name in places for end in ("lower", "upper")]
+    return pd.DataFrame(bounds.reshape(len(bounds), -1), contents.q.item_index(), columns)
+
+
+def _by_item(named: list[Vector]) -> dict[str, slice]:
+    """The places of the vectors that have an entry for each item."""
+    ends = pairwise(accumulate((len(each.entries) for each in named), initial=0))
+    return {each.name: slice(*places) for each, places in zip(named, ends, strict=True) if each.axis == "item"}
 
 
 def parameters(contents: Contents) -> pd.DataFrame:
@@ -59,9 +108,12 @@ def parameters(contents: Contents) -> pd.DataFrame:
 
 def population(contents: Contents) -> pd.DataFrame:
     named, mean, sd = _reported(contents)
-    rows = [(each.parameter, *(*entry, None)[:2], each.group) for each in named[2:] for entry in each.entries]
-    own = slice(2 * len(contents.q.items), None)
-    rows = [(*row, *values) for row, *values in zip(rows, mean[own], sd[own], strict=True)]
+    entries = [(each, entry) for each in named for entry in each.entries]
+    rows = [
+        (each.parameter, *(*entry, None, None)[:2], each.group, *values)
+        for (each, entry), *values in zip(entries, mean, sd, strict=True)
+        if each.axis != "item"
+    ]
     frame = pd.DataFrame(rows, columns=["parameter", "attribute", "other", "group", "mean", "sd"])
     return frame.astype({"mean": float, "sd": float})
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from pincvi.inference.journal import STAGES, Entry
+from pincvi.inference.history import STAGES, Entry
 
 
 @contextmanager

@@ -15,7 +15,9 @@ from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.fitting import versions
 from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.measurement import Measurement, simulated_reliability
-from pincvi.calibration.model import Model, as_model, program_for, require_form
+from pincvi.calibration.model import Model, as_model, program_for, require_declared, require_form
+from pincvi.calibration.pipeline import calibration_of
+from pincvi.calibration.programs import checked
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, warn_of
 from pincvi.calibration.scores import check_column_names
@@ -28,15 +30,14 @@ from pincvi.data.q.matrix import QLike, QMatrix, read_q
 from pincvi.data.responses.coding import Coding, Rulings, for_items, read_coding
 from pincvi.errors import InputError
 from pincvi.guides.encoder import new_encoder
-from pincvi.inference.distillation import practice_rows
-from pincvi.inference.finishing import REHEARSAL_ROWS, REHEARSAL_STEPS
-from pincvi.inference.journal import Journal
-from pincvi.inference.studies.pipeline import calibration_of
-from pincvi.inference.studies.study import DRAWS, Study
-from pincvi.inference.svi import rehearse
+from pincvi.inference.history import History
+from pincvi.inference.stages.svi import train_proposal
+from pincvi.inference.study import DRAWS, Study
 from pincvi.models.groups import Groups
 from pincvi.models.parameters import Parameters
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.building import PROPOSAL_ROWS, PROPOSAL_STEPS
+from pincvi.scoring.distillation import practice_rows
 
 _WHERE = "The table of items"
 _EDGE = 1e-6  # how near 0 and 1 a draw may come
@@ -70,6 +71,7 @@ def from_parameters(
     require_form(matrix, "A table of parameters takes", "Build a scorer for each form.")
     check_column_names(matrix.attributes, model.population)
     program, cut_table = program_for(model, matrix, resolve_device(device)), read_cuts(cuts, matrix.attributes)
+    require_declared(program := checked(program), "A table of parameters")
     table = _read_items(items, matrix)
     slip, guess = (each.to(program.device) for each in item_values(table["slip"], table["guess"], matrix.items))
     parameters = Parameters(slip, guess, population_values(program, matrix.attributes, population, examples=False))
@@ -81,18 +83,18 @@ def from_parameters(
     study = Study(Groups(program, [model.population]), 0, 0, mean, draws.float(), held, untested[0], untested[:0])
 
     with progress_bar(progress) as listener, training(seed, program.device):
-        encoder, journal = new_encoder(program, rng), Journal(listener)
-        typical = 2 * program.simulate(parameters, REHEARSAL_ROWS, rng)[2].to(torch.int8) - 1
+        encoder, history = new_encoder(program, rng), History(listener)
+        typical = 2 * program.simulate(parameters, PROPOSAL_ROWS, rng)[2].to(torch.int8) - 1
         if not program.population.binary:
-            rehearse(
-                program, encoder, mean, practice_rows(program, mean, typical, REHEARSAL_ROWS, rng), REHEARSAL_STEPS, rng
+            train_proposal(
+                program, encoder, mean, practice_rows(program, mean, typical, PROPOSAL_ROWS, rng), PROPOSAL_STEPS, rng
             )
-        calibration = calibration_of(study, encoder, None, typical, rng, journal)
+        calibration = calibration_of(study, encoder, None, typical, rng, history)
     measurement = Measurement(simulated_reliability(calibration, matrix, Rulings()).tolist())
     provenance = {"method": "published", "seed": seed, "device": program.device.type, "people": 0}
     provenance |= {"data_fingerprint": "", "versions": versions()}
-    history, problems = tuple(journal.entries), tuple(journal.problems)
-    parts = model, matrix, cut_table, calibration, history, problems, provenance, measurement
+    entries, problems = tuple(history.entries), tuple(history.problems)
+    parts = model, matrix, cut_table, calibration, entries, problems, provenance, measurement
     return warn_of(Fit(Contents(*parts, coding=coding, min_answered=least, classes=rule)))
 
 

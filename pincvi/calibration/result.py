@@ -26,8 +26,9 @@ from pincvi.calibration import (
 from pincvi.calibration.cuts import CutsLike, read_cuts
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.guards import MinimumLike, read_minimum
-from pincvi.calibration.model import Model, require_form
+from pincvi.calibration.model import Model, require_declared, require_form
 from pincvi.calibration.revisions import require_revised_key, revision_table
+from pincvi.calibration.saved_code import Code, is_own
 from pincvi.calibration.scores import Scores
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
@@ -35,18 +36,16 @@ from pincvi.data.responses.coding import Coding, changed, for_items
 from pincvi.data.responses.persons import Column
 from pincvi.errors import FitWarning, InputError
 from pincvi.guides.amortized import AmortizedGuide
-from pincvi.guides.factored import Factored
-from pincvi.inference import departures
-from pincvi.inference.expectations import Expectations
-from pincvi.inference.person_fit import PersonFit
-from pincvi.inference.scorer import METHODS
+from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.scorer import METHODS
+from pincvi.statistics.expectations import expectations
+from pincvi.statistics.monitor import DRAWS, Monitor, particles
+from pincvi.statistics.person_fit import PersonFit
 from pincvi.terminal import as_printable
 
 if TYPE_CHECKING:
     import xarray
-
-_INTERVAL_DRAWS = 2**14
 
 
 class Fit:
@@ -89,11 +88,11 @@ class Fit:
 
     @property
     def items(self) -> pd.DataFrame:
-        """Posterior means and SDs by item: slip, slip_sd, guess, guess_sd."""
-        calibration = self._contents.calibration
-        mean, sd = (self._scorer.program.layout.split(each.cpu()) for each in (calibration.mean, calibration.sd))
-        columns = {"slip": mean.slip, "slip_sd": sd.slip, "guess": mean.guess, "guess_sd": sd.guess}
-        return pd.DataFrame({name: value.numpy() for name, value in columns.items()}, self._contents.q.item_index())
+        """Posterior means and SDs by item: slip, slip_sd, guess, guess_sd.
+
+        For a Pyro program of your own, they are those of every global site that has an entry for each item.
+        """
+        return posterior.items(self._contents)
 
     @property
     def attributes(self) -> pd.DataFrame:
@@ -184,26 +183,17 @@ class Fit:
 
     @property
     def history(self) -> pd.DataFrame:
-        """What each stage watched to know when to stop: stage, step, measure, value."""
+        """The objective at each step of SVI, and what each stage watched to know when to stop."""
         return pd.DataFrame(map(asdict, self._contents.history), columns=["stage", "step", "measure", "value"])
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """The method, seed, device and package versions, and the size and hash of the data."""
+        """The method, plan, seed, device and package versions, and the size and hash of the data."""
         return copy.deepcopy(self._contents.provenance)
 
     def item_intervals(self, level: float = 0.95) -> pd.DataFrame:
         """Central posterior intervals by item: slip_lower, slip_upper, guess_lower, guess_upper."""
-        tails = options.tails(level)
-        source = self._contents.calibration.posterior
-        if isinstance(source, Factored):
-            parts = source.item_draws()
-        else:
-            draws = source.sample(_INTERVAL_DRAWS, np.random.default_rng(0))
-            parts = iter([draws[:, : 2 * self._scorer.program.items].unflatten(1, (2, -1))])
-        bounds = np.concatenate([np.quantile(part.cpu().numpy(), tails, axis=0).T for part in parts])
-        columns = ["slip_lower", "slip_upper", "guess_lower", "guess_upper"]
-        return pd.DataFrame(bounds.reshape(-1, 4), self._contents.q.item_index(), columns)
+        return posterior.item_intervals(self._contents, options.tails(level))
 
     def to_datatree(self) -> "xarray.DataTree":
         """Posterior draws as ArviZ reads them: the chains of NUTS, or up to 4,000 independent draws of the guide."""
@@ -281,7 +271,7 @@ class Fit:
         and the others nothing.
         """
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
-        return job.pieces(responses, options.team(self._scorer.program.device, distributed))
+        return job.pieces(responses, options.processes(self._scorer.program.device, distributed))
 
     def score_file(
         self,
@@ -301,8 +291,8 @@ class Fit:
     ) -> pd.DataFrame:
         """Writes all of `score_batches` to one file, as `Scores.save` would. Gives the `departures` of the whole."""
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
-        team = options.team(self._scorer.program.device, distributed)
-        return job.write(responses, out, team, {"interval": interval, "above": above}, force=force)
+        processes = options.processes(self._scorer.program.device, distributed)
+        return job.write(responses, out, processes, {"interval": interval, "above": above}, force=force)
 
     def plausible_values(
         self,
@@ -345,11 +335,19 @@ class Fit:
             values = imputer.values(piece)
             yield pd.DataFrame(values.reshape(len(values), -1), piece.facts.people.copy(), columns, np.float64)
 
+    @property
+    def guide(self) -> torch.nn.Module | None:
+        """A copy of the user's own guide as the fit has trained it, if it was given one."""
+        return self._packed()[2].guide
+
     def pyro_guide(self) -> AmortizedGuide:
         """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
         require_form(self._contents.q, "A Pyro guide takes", "Use `to_datatree` for draws of the parameters.")
+        require_declared(self._scorer.program, "`pyro_guide`")
+        if self._scorer.encoder.own_guide:
+            raise InputError("This fit has a guide of your own, which `Fit.guide` gives as it was trained.")
         guide = self._contents.calibration.guide
-        dense = guide.dense() if isinstance(guide, Factored) else guide
+        dense = guide.dense() if isinstance(guide, BlockLowRankNormal) else guide
         return AmortizedGuide(self._scorer.program, self._scorer.encoder, dense)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
@@ -361,6 +359,9 @@ class Fit:
 
     def export_onnx(self, path: PathLike, *, method: str = "auto", force: bool = False) -> None:
         """Writes the scorer as an ONNX model, for systems without Python. It needs the extra `onnx`."""
+        require_declared(self._scorer.program, "An export")
+        if self._scorer.encoder.own_guide:
+            raise InputError("A guide of your own cannot be exported. Fit with the built-in one.")
         on_cpu = _unpickle(*self._packed(), "cpu")
         export.write_onnx(
             on_cpu._contents, self.checksum, options.choice(method, METHODS, "scoring method"), path, force=force
@@ -369,26 +370,28 @@ class Fit:
     @cached_property
     def _person_fit(self) -> PersonFit:
         require_form(self._contents.q, "Person fit takes", "Score without it.")
-        return PersonFit(Expectations(self._scorer, self._scorer.program, self._contents.calibration.mean, 1))
+        return PersonFit(expectations(self._scorer, self._scorer.program, self._contents.calibration.mean, 1))
 
     @cached_property
-    def _monitor(self) -> departures.Monitor:
+    def _monitor(self) -> Monitor:
         scorer, calibration = self._scorer, self._contents.calibration
-        model = Expectations(scorer, scorer.program, calibration.mean, 1, departures.particles(scorer.program))
-        return departures.Monitor(model, calibration.posterior.sample(departures.DRAWS, np.random.default_rng(0)))
+        model = expectations(scorer, scorer.program, calibration.mean, 1, particles(scorer.program))
+        return Monitor(model, calibration.posterior.sample(DRAWS, np.random.default_rng(0)))
 
     def _lineage(self) -> list["Fit"]:
         """Itself, then the fits that it adjusts, back to the last that is in a file."""
         return [self, *(self._source._lineage() if self._source and not self._file else ())]
 
-    def _packed(self) -> tuple[dict[str, Any], storage.Arrays, torch.nn.Module | None]:
+    def _packed(self) -> tuple[dict[str, Any], storage.Arrays, Code]:
         encoder = self._scorer.encoder
-        return *storage.pack(self._contents), None if encoder.built_in else copy.deepcopy(encoder.network).cpu()
+        modules = None if encoder.built_in else encoder.network, encoder.evidence if encoder.own_guide else None
+        network, guide = (None if each is None else copy.deepcopy(each).cpu() for each in modules)
+        return *storage.pack(self._contents), Code(self.model if is_own(self.model) else None, network, guide)
 
 
 def require_fit(fit: object) -> Fit:
     if not isinstance(fit, Fit):
-        raise InputError(f"A {type(fit).__name__} is no fit. Give the result of pincvi.fit or pincvi.load.")
+        raise InputError(f"Expected a Fit from pincvi.fit or pincvi.load, but got a {type(fit).__name__}.")
     return fit
 
 
@@ -401,18 +404,35 @@ def warn_of(fit: Fit) -> Fit:
 
 @full_precision()
 @torch.inference_mode(False)
-def _unpickle(metadata: dict[str, Any], arrays: storage.Arrays, network: torch.nn.Module | None, device: str) -> Fit:
-    return Fit(storage.unpack(metadata, arrays, resolve_device(device), network))
+def _unpickle(metadata: dict[str, Any], arrays: storage.Arrays, code: Code, device: str) -> Fit:
+    return Fit(storage.unpack(metadata, arrays, resolve_device(device), code))
 
 
 @full_precision()
 @torch.inference_mode(False)
-def load(path: PathLike, *, device: str | torch.device = "auto", encoder: torch.nn.Module | None = None) -> Fit:
-    """Opens a model written by `Fit.save`, to score on `device`.
-
-    A model fitted with the user's own `encoder` needs one of the same architecture, to copy the weights into.
-    """
-    contents, checksum = storage.read(path, resolve_device(device), encoder)
+def _opened(path: PathLike, device: str | torch.device, code: Code) -> Fit:
+    contents, checksum = storage.read(path, resolve_device(device), code)
     fit = Fit(contents)
     fit._file = checksum, Path(path).absolute()
     return fit
+
+
+def load(
+    path: PathLike,
+    *,
+    device: str | torch.device = "auto",
+    model: Model | None = None,
+    encoder: torch.nn.Module | None = None,
+    guide: torch.nn.Module | None = None,
+) -> Fit:
+    """Opens a model written by `Fit.save`, to score on `device`.
+
+    A file holds no code. So a fit of the user's own `model` needs that again, and one with their own `encoder` or
+    `guide` needs a module of the same architecture, to copy the weights into.
+    """
+    return _opened(path, device, Code(model, encoder, guide))
+
+
+def load_tables(path: PathLike) -> Fit:
+    """Opens any saved model, without its author's code, for its tables alone."""
+    return _opened(path, "cpu", Code(tables_only=True))

@@ -27,10 +27,10 @@ from pincvi.data.output.tables import id_names
 from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.errors import InputError
-from pincvi.inference.departures import Departure
-from pincvi.inference.person_fit import LEVEL
-from pincvi.models.population import Population
+from pincvi.models.populations.base import Population
 from pincvi.numerics import beta
+from pincvi.statistics.monitor import Departure
+from pincvi.statistics.person_fit import LEVEL
 from pincvi.terminal import as_printable
 
 if TYPE_CHECKING:
@@ -289,7 +289,7 @@ class Scores:
 
     @property
     def _traits(self) -> tuple[str, ...]:
-        return self._fit.model.population.traits
+        return self._fit._scorer.program.population.traits
 
     @property
     def _kept(self) -> Mapping[str, pd.Series]:

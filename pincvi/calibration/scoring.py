@@ -24,9 +24,9 @@ from pincvi.data.responses.coding import Coder
 from pincvi.data.responses.persons import Batch, Column, Persons
 from pincvi.data.responses.reader import Reader
 from pincvi.errors import InputError
-from pincvi.inference.departures import LEAST_PEOPLE
-from pincvi.inference.scorer import METHODS
-from pincvi.inference.team import Team
+from pincvi.inference.process_group import ProcessGroup
+from pincvi.scoring.scorer import METHODS
+from pincvi.statistics.monitor import MIN_PEOPLE
 
 if TYPE_CHECKING:
     from pincvi.calibration.result import Fit
@@ -94,7 +94,7 @@ class Job:
         known, inputs = Persons({"group": self.group}, self.persons), self._inputs(responses)
         batch = known.whole(reader(self.fit._contents, known, self.allow_subset).read(responses))
         described = {name: each.described() for name, each in inputs.items()}
-        many = len(batch[0].people) >= LEAST_PEOPLE or "count" in self.fit._contents.design.columns
+        many = len(batch[0].people) >= MIN_PEOPLE or "count" in self.fit._contents.design.columns
         monitor = BatchMonitor(self.fit, self.monitor and many)  # setting one up would slow the scoring of one examinee
         monitor.add(batch[0])
         monitor.judge()
@@ -105,25 +105,29 @@ class Job:
         groups = group_numbers(self.fit._contents, batch[1])
         return self._label(batch[0], groups, self._estimate(batch[0], groups, slice(None)))
 
-    def pieces(self, responses: TableLike, team: Team, monitor: BatchMonitor | None = None) -> Iterator[Scores]:
+    def pieces(
+        self, responses: TableLike, processes: ProcessGroup, monitor: BatchMonitor | None = None
+    ) -> Iterator[Scores]:
         """Each process scores a share of each batch. The first yields them all, and then warns of departures."""
-        known, monitor = Persons({"group": self.group}, self.persons), monitor or self._monitor(team)
+        known, monitor = Persons({"group": self.group}, self.persons), monitor or self._monitor(processes)
         for batch, facts in batches(self.fit, responses, known, self.allow_subset, monitor):
-            if not team.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {self.method}"):
+            if not processes.agree(f"{len(batch.people)} {batch.people[0]} {batch.people[-1]} {self.method}"):
                 raise InputError("The processes have read different data. Give them all the same files and options.")
-            share, groups = team.share(len(batch.people)), group_numbers(self.fit._contents, facts)
+            share, groups = processes.share(len(batch.people)), group_numbers(self.fit._contents, facts)
             own = self._estimate(batch, groups, share) if share.stop > share.start else []
-            if shares := list(filter(None, team.gather(own))):
+            if shares := list(filter(None, processes.gather(own))):
                 together = shares[0] if len(shares) == 1 else list(map(np.concatenate, zip(*shares, strict=True)))
                 yield self._label(batch, groups, together)
 
-    def write(self, responses: TableLike, path: PathLike, team: Team, columns: Record, *, force: bool) -> pd.DataFrame:
+    def write(
+        self, responses: TableLike, path: PathLike, processes: ProcessGroup, columns: Record, *, force: bool
+    ) -> pd.DataFrame:
         """`columns` are the arguments of `Scores.to_frame`. Gives the departures."""
         items, sizes, ids = self.fit._contents.q.items, list[int](), list[str]()
-        fingerprint, monitor, inputs = Fingerprint(len(items)), self._monitor(team), self._inputs(responses)
+        fingerprint, monitor, inputs = Fingerprint(len(items)), self._monitor(processes), self._inputs(responses)
 
         def frames() -> Iterator[pd.DataFrame]:
-            for scores in self.pieces(responses, team, monitor):
+            for scores in self.pieces(responses, processes, monitor):
                 ids[:] = id_names(scores._responses.people)
                 sizes.append(len(scores))
                 fingerprint.add(scores._responses.signs)
@@ -135,14 +139,14 @@ class Job:
                 described, self._options() | columns | {"ids": ids}, sum(sizes), fingerprint, monitor.table()
             )
 
-        if team.rank:
+        if processes.rank:
             list(frames())  # it gets none, but must score its shares
         else:
             write_scores(frames(), path, self.fit, [each.path for each in inputs.values()], rest, force=force)
         return monitor.table()
 
-    def _monitor(self, team: Team) -> BatchMonitor:
-        return BatchMonitor(self.fit, self.monitor and not team.rank)
+    def _monitor(self, processes: ProcessGroup) -> BatchMonitor:
+        return BatchMonitor(self.fit, self.monitor and not processes.rank)
 
     def _options(self) -> Record:
         return {
@@ -164,7 +168,7 @@ class Job:
         if not contents.calibration.scorer.encoder.built_in and np.isnan(mean).any():
             person = responses.people[np.isnan(mean).any(1).argmax()]
             raise InputError(f"Your encoder gives NaN for person {person}. Mend it, or use the method 'exact'.")
-        profiles = (others[0], others[1]) if contents.model.population.binary else None
+        profiles = (others[0], others[1]) if self.fit._scorer.program.population.binary else None
         misfit = (others[-2], others[-1]) if self.person_fit else None
         responses = replace(responses, spare=responses.kept_columns()) if responses.spare else responses
         inputs: dict[str, Record] = {"responses": {"options": {}}}

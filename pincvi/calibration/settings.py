@@ -1,26 +1,22 @@
 """From the options of `fit` to the settings of inference."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import nn
 
 from pincvi.calibration import options
 from pincvi.errors import InputError
-from pincvi.guides.encoder import Encoder, new_encoder
-from pincvi.inference.nuts import Sampling
-from pincvi.inference.objectives import OBJECTIVES
-from pincvi.inference.pipeline import Settings
-from pincvi.inference.plain import DEFAULT_STEPS
-from pincvi.inference.scoring_draws import DRAWS
-from pincvi.models.population import Population
-from pincvi.models.program import Program
+from pincvi.inference.plan import Hooks, Settings
+from pincvi.inference.stages.nuts import Sampling
+from pincvi.inference.stages.objectives import OBJECTIVES
+from pincvi.inference.stages.plain_svi import DEFAULT_STEPS
+from pincvi.models.populations.base import Population
 from pincvi.numerics.seeding import seeded
+from pincvi.scoring.draws import DRAWS
 
-_MOST_PARTICLES = 4096
+_MAX_PARTICLES = 4096
 
 
 def read_settings(
@@ -32,7 +28,8 @@ def read_settings(
     chains: int | None = None,
     warmup: int | None = None,
     draws: int | None = None,
-    encoder: object = None,
+    hooks: Hooks | None = None,
+    backend: str = "auto",
 ) -> Settings:
     """An option that would have no effect is refused."""
     method = options.choice(method, ("svi", "nuts"), "fitting method")
@@ -48,21 +45,37 @@ def read_settings(
     research = objective != "wake" or particles is not None or steps is not None
     if research and method != "svi":
         raise InputError("`objective`, `particles` and `steps` are options of SVI. Leave them out for NUTS.")
-    if population.binary and (research or encoder is not None):
+    backend, hooks = options.choice(backend, ("auto", "pyro"), "backend"), hooks or Hooks()
+    _require_callable(hooks)
+    if population.binary and (research or hooks.change_the_fit):
         raise InputError(
-            f"{population.name} sums over profiles exactly, so it has no objective, particles, steps or encoder to "
-            "choose. Leave them out."
+            f"{population.name} sums over profiles exactly, so it has no objective, particles, steps, encoder, "
+            "guide or optimiser to choose. Leave them out."
         )
     particles = options.whole_number(OBJECTIVES[objective] if particles is None else particles, 1, "`particles`")
-    if particles > _MOST_PARTICLES:
-        raise InputError(f"`particles` is {particles:,}, and the limit is {_MOST_PARTICLES:,}. Give fewer.")
+    if particles > _MAX_PARTICLES:
+        raise InputError(f"`particles` is {particles:,}, and the limit is {_MAX_PARTICLES:,}. Give fewer.")
     if particles == 1 and objective == "wake":
         raise InputError("The objective 'wake' learns by weighing particles against each other. Give 2 or more.")
     if steps is not None:
         steps = options.whole_number(steps, 1, "`steps`")
     elif objective != "wake":
         steps = DEFAULT_STEPS
-    return Settings(objective, particles, steps, Sampling(**sampling) if method == "nuts" else None)
+    if hooks.guide is not None and steps is not None:
+        raise InputError(
+            "A guide of your own is trained by the default objective alone. Leave out `objective` and `steps`."
+        )
+    return Settings(objective, particles, steps, Sampling(**sampling) if method == "nuts" else None, backend)
+
+
+def _require_callable(hooks: Hooks) -> None:
+    if hooks.optim is not None and not callable(hooks.optim):
+        raise InputError(
+            f"`optim` is a {type(hooks.optim).__name__}. Give one of Pyro's optimisers, or a function from tensors to "
+            "one of torch's, such as functools.partial(torch.optim.Adam, lr=0.01)."
+        )
+    if hooks.callback is not None and not callable(hooks.callback):
+        raise InputError(f"`callback` is {hooks.callback!r}. Give a function that takes an entry of the history.")
 
 
 @contextmanager
@@ -70,35 +83,3 @@ def training(seed: int, device: torch.device) -> Iterator[None]:
     """Gradients are on even under the caller's `no_grad`, and torch's own random numbers follow `seed`."""
     with torch.enable_grad(), seeded(np.random.default_rng(seed), device):
         yield
-
-
-def make_encoder(program: Program, network: object, rng: np.random.Generator) -> Encoder:
-    """The built-in encoder, or one round a copy of the user's `network`.
-
-    That stays in evaluation mode, since dropout or batch statistics would make a score depend on more than the
-    person's responses.
-    """
-    if network is None:
-        return new_encoder(program, rng)
-    wanted = (3, 2 * program.scored_size)
-    traits = "".join(f" and {name}" for name in program.population.traits)
-    contract = (
-        f"Give a torch.nn.Module with parameters that maps a float tensor (person, {program.items}) to "
-        f"(person, {wanted[1]}): log a for each attribute{traits}, then log b likewise."
-    )
-    if not isinstance(network, nn.Module) or not list(network.parameters()):
-        raise InputError(f"Cannot train this {type(network).__name__} as an encoder. {contract}")
-    network = copy.deepcopy(network).to(program.device, torch.float32).eval()
-    if not any(parameter.requires_grad for parameter in network.parameters()):
-        network.requires_grad_()
-    rows = torch.tensor([[-1], [0], [1]], dtype=torch.float32, device=program.device).repeat(1, program.items)
-    try:
-        output = network(rows)
-    except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The encoder failed on a table of responses ({error}). {contract}") from error
-    if getattr(output, "shape", None) != wanted:
-        found = tuple(output.shape) if isinstance(output, torch.Tensor) else f"a {type(output).__name__}"
-        raise InputError(f"The encoder gives {found} for {wanted[0]} people. {contract}")
-    if output.isnan().any():
-        raise InputError("The encoder gives NaN for a row that is all wrong, all missing or all right. Mend that.")
-    return new_encoder(program, rng, network)

@@ -11,13 +11,15 @@ from numpy.typing import ArrayLike
 
 from pincvi.calibration import options
 from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.calibration.programs import checked
 from pincvi.calibration.scores import check_column_names
-from pincvi.calibration.values import item_values, population_values
+from pincvi.calibration.values import item_values, population_values, site_values
 from pincvi.data.q.matrix import QLike, read_q
 from pincvi.errors import InputError
 from pincvi.models.parameters import Parameters
+from pincvi.models.traced import TracedProgram
 
-_MOST_RESPONSES = 2 * 10**9
+_MAX_RESPONSES = 2 * 10**9
 # The attributes of items 1 to 15 in Figure 1 of Zhan et al. (2018); items 16 to 30 repeat them.
 _PAPER_ITEMS = ("1", "2", "3", "4", "5", "12", "23", "34", "45", "245", "123", "145", "1345", "1235", "12345")
 
@@ -55,24 +57,31 @@ def simulate(
             "corr-pinc" takes "location" (0), "scale" (1) and "correlation" (0.5), which may be a matrix.
             "free-pinc" takes "a" and "b" (1).
             "dina" takes "share", by profile, in order from 0…0 to 1…1 or by name; by default all are equal.
+            For a Pyro program of your own it holds any global sites, and the rest are drawn from their priors.
+            `slip` and `guess` set the sites of those names, if it has them.
         missing: the chance that each response is left out.
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
-    check_column_names(matrix.attributes, model.population)
     n = options.whole_number(n, 1, "The number of people")
-    if n * len(matrix.items) > _MOST_RESPONSES:
-        raise InputError(f"That is over {_MOST_RESPONSES:,} responses, the limit. Simulate in parts, with other seeds.")
+    if n * len(matrix.items) > _MAX_RESPONSES:
+        raise InputError(f"That is over {_MAX_RESPONSES:,} responses, the limit. Simulate in parts, with other seeds.")
     if not (isinstance(missing, Real) and 0 <= missing < 1):
         raise InputError(f"The share missing is {missing!r}. Give a number from 0 up to 1.")
-    slips, guesses = item_values(slip, guess, matrix.items)
 
-    program = program_for(model, matrix, torch.device("cpu"))
-    values = population_values(program, matrix.attributes, population, examples=True)
-    trait_values, mastery, right = (x.numpy() for x in program.simulate(Parameters(slips, guesses, values), n, rng))
+    program = checked(program_for(model, matrix, torch.device("cpu")))
+    check_column_names(matrix.attributes, program.population)
+    if isinstance(program, TracedProgram):
+        parameters = site_values(program, matrix, {"slip": slip, "guess": guess}, population, rng)
+    else:
+        slips, guesses = item_values(slip, guess, matrix.items)
+        parameters = Parameters(
+            slips, guesses, population_values(program, matrix.attributes, population, examples=True)
+        )
+    trait_values, mastery, right = (x.numpy() for x in program.simulate(parameters, n, rng))
     responses = right.astype(np.float32 if missing else np.int8)
     if missing:
         responses[rng.random(right.shape, np.float32) < missing] = np.nan
-    people, traits = pd.RangeIndex(1, n + 1, name="id"), model.population.traits
+    people, traits = pd.RangeIndex(1, n + 1, name="id"), program.population.traits
     return Simulation(
         pd.DataFrame(responses, people, matrix.items, copy=False),
         pd.DataFrame(mastery, people, matrix.attributes, copy=False),

@@ -18,9 +18,18 @@ from pincvi.calibration.classes import ClassRule
 from pincvi.calibration.design import Design
 from pincvi.calibration.measurement import Measurement
 from pincvi.calibration.migrations import FORMAT_VERSION, migrated
-from pincvi.calibration.model import Model, program_for
+from pincvi.calibration.model import Model
 from pincvi.calibration.revisions import Revision, rulings_of
-from pincvi.calibration.settings import make_encoder
+from pincvi.calibration.saved_code import (
+    Code,
+    described_model,
+    described_networks,
+    is_own,
+    network_tensors,
+    population_of,
+    restored_encoder,
+    restored_model,
+)
 from pincvi.data.formats.arrow import PARQUET_SUFFIXES
 from pincvi.data.formats.files import PathLike
 from pincvi.data.output.destinations import MODEL, check_output, whole_file
@@ -28,26 +37,20 @@ from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses.coding import Coding, Rulings
 from pincvi.data.responses.keys import SCORED
 from pincvi.errors import InputError
-from pincvi.guides.encoder import Encoder, Perceptron
-from pincvi.guides.factored import Factored
 from pincvi.guides.gaussian import Gaussian
-from pincvi.guides.messages import MessagePassing
+from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.skew import Skew
-from pincvi.inference.banks.scorer import BankScorer, GridNetwork
 from pincvi.inference.chains import Chains
-from pincvi.inference.grid import Shape
-from pincvi.inference.journal import Entry
-from pincvi.inference.pipeline import Calibration
-from pincvi.inference.scorer import Scorer
-from pincvi.inference.studies.study import Study
+from pincvi.inference.history import Entry
+from pincvi.inference.study import Study
 from pincvi.models.catalogue import POPULATIONS
 from pincvi.models.groups import Groups
-from pincvi.models.population import Population
-from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
+from pincvi.scoring.banks import BankScorer
+from pincvi.scoring.calibrated import Calibration
+from pincvi.scoring.scorer import Scorer
 
 _KEY = "pincvi"
-_PRIORS = ("slip_prior", "guess_prior")
 _STUDY_TENSORS = ("mean", "draws", "held", "drift", "functioning")
 _REMEDY = "Restore it from a copy, or fit the model again."
 
@@ -83,7 +86,7 @@ def checksum_of(contents: Contents) -> str:
 
 
 def write(contents: Contents, path: PathLike, *, force: bool) -> str:
-    """Gives the checksum."""
+    """Writes the file, and returns its checksum."""
     check_output(path, MODEL, force=force)
     if contents.revisions and _stated_checksums(path) & {each.parent for each in contents.revisions}:
         raise InputError(f"{path} holds a model that this one revises, and its scores need it. Choose another name.")
@@ -112,10 +115,8 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "summary.mean": calibration.mean,
         "summary.sd": calibration.sd,
         "scoring.draws": scorer.draws,
-        **{f"encoder.{name}": value for name, value in scorer.encoder.network.state_dict().items()},
+        **network_tensors(scorer.encoder),
     }
-    if scorer.encoder.evidence is not None:
-        tensors |= {f"evidence.{name}": value for name, value in scorer.encoder.evidence.state_dict().items()}
     if (study := calibration.study) is not None:
         tensors |= {f"study.{name}": getattr(study, name) for name in _STUDY_TENSORS}
     if isinstance(guide, Gaussian) and guide.skew is not None:
@@ -130,12 +131,8 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     arrays["q"] = contents.q.needs
     metadata = {
         "format_version": FORMAT_VERSION,
-        "model": {
-            "name": contents.model.name,
-            "population": asdict(contents.model.population),
-            "rule": contents.model.rule,
-            **{name: prior for name in _PRIORS if (prior := getattr(contents.model, name))},
-        },
+        "model": described_model(contents.model, scorer.program),
+        **described_networks(scorer.encoder),
         "items": contents.q.items,
         "items_named": contents.q.named,
         "attributes": contents.q.attributes,
@@ -155,13 +152,11 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     if study is not None:
         populations = [{"name": each.name, "population": asdict(each)} for each in study.populations]
         metadata["study"] = {"populations": populations, "scoring": study.scoring}
-    if not scorer.encoder.built_in:
-        metadata["encoder"] = type(scorer.encoder.network).__name__
     return metadata, arrays
 
 
-def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) -> tuple[Contents, str]:
-    """With the checksum."""
+def read(path: PathLike, device: torch.device, code: Code) -> tuple[Contents, str]:
+    """Returns what the file holds, and its checksum."""
     if not Path(path).is_file():
         raise InputError(f"There is no model file {path}. Check the path.")
     try:
@@ -175,11 +170,12 @@ def read(path: PathLike, device: torch.device, network: torch.nn.Module | None) 
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         if (checksum := metadata.pop("checksum")) != _checksum(metadata, arrays):
             raise InputError(f"{path} is damaged: its contents do not match its checksum. {_REMEDY}")
-        if metadata["model"]["name"] not in POPULATIONS:
+        metadata = migrated(metadata, checksum)
+        if metadata["model"]["own"] is None and metadata["model"]["name"] not in POPULATIONS:
             raise InputError(
                 f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
             )
-        return unpack(migrated(metadata, checksum), arrays, device, network), checksum
+        return unpack(metadata, arrays, device, code), checksum
     except InputError:
         raise
     except (SafetensorError, OSError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
@@ -192,36 +188,38 @@ def _remedy(path: PathLike) -> str:
     return _REMEDY
 
 
-def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, network: torch.nn.Module | None) -> Contents:
-    described = metadata["model"]
-    priors = {name: described.get(name) for name in _PRIORS}
-    model = Model(population=_population(described), rule=described["rule"], **priors)
+def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, code: Code) -> Contents:
     q = QMatrix(arrays["q"], tuple(metadata["items"]), tuple(metadata["attributes"]), metadata["items_named"])
-    program = program_for(model, q, device)
+    model, program = restored_model(metadata["model"], q, device, code)
     tensors = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
     study, design = None, Design(**metadata["design"])
     if saved := metadata.get("study"):
-        joint = Groups(program, list(map(_population, saved["populations"])))
+        given = model.population  # which may be the user's subclass
+        joint = Groups(
+            program,
+            [
+                given if is_own(model) and each["name"] == given.name else population_of(each)
+                for each in saved["populations"]
+            ],
+        )
         study = Study(joint, len(design.groups), saved["scoring"], **_under("study.", tensors))
         program = joint.members[study.scoring]
 
     scoring = metadata["scoring"]
-    scoring |= {name: tuple(scoring[name]) for name in ("grid", "near_grid") if scoring[name]}
-    encoder = _encoder(program, _under("encoder.", tensors), scoring["grid"], metadata.get("encoder"), network)
-    if weights := _under("evidence.", tensors):
-        encoder.evidence = Perceptron(program, np.random.default_rng(0), len(weights["biases.0"])).requires_grad_(False)
-        encoder.evidence.load_state_dict(weights)
+    scoring |= {name: tuple(scoring[name]) for name in ("grid", "near_grid") if scoring[name] is not None}
+    weights = {prefix: _under(f"{prefix}.", tensors) for prefix in ("encoder", "evidence")}
+    encoder = restored_encoder(program, metadata, weights, scoring["grid"], code)
     own = _under("scoring.", tensors)
     points = BasePoints(own["offsets"], own["log_volume"]) if "offsets" in own else None
     chains = Chains(**draws) if (draws := _under("nuts.", tensors)) else None
     layout = program.layout.sharpened(tensors.get("guide.sharpness"))
-    guide: Gaussian | Factored
+    guide: Gaussian | BlockLowRankNormal
     if "guide.scale" in tensors:
         skew = Skew(**pieces) if (pieces := _under("skew.", tensors)) else None
         guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"], skew)
         scorer = Scorer(program, encoder, own["draws"], points, **scoring)
     else:
-        guide = Factored(layout, tensors["guide.mean"], tensors["guide.roots"], tensors["guide.loadings"])
+        guide = BlockLowRankNormal(layout, tensors["guide.mean"], tensors["guide.roots"], tensors["guide.loadings"])
         scoring |= {"trust": own["trust"].item(), "spread": own.get("spread")}
         scorer = BankScorer(program, encoder, own["draws"], points, **scoring)
     return Contents(
@@ -247,38 +245,8 @@ def described_coding(coding: Coding) -> dict[str, Any]:
     return asdict(coding) | {"key": key}
 
 
-def _population(described: dict[str, Any]) -> Population:
-    return POPULATIONS[described["name"]](**described["population"])
-
-
 def _under(prefix: str, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-
-
-def _encoder(
-    program: Program, weights: dict[str, torch.Tensor], grid: Shape, kind: str | None, network: torch.nn.Module | None
-) -> Encoder:
-    """`kind` is the class of the user's network, or None for the built-in one."""
-    if kind is None and network is not None:
-        raise InputError("This model has the built-in encoder. Leave out `encoder`.")
-    if kind is not None and network is None:
-        raise InputError(
-            f"This model was fitted with its author's own encoder, a {kind}, and a file holds no code. Open it in "
-            "Python with pincvi.load(path, encoder=module), giving a module of the same architecture."
-        )
-    if network is None and (natural := weights.get("natural")) is not None:
-        estimated = program.estimates_population
-        return Encoder(program, GridNetwork(program, natural, grid) if estimated else MessagePassing(program, natural))
-    rng = np.random.default_rng(0)
-    if network is None:
-        encoder = Encoder(program, Perceptron(program, rng, len(weights["biases.0"])))
-    else:
-        encoder = make_encoder(program, network, rng)
-    try:
-        encoder.network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"The encoder is not the {kind or 'network'} that this model saved. {error}") from None
-    return encoder.requires_grad_(False)
 
 
 def _checksum(metadata: dict[str, Any], arrays: Arrays) -> str:

@@ -11,8 +11,8 @@ from pincvi.calibration.storage import Contents
 from pincvi.data.names import listing
 from pincvi.data.source import option
 from pincvi.errors import InputError
-from pincvi.inference.studies.purification import flagged
-from pincvi.inference.studies.study import Study
+from pincvi.inference.study import Study
+from pincvi.statistics.purification import flagged
 
 _TEST_COLUMNS = ["slip_difference", "guess_difference", "slip_difference_se", "guess_difference_se", "chi_square"]
 

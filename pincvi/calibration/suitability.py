@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from pincvi.data.q.matrix import QMatrix
 from pincvi.data.signs import Signs
-from pincvi.inference.pipeline import Calibration, is_form
-from pincvi.inference.population_fit import free_population, residual_variance
-from pincvi.models.correlated import MAX_ATTRIBUTES
+from pincvi.inference.plan import is_form
+from pincvi.models.populations.correlated import MAX_ATTRIBUTES
+from pincvi.scoring.calibrated import Calibration
+from pincvi.statistics.population_fit import free_population, residual_variance
 
 _PEOPLE = 4096  # that a free population is estimated from
 # Of the median item. Guessing true or false gives 0.5, the ECPE 0.53, and a mean mastery of 0.95 over 0.7.
@@ -30,6 +31,8 @@ def population_misfit(
 ) -> Misfit | None:
     """Judges a population that is fixed, or that has a single trait, on a sample of the calibration's people."""
     population = calibration.own[0].population
+    if not calibration.own[0].declared:
+        return None
     if population != population.freed():
         return _of_fixed(calibration, q, signs, weights, rng)
     if population.traits and not population.binary:

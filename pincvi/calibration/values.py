@@ -1,6 +1,8 @@
 """Parameter values that the user gives, to simulate from or to score with."""
 
+import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -8,8 +10,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from pincvi.data.names import labels, listing
+from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import InputError
+from pincvi.models.parameters import Parameters
 from pincvi.models.program import Program
+from pincvi.models.traced import TracedProgram
+from pincvi.numerics.seeding import seeded
 
 
 def item_values(slip: ArrayLike, guess: ArrayLike, items: Sequence[str]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -46,6 +52,32 @@ def population_values(
         if prior.support and not prior.support.check(values[name]):
             raise InputError(f"The {name} given is outside the model's range. {population.ranges}")
     return values
+
+
+def site_values(
+    program: TracedProgram, q: QMatrix, defaults: Mapping[str, ArrayLike], given: object, rng: np.random.Generator
+) -> Parameters:
+    """A program's global sites: as `given`, or else as in the `defaults`, or else drawn from their priors."""
+    if isinstance(given, pd.DataFrame) and {"parameter", "attribute", "mean"} <= set(given):
+        given = {name: rows["mean"].to_numpy() for name, rows in given.groupby("parameter")}
+    if not isinstance(given := {} if given is None else given, Mapping):
+        raise InputError("`population` takes values of the program's sites by name, or a fit's `population`.")
+    sites = {site.name: site for site in program.layout.reported}
+    if unknown := [name for name in given if name not in sites]:
+        raise InputError(f"The program has no global site {listing(unknown)}. Choose from {listing(sites, 20)}.")
+    # A default must not undo what is given: guess follows from guess_share where that is.
+    derived = {name for name, site in sites.items() if site.kind == "derived"}
+    overridden = {name for name in derived if any(each.startswith(name) for each in given)}
+    values = {}
+    for name, value in (
+        {each: defaults[each] for each in defaults.keys() & sites.keys() - overridden} | dict(given)
+    ).items():
+        shape = sites[name].shape
+        names = next((each for each in (q.items, q.attributes) if shape == (len(each),)), None)
+        flat = value if names or isinstance(value, Real) else np.ravel(value)
+        values[name] = _spread(flat, names or list(map(str, range(math.prod(shape)))), name)
+    with seeded(rng, program.device):
+        return program.sample_prior(values)
 
 
 def _from_table(table: pd.DataFrame) -> dict[str, pd.Series]:

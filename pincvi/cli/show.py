@@ -3,7 +3,6 @@ from typing import Annotated
 
 import typer
 
-import pincvi
 from pincvi.cli import arguments
 from pincvi.terminal import say
 
@@ -21,9 +20,10 @@ def show(
 ) -> None:
     """Print a saved model's parameters."""
     from pincvi.calibration.options import choice
+    from pincvi.calibration.result import load_tables
 
     arguments.check_output(out, [model])
-    fit = pincvi.load(model, device="cpu")
+    fit = load_tables(model)
     if out is not None or table is not None:
         chosen = getattr(fit, choice(table or "items", _TABLES, "table").replace("-", "_"))
         arguments.write([chosen if any(chosen.index.names) else chosen.set_index(chosen.columns[0])], out, force)

@@ -8,11 +8,11 @@ from pincvi.calibration.result import Fit
 from pincvi.data.formats.memory import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import InputError
-from pincvi.inference.gaps import divergences, weight_quality
-from pincvi.inference.grid import MOST_NODES, ExactPosterior, least_nodes
+from pincvi.inference.integrators.grid import MAX_NODES, ExactPosterior, least_nodes
 from pincvi.numerics.precision import full_precision
+from pincvi.statistics.gaps import divergences, weight_quality
 
-_MOST_PARTICLES = 2**16
+_MAX_PARTICLES = 2**16
 
 
 @full_precision()
@@ -29,10 +29,10 @@ def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataF
         raise InputError(
             f"The gaps are measured among Betas, and {fit.model.name}'s guide is none. Use `importance_diagnostics`."
         )
-    if least_nodes(program) > MOST_NODES:
+    if least_nodes(program) > MAX_NODES:
         raise InputError(
             f"The gaps are measured against exact integration, which needs {least_nodes(program):,} nodes here; the "
-            f"limit is {MOST_NODES:,}. Use `importance_diagnostics`, which needs no grid."
+            f"limit is {MAX_NODES:,}. Use `importance_diagnostics`, which needs no grid."
         )
     exact = ExactPosterior(program, calibration.scorer.grid, calibration.mean[None])(evidence.signs)[2]
     parameters = program.layout.split(calibration.mean)
@@ -45,8 +45,8 @@ def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataF
 @torch.no_grad()
 def importance_diagnostics(fit: Fit, responses: TableLike, *, particles: int = 1024, seed: int = 0) -> pd.DataFrame:
     """Each person's `ess` out of `particles` draws from their guide, and the `pareto_k` of the weights."""
-    if options.whole_number(particles, 64, "`particles`") > _MOST_PARTICLES:
-        raise InputError(f"`particles` is {particles:,}, and the limit is {_MOST_PARTICLES:,}. Give fewer.")
+    if options.whole_number(particles, 64, "`particles`") > _MAX_PARTICLES:
+        raise InputError(f"`particles` is {particles:,}, and the limit is {_MAX_PARTICLES:,}. Give fewer.")
     rng, evidence = options.generator(seed), _with_guide(fit, responses)
     program, calibration = evidence.program, evidence.contents.calibration
     parameters = program.layout.split(calibration.mean)

@@ -17,16 +17,16 @@ from pincvi.data.names import listing
 from pincvi.data.responses.persons import Column
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference import reference
-from pincvi.inference.deviance import conditional_deviance
 from pincvi.numerics.precision import full_precision
+from pincvi.statistics import reference
+from pincvi.statistics.deviance import conditional_deviance
 from pincvi.terminal import as_printable
 
-_MOST_DRAWS, _LEAST_DRAWS = 1024, 32
+_MAX_DRAWS, _MIN_DRAWS = 1024, 32
 _PERSON_DRAWS = 2**22  # people × draws, within those bounds
 _PARTICLES = 128
 _HELD_OUT_DRAWS = 64
-_LEAST_OVERLAP = 10  # people with the same id and answers in two tables; fewer may be chance
+_MIN_OVERLAP = 10  # people with the same id and answers in two tables; fewer may be chance
 
 _TITLES = {
     "conditional": "Conditional on each person's mastery, as in Zhan et al. (2018). Lower is better.",
@@ -103,7 +103,7 @@ def compare(
                 "same table, with the same item names."
             )
     if draws is None:
-        draws = int(np.clip(_PERSON_DRAWS // people, _LEAST_DRAWS, _MOST_DRAWS))
+        draws = int(np.clip(_PERSON_DRAWS // people, _MIN_DRAWS, _MAX_DRAWS))
     draws = -(-options.whole_number(draws, 2, "`draws`") // 2) * 2  # antithetic pairs
     if held_out is not None and folds is not None:
         raise InputError("Both held-out responses and folds are given. Choose one.")
@@ -155,19 +155,19 @@ def _unseen(fit: object, responses: TableLike, seen: Evidence) -> Evidence:
     firsts = np.flatnonzero(~known.duplicated())  # a row with a count repeats its id
     places = known[firsts].get_indexer(new)
     same = (seen.table[firsts[places[places >= 0]]] == evidence.table[places >= 0]).all(1)
-    if evidence.is_fitted_data or (same.sum() >= _LEAST_OVERLAP and same.mean() > 0.9):
+    if evidence.is_fitted_data or (same.sum() >= _MIN_OVERLAP and same.mean() > 0.9):
         raise InputError("The held-out responses include the ones that were fitted. Give other people, or use folds.")
     return evidence
 
 
 def _conditional(evidence: Evidence, draws: int, rng: np.random.Generator) -> tuple[dict[str, float], pd.Series]:
     calibration = evidence.contents.calibration
-    natural = calibration.posterior.sample(draws, rng)
-    deviance = conditional_deviance(reference.integrator(calibration, _PARTICLES, rng), evidence.signs, natural)
+    constrained = calibration.posterior.sample(draws, rng)
+    deviance = conditional_deviance(reference.integrator(calibration, _PARTICLES, rng), evidence.signs, constrained)
     by_item = pd.Series(deviance.by_item.cpu().numpy(), evidence.contents.q.item_index())
     penalty = deviance.variance / 2
     row = {"-2LL": deviance.mean, "pD": penalty, "DIC": deviance.mean + penalty, "-2LCPO": by_item.sum()}
-    return row | {"draws": len(natural)}, by_item
+    return row | {"draws": len(constrained)}, by_item
 
 
 def _marginal(evidence: Evidence, rng: np.random.Generator) -> dict[str, float]:
@@ -177,7 +177,7 @@ def _marginal(evidence: Evidence, rng: np.random.Generator) -> dict[str, float]:
     own = program.layout.size - 2 * program.items
     if program.population.binary:
         own = min(own, 2**program.attributes - 1)  # the profiles' shares are all that its parameters can move
-    count = own + 2 * int(signs.any(0).sum())
+    count = own + 2 * int(signs.any(0).sum()) if program.declared else program.layout.size
     return {
         "log_likelihood": greatest,
         "parameters": count,

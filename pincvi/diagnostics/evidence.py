@@ -1,6 +1,5 @@
 """A fit together with the responses that it is checked against."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -11,21 +10,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pincvi.calibration import scoring
-from pincvi.calibration.census import Setting
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_of
 from pincvi.calibration.model import require_form
 from pincvi.calibration.result import require_fit
 from pincvi.calibration.storage import Contents
+from pincvi.calibration.survey import SurveyOptions
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.persons import Facts, Persons
 from pincvi.data.signs import Dense, as_dense
 from pincvi.errors import InputError
-from pincvi.inference.nuts import Sampling
-from pincvi.inference.pipeline import Settings
-from pincvi.inference.team import Team
+from pincvi.inference.plan import Hooks, Settings
+from pincvi.inference.process_group import ProcessGroup
+from pincvi.inference.stages.nuts import Sampling
 from pincvi.models.program import Program
 
 
@@ -63,10 +62,7 @@ class Evidence:
     @property
     def is_fitted_data(self) -> bool:
         """Whether the responses are the fit's own, in any order of people."""
-        provenance, signs = self.contents.provenance, self.table
-        if "data_fingerprint" in provenance:
-            return provenance["data_fingerprint"] == str(Fingerprint(signs.shape[1]).add(signs))
-        return provenance["data_sha256"] == hashlib.sha256(signs.data).hexdigest()
+        return self.contents.provenance.get("data_fingerprint") == str(Fingerprint(self.table.shape[1]).add(self.table))
 
     def require_fitted_data(self, remedy: str) -> "Evidence":
         if not self.is_fitted_data:
@@ -89,14 +85,15 @@ class Evidence:
         return self if answered.all() else self.rows(np.flatnonzero(answered))
 
     def refit(self, settings: Settings, seed: int, progress: bool, *, own_encoder: bool = False) -> "Evidence":
-        """The same model, fitted afresh to these responses. With `own_encoder`, a user's network is kept."""
+        """The same model, fitted afresh to these responses. With `own_encoder`, a user's networks are kept."""
         old, encoder = self.contents, self.contents.calibration.scorer.encoder
-        network = encoder.network if own_encoder and not encoder.built_in else None
-        team = Team(self.program.device)
+        own = None if encoder.built_in else encoder.network, encoder.evidence if encoder.own_guide else None
+        hooks = Hooks(*own) if own_encoder else Hooks()
+        processes = ProcessGroup(self.program.device)
         design, batch = old.design, (self.responses, Facts(self.responses.people, dict(self.facts)))
         reference = design.groups[design.reference] if design.groups else None
-        setting = Setting(design.columns, reference, link_of(old), design.cohorts[0])
-        new = fit_batches(old.model, old.q, [batch], setting, old.cuts, settings, network, seed, team, progress)
+        setting = SurveyOptions(design.columns, reference, link_of(old), design.cohorts[0])
+        new = fit_batches(old.model, old.q, [batch], setting, old.cuts, settings, hooks, seed, processes, progress)
         return replace(
             self, contents=replace(new, coding=old.coding, min_answered=old.min_answered, classes=old.classes)
         )
@@ -105,4 +102,5 @@ class Evidence:
         """Those that the fit was made with."""
         provenance = self.contents.provenance
         chosen = provenance.get("settings", {})
-        return Settings(sampling=Sampling(**chosen)) if provenance["method"] == "nuts" else Settings(**chosen)
+        settings = Settings(sampling=Sampling(**chosen)) if provenance["method"] == "nuts" else Settings(**chosen)
+        return replace(settings, backend="pyro") if provenance.get("plan", {}).get("backend") == "pyro" else settings

@@ -7,7 +7,7 @@ import numpy as np
 from pincvi.data.names import listing
 from pincvi.data.q.matrix import QMatrix
 
-_LEAST_ITEMS = 3
+_MIN_ITEMS = 3
 
 
 def q_weaknesses(q: QMatrix) -> dict[str, str]:
@@ -21,9 +21,9 @@ def q_weaknesses(q: QMatrix) -> dict[str, str]:
             f"The same items need the attributes {'; and '.join(twins)}, so no answers can tell them apart. Merge "
             "them, or add items that need only one."
         )
-    if (few := needs.sum(0) < _LEAST_ITEMS).any():
+    if (few := needs.sum(0) < _MIN_ITEMS).any():
         found["few items"] = (
-            f"Fewer than {_LEAST_ITEMS} items need attribute {listing(attributes[few])}, which leaves their slip and "
+            f"Fewer than {_MIN_ITEMS} items need attribute {listing(attributes[few])}, which leaves their slip and "
             "guess unidentified. Add items."
         )
     if (shared := ~needs[needs.sum(1) == 1].any(0)).any():

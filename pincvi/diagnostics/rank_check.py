@@ -12,14 +12,16 @@ from scipy import stats
 from pincvi.calibration import options
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.fitting import check_size
-from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.calibration.model import Model, as_model, program_for, require_declared
+from pincvi.calibration.pipeline import plain_run
 from pincvi.calibration.posterior import parameter_index, vectors
-from pincvi.calibration.settings import make_encoder, read_settings, training
+from pincvi.calibration.programs import checked, make_encoder
+from pincvi.calibration.settings import read_settings, training
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.q.matrix import read_q
-from pincvi.inference.cohort import Cohort
-from pincvi.inference.journal import Journal
-from pincvi.inference.pipeline import infer
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.history import History
+from pincvi.inference.plan import Hooks
 from pincvi.numerics.precision import full_precision
 
 _DRAWS = 4096
@@ -77,23 +79,26 @@ def simulation_based_calibration(
 
     The options from `method` on are those of `fit`.
     """
-    model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
-    settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, encoder)
+    model, matrix, rng, hooks = as_model(model), read_q(q), options.generator(seed), Hooks(encoder)
+    settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, hooks)
     n = options.whole_number(n, 1, "The number of people")
     check_size(settings, n)
     streams = rng.spawn(options.whole_number(replications, 2, "The number of replications"))
-    program = program_for(model, matrix, resolve_device(device))
+    program = checked(program_for(model, matrix, resolve_device(device)))
+    if settings.steps is not None:
+        require_declared(program, "A research objective")
     ranks, converged = [], []
     console = Console(stderr=True)
     hidden = not (progress and (console.is_terminal or console.is_jupyter))
     for stream in track(streams, "Replications", console=console, transient=True, disable=hidden):
         with training(int(stream.integers(2**63)), program.device):
-            truth, journal = program.sample_prior(), Journal()
-            cohort = Cohort.of(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
-            guide, sampled = infer(program, make_encoder(program, encoder, stream), cohort, settings, stream, journal)
-        posterior = guide.sample(_DRAWS, stream) if sampled is None else sampled.draws.flatten(0, 1)
+            truth, history = program.sample_prior(), History()
+            dataset = DataSet.of(2 * program.simulate(truth, n, stream)[2].to(torch.int8) - 1, stream)
+            run = plain_run(program, make_encoder(program, hooks, stream), dataset, settings, hooks, stream, history)
+            run.through(run.plan.stages)
+        posterior = run.guide.sample(_DRAWS, stream) if run.chains is None else run.chains.draws.flatten(0, 1)
         ranks.append((posterior < truth.flatten()).double().mean(0).cpu().numpy())
-        converged.append(not journal.problems)
+        converged.append(not history.problems)
     index = pd.RangeIndex(len(ranks), name="replication")
     return RankCheck(
         pd.DataFrame(ranks, index, parameter_index(vectors(matrix, [(program, None)]))), pd.Series(converged, index)

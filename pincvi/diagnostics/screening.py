@@ -22,8 +22,8 @@ from pincvi.diagnostics.q_weaknesses import q_weaknesses
 from pincvi.errors import InputWarning
 from pincvi.terminal import as_printable
 
-_MOST_SHOWN = 200  # items
-_LEAST_TAKERS = 20  # for a correlation
+_MAX_SHOWN = 200  # items
+_MIN_TAKERS = 20  # for a correlation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,13 +38,13 @@ class Check:
     @as_printable
     def __repr__(self) -> str:
         counts = self.items[list(KINDS)]
-        shown = self.items.drop(columns=counts.columns[~counts.any()])[:_MOST_SHOWN].reset_index()
+        shown = self.items.drop(columns=counts.columns[~counts.any()])[:_MAX_SHOWN].reset_index()
         parts = [
             "How the responses were read\n" + "\n".join(f"- {note}" for note in self.reading),
             plain_table(
                 f"{self.people:,} people, {len(self.items):,} items, {self.items['answered'].sum():,} answers", shown, 3
             )
-            + "\n..." * (len(self.items) > _MOST_SHOWN),
+            + "\n..." * (len(self.items) > _MAX_SHOWN),
             bullets(self.findings),
         ]
         return "\n\n".join(parts)
@@ -114,7 +114,7 @@ class _Sums:
         (answered, correct), takers = self._answers, self._moments[0]
         right, rest, square, product = self._moments[1:] / np.maximum(takers, 1)
         variance = right * (1 - right) * (square - rest**2)
-        variance = np.where((variance > 1e-12) & (takers >= _LEAST_TAKERS), variance, np.nan)
+        variance = np.where((variance > 1e-12) & (takers >= _MIN_TAKERS), variance, np.nan)
         columns = {
             "answered": answered,
             "share_missing": 1 - answered / self.people,

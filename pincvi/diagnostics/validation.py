@@ -1,12 +1,16 @@
 """Checking a variational fit against NUTS on the same data."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import torch
 
 from pincvi.calibration import options
 from pincvi.calibration.classes import class_codes
-from pincvi.calibration.fitting import MOST_NUTS_PEOPLE
+from pincvi.calibration.fitting import MAX_NUTS_PEOPLE
+from pincvi.calibration.pipeline import plain_run
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.settings import read_settings, training
@@ -15,11 +19,11 @@ from pincvi.data.responses.persons import Column
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.diagnostics.verdicts import Validation, judge
 from pincvi.errors import InputError
-from pincvi.inference import reference
-from pincvi.inference.cohort import Cohort
-from pincvi.inference.journal import Journal
-from pincvi.inference.pipeline import Settings, finish
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.history import History
+from pincvi.inference.plan import Hooks, Settings
 from pincvi.numerics.precision import full_precision
+from pincvi.statistics import reference
 
 _SCORED_PEOPLE = 2000
 _REFERENCE_DRAWS = 128
@@ -51,8 +55,8 @@ def validate(
     last five, which a fit that had them needs again; it remembers columns that were given by name.
     """
     rng = options.generator(seed)
-    if options.whole_number(subsample, 100, "`subsample`") > MOST_NUTS_PEOPLE:
-        raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MOST_NUTS_PEOPLE:,}. Give fewer.")
+    if options.whole_number(subsample, 100, "`subsample`") > MAX_NUTS_PEOPLE:
+        raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MAX_NUTS_PEOPLE:,}. Give fewer.")
     given = {"count": counts, "weight": weights, "cluster": cluster, "group": group}
     saved = Evidence.read(fit, responses, require_fit(fit)._contents.design.persons(given, persons))
     if saved.contents.calibration.chains is not None:
@@ -114,8 +118,9 @@ def _further_step(saved: Evidence, rng: np.random.Generator, progress: bool) -> 
         moves = pd.DataFrame({"error": (old["mean"] - new["mean"]) / new["sd"], "sd_ratio": old["sd"] / new["sd"]})
         return moves[old["mean"] != new["mean"]]
     with progress_bar(progress) as listener, training(0, program.device):
-        start, cohort = program.layout.position(calibration.mean), Cohort.of(saved.signs, rng)
-        guide = finish(program, calibration.scorer.encoder, cohort, start, rng, Journal(listener))
+        encoder, dataset = copy.deepcopy(calibration.scorer.encoder).requires_grad_(), DataSet.of(saved.signs, rng)
+        run = plain_run(program, encoder, dataset, Settings(), Hooks(encoder=encoder.network), rng, History(listener))
+        guide = replace(run, start=program.layout.unconstrained(calibration.mean)).through(("mode", "guide")).guide
     sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
     columns = {"error": (calibration.mean - mean) / sd, "sd_ratio": calibration.sd / sd}
     return pd.DataFrame({name: column.cpu().numpy() for name, column in columns.items()})

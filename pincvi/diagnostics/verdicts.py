@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pincvi.calibration.result import Fit
-from pincvi.inference.chains import LEAST_ESS, MOST_DIVERGENT, MOST_R_HAT
+from pincvi.inference.chains import MAX_DIVERGENT, MAX_R_HAT, MIN_ESS
 from pincvi.terminal import as_printable
 
 _MEANINGS = {
@@ -77,15 +77,15 @@ def judge(
     """A row for each check. `step` and `encoder` are the saved fit's own errors, where NUTS saw a subsample."""
     error, ratio = parameters["error"], parameters["sd_ratio"]
     rows = [
-        ("sampler", "largest R-hat", parameters["r_hat"].max(), -np.inf, MOST_R_HAT),
+        ("sampler", "largest R-hat", parameters["r_hat"].max(), -np.inf, MAX_R_HAT),
         (
             "sampler",
             "least effective sample size",
             parameters[["ess_bulk", "ess_tail"]].min(axis=None),
-            LEAST_ESS,
+            MIN_ESS,
             np.inf,
         ),
-        ("sampler", "share of transitions that diverged", _divergent_share(nuts), -np.inf, MOST_DIVERGENT),
+        ("sampler", "share of transitions that diverged", _divergent_share(nuts), -np.inf, MAX_DIVERGENT),
         ("means", "largest error, in posterior SDs", error.abs().max(), -np.inf, 0.5),
         ("means", "rms error, in posterior SDs", _rms(error), -np.inf, 0.2),
         ("uncertainty", "median ratio of SDs", ratio.median(), 0.85, 1.15),

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from pincvi.models.population import Values
+from pincvi.guides.own import OwnGuide
+from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
 
 _OUTPUT_BOUND = 12.0  # keeps a and b finite and positive in float32
-_LEAST_WIDTH = 48
+_MIN_WIDTH = 48
 _MIN_SHAPE = 0.25  # that a shift may lower a or b to
 
 
@@ -26,11 +27,12 @@ class BuiltIn(nn.Module):
 class Perceptron(BuiltIn):
     """The trained network: two hidden layers, over each answer's sign and whether it is there."""
 
-    def __init__(self, program: Program, rng: np.random.Generator, width: int | None = None) -> None:
+    def __init__(self, program: Program, rng: np.random.Generator, width: int | None = None, betas: int = 0) -> None:
+        """By default it gives a Beta for each quantity that is scored."""
         super().__init__()
         width = width or min(16 * max(program.latent_size // 2 + 1, program.items // 64, 3), 256)
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for inputs, outputs in pairwise([2 * program.items, width, width, 2 * program.scored_size]):
+        for inputs, outputs in pairwise([2 * program.items, width, width, 2 * (betas or program.scored_size)]):
             start = rng.standard_normal((inputs, outputs), np.float32) / math.sqrt(inputs)
             self.weights.append(torch.as_tensor(start, device=program.device))
             self.biases.append(torch.zeros(outputs, dtype=torch.float32, device=program.device))
@@ -53,19 +55,22 @@ class Encoder(nn.Module):
     `network` maps float32 signs (person, item) to (person, 2 × quantity): every log a, then every log b.
     The last `latent_size` Betas are the guide. Where mastery is a function of traits, its own Betas come
     straight from the network too, so that scoring is one pass and carries the item uncertainty. A guide that
-    is no set of Betas has a second network, `evidence`.
+    is no set of Betas, or is over a traced program's sites, has a second network, `evidence`. That is the user's
+    module where the guide is their `own`.
     """
 
-    def __init__(self, program: Program, network: nn.Module, evidence: Perceptron | None = None) -> None:
+    def __init__(
+        self, program: Program, network: nn.Module, evidence: nn.Module | None = None, own: OwnGuide | None = None
+    ) -> None:
         super().__init__()
         self.attributes = program.attributes
         self.latent_size = program.latent_size
-        self.family = program.population.family
+        self.family, self.own_guide = own or program.population.family, own is not None
         self.network, self.evidence = network, evidence
         self.built_in = isinstance(network, BuiltIn)
         # Step sizes fall with the width of the widest layer, and chunks of people shorten.
-        biases = (len(each) for each in network.parameters() if each.ndim == 1)
-        self.width = max([_LEAST_WIDTH, *biases])
+        biases = (len(each) for each in self.parameters() if each.ndim == 1)
+        self.width = max([_MIN_WIDTH, *biases])
         self.population: Values | None = None  # the values that its guides are for, if they are to serve for others
         self.sparse = False  # whether proposals are quicker from lists of answers
         self._shift: tuple[Tensor, Tensor] | None = None
@@ -88,8 +93,10 @@ class Encoder(nn.Module):
 
     def guide(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The a and b (person, latent) that pick each person's guide from the population's family."""
-        a, b = self.guiding(signs)
-        a, b = a[:, -self.latent_size :], b[:, -self.latent_size :]
+        if self.own_guide:
+            assert isinstance(signs, Tensor)
+            return signs.float(), signs[:, :0]
+        a, b = (each[:, each.shape[1] - self.latent_size :] for each in self.guiding(signs))
         if self._shift is not None:
             pairs = zip((a, b), self._shift, strict=True)
             a, b = ((each + shift.float()).maximum(each.clamp(max=_MIN_SHAPE)) for each, shift in pairs)
@@ -115,10 +122,19 @@ class Encoder(nn.Module):
         return mean, sd
 
 
-def new_encoder(program: Program, rng: np.random.Generator, network: nn.Module | None = None) -> Encoder:
-    """An untrained one, round the user's `network` or the built-in one."""
-    network = Perceptron(program, rng) if network is None else network
-    return Encoder(program, network, Perceptron(program, rng) if program.population.family.moving else None)
+def new_encoder(
+    program: Program,
+    rng: np.random.Generator,
+    network: nn.Module | None = None,
+    guide: OwnGuide | None = None,
+    width: int | None = None,
+) -> Encoder:
+    """An untrained one, with the user's `network` and `guide` in place of the built-in ones."""
+    network = Perceptron(program, rng, width) if network is None else network
+    if guide is not None:
+        return Encoder(program, network, guide.module, guide)
+    separate = program.population.family.moving or (not program.declared and program.latent_size > 0)
+    return Encoder(program, network, Perceptron(program, rng, width, program.latent_size) if separate else None)
 
 
 def _shapes(network: nn.Module, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:

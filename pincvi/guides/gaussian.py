@@ -27,11 +27,11 @@ class Gaussian:
 
     @classmethod
     def matching(cls, layout: Layout, draws: Tensor) -> "Gaussian":
-        """The one with the unconstrained mean and covariance of natural `draws` (draw, parameter)."""
-        position = layout.position(draws).nan_to_num(0).clamp(-_FARTHEST, _FARTHEST)
-        covariance = position.T.cov()
+        """The one with the unconstrained mean and covariance of constrained `draws` (draw, parameter)."""
+        unconstrained = layout.unconstrained(draws).nan_to_num(0).clamp(-_FARTHEST, _FARTHEST)
+        covariance = unconstrained.T.cov()
         covariance += (1e-3 * covariance.diagonal() + 1e-12).diag()  # there may be fewer draws than parameters
-        return cls(layout, position.mean(0), torch.linalg.cholesky(covariance).contiguous())
+        return cls(layout, unconstrained.mean(0), torch.linalg.cholesky(covariance).contiguous())
 
     def at(self, noise: Tensor) -> Tensor:
         """The Gaussian's draws that standard normal `noise` (..., parameter) stands for."""
@@ -42,12 +42,12 @@ class Gaussian:
         return (draws, 0.0) if self.skew is None else self.skew(draws)
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
-        """Antithetic draws (count, parameter) of the natural parameters."""
+        """Antithetic draws (count, parameter) of the constrained parameters."""
         noise = antithetic_normal(count, len(self.mean), rng, self.mean.device)
-        return torch.cat([self.layout.natural(self.unconstrained(self.at(part))[0]) for part in noise.split(2048)])
+        return torch.cat([self.layout.constrained(self.unconstrained(self.at(part))[0]) for part in noise.split(2048)])
 
-    def natural_and_log_prior(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The natural parameters that `noise` stands for, and the prior's log density over the Gaussian's draws."""
-        position, log_jacobian = self.unconstrained(self.at(noise))
-        natural, log_prior = self.layout.natural_and_log_prior(position)
-        return natural, log_prior + log_jacobian
+    def constrained_and_log_prior(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The constrained parameters that `noise` stands for, and the prior's log density over the Gaussian's draws."""
+        unconstrained, log_jacobian = self.unconstrained(self.at(noise))
+        constrained, log_prior = self.layout.constrained_and_log_prior(unconstrained)
+        return constrained, log_prior + log_jacobian

@@ -22,8 +22,8 @@ ROUNDS = 3
 # Gauss nodes, and the most answers about one attribute that they resolve to about 0.001.
 _NODES = {6: 14, 12: 56, 24: 224, 48: 2**31}
 _SMALL_PRODUCT = 2**14  # entries; adding up by so small a matrix beats indexing
-_LEAST_CHANCE = 1e-6
-_LEAST_LOG_BELIEF = -50.0  # keeps clear of slow subnormal floats
+_MIN_CHANCE = 1e-6
+_MIN_LOG_BELIEF = -50.0  # keeps clear of slow subnormal floats
 
 
 @dataclass(frozen=True)
@@ -76,20 +76,20 @@ class Beliefs:
 
 
 class MessagePassing(BuiltIn):
-    """A network for `Encoder`. Its only state is the `natural` parameters that it reads the items from."""
+    """A network for `Encoder`. Its only state is the `constrained` parameters that it reads the items from."""
 
-    natural: Tensor
+    constrained: Tensor
 
-    def __init__(self, program: Program, natural: Tensor) -> None:
+    def __init__(self, program: Program, constrained: Tensor) -> None:
         super().__init__()
         self.program = program
-        self.register_buffer("natural", natural.detach().clone())
+        self.register_buffer("constrained", constrained.detach().clone())
         self._item, self._attribute = program.q.nonzero(as_tuple=True)
         needs = program.q.sum(1).long()
         self._first, self._needs = starts_of(needs)[:-1].repeat(2), needs.repeat(2)  # by code
         self._shared_nodes = next(nodes for nodes, most in _NODES.items() if program.q.sum(0).max() <= most)
         self._rules = {nodes: self._rule(nodes) for nodes in _NODES}
-        self._lines = self.lines(self.natural)
+        self._lines = self.lines(self.constrained)
 
     def forward(self, signs: Tensor | Answers) -> Tensor:
         lines = self._lines
@@ -104,11 +104,11 @@ class MessagePassing(BuiltIn):
             mean, sd = (torch.cat(part, 1).T for part in zip(*parts, strict=True))
         return torch.cat(beta.from_moments(*beta.feasible(mean, sd)), 1).log()
 
-    def lines(self, natural: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    def lines(self, constrained: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         """By code, an answer's chance as constant + slope × Π factor: (2, 2 × item + 1)."""
-        parameters = self.program.layout.split(natural)
+        parameters = self.program.layout.split(constrained)
         base, span = self.program.rule.line(parameters.slip, parameters.guess)
-        low, high = (end.clamp(_LEAST_CHANCE, 1 - _LEAST_CHANCE) for end in (base, base + span))
+        low, high = (end.clamp(_MIN_CHANCE, 1 - _MIN_CHANCE) for end in (base, base + span))
         none = low.new_zeros(1)
         return torch.stack([torch.cat([low, 1 - low, 1 + none]), torch.cat([high - low, low - high, none])]).to(dtype)
 
@@ -153,7 +153,7 @@ class MessagePassing(BuiltIn):
             pull = ratio * product.index_select(0, graph.answer) / cavity
             messages = (factor.view(by_node) * pull).add_(1)
             weights = graph.by_slot(messages.log()).add_(log_prior.view(by_node))
-            weights.sub_(weights.amax(0)).clamp_(min=_LEAST_LOG_BELIEF).exp_()
+            weights.sub_(weights.amax(0)).clamp_(min=_MIN_LOG_BELIEF).exp_()
             mass, first_moment = torch.tensordot(powers, graph.at_edges(weights).div_(messages), 1)
             cavity = first_moment / mass
             product = graph.by_answer(cavity.log()).exp_()

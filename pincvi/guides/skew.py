@@ -19,12 +19,12 @@ class Skew:
     width: Tensor  # (parameter,)
     log_slopes: Tensor  # (piece, parameter); zeros give the identity
 
-    def __call__(self, position: Tensor) -> tuple[Tensor, Tensor]:
-        """The image of `position` (..., parameter), and the log Jacobian (...)."""
-        knots = _SHARPNESS * position.new_tensor(_KNOTS)[:, None]
+    def __call__(self, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
+        """The image of `unconstrained` (..., parameter), and the log Jacobian (...)."""
+        knots = _SHARPNESS * unconstrained.new_tensor(_KNOTS)[:, None]
         slopes = self.log_slopes.exp()
         first, turns = slopes[0], slopes.diff(dim=0)
-        standard = (position - self.centre) / self.width
+        standard = (unconstrained - self.centre) / self.width
         beyond = _SHARPNESS * standard[..., None, :] - knots
         bent = first * standard + (turns * (softplus(beyond) - softplus(-knots))).sum(-2) / _SHARPNESS
         return torch.addcmul(self.centre, self.width, bent), (first + (turns * beyond.sigmoid()).sum(-2)).log().sum(-1)

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from pincvi.numerics import mixing
 
-MOST_R_HAT = 1.02
-LEAST_ESS = 400
-MOST_DIVERGENT = 0.01
+MAX_R_HAT = 1.02
+MIN_ESS = 400
+MAX_DIVERGENT = 0.01
 
 
 @dataclass(frozen=True)
 class Chains:
-    draws: Tensor  # (chain, draw, parameter), natural
+    draws: Tensor  # (chain, draw, parameter), constrained
     diverging: Tensor  # (chain, draw), bool
 
     @cached_property
@@ -33,17 +33,17 @@ class Chains:
 
     @property
     def mixed(self) -> bool:
-        return bool(np.nanmax(self.mixing["r_hat"]) <= MOST_R_HAT and self.least_ess >= LEAST_ESS)
+        return bool(np.nanmax(self.mixing["r_hat"]) <= MAX_R_HAT and self.least_ess >= MIN_ESS)
 
     def problems(self) -> list[str]:
         found = []
         if not self.mixed:
             found.append(
-                f"The chains mixed poorly: R-hat reaches {np.nanmax(self.mixing['r_hat']):.3f} (at most {MOST_R_HAT} "
-                f"is wanted) and the least effective sample size is {self.least_ess:.0f} (at least {LEAST_ESS}). "
+                f"The chains mixed poorly: R-hat reaches {np.nanmax(self.mixing['r_hat']):.3f} (at most {MAX_R_HAT} "
+                f"is wanted) and the least effective sample size is {self.least_ess:.0f} (at least {MIN_ESS}). "
                 f"Ask for more than {self.draws.shape[1]} draws a chain."
             )
-        if self.diverging.double().mean() > MOST_DIVERGENT:
+        if self.diverging.double().mean() > MAX_DIVERGENT:
             found.append(
                 f"{int(self.diverging.sum())} of {self.diverging.numel()} transitions diverged, so NUTS may have "
                 "missed part of the posterior. Lengthen the warm-up, add examinees, or fit a simpler model."

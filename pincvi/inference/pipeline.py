@@ -1,179 +1,203 @@
-"""A calibration from start to finish. docs/inference.md describes the stages."""
+"""The stages that find the posterior of the global parameters, for every fit. docs/inference.md describes them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.guides.factored import Factored
 from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.pipeline import bank_mode, calibrate_bank, probe_of
+from pincvi.inference.banks.ascent import Point
+from pincvi.inference.banks.marginals import fit_low_rank
+from pincvi.inference.banks.mode import bank_mode, probe_of
 from pincvi.inference.chains import Chains
-from pincvi.inference.cohort import Cohort
-from pincvi.inference.densities import choose_density
-from pincvi.inference.finishing import build_scorer
-from pincvi.inference.gradient_stages import finish_by_gradients
-from pincvi.inference.grid import least_nodes
-from pincvi.inference.integrators import (
-    MOST_GRID_NODES,
-    PRECISE,
-    QUICK,
-    allowed_variance,
-    choose_integrator,
-    probe_rows,
-)
-from pincvi.inference.journal import Journal
-from pincvi.inference.mode import expand, first_mode, full_mode
-from pincvi.inference.nuts import Sampling, run_nuts
-from pincvi.inference.objectives import OBJECTIVES
-from pincvi.inference.plain import plain_svi
-from pincvi.inference.scorer import Scorer
-from pincvi.inference.skewing import skewed
-from pincvi.inference.studies.study import Draws, Study
-from pincvi.inference.svi import minibatch_svi, starting_position
-from pincvi.inference.uncertainty import Target, fit_gaussian, laplace, shortfall
+from pincvi.inference.curvature.sandwich import SandwichTerms
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.history import History
+from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrators
+from pincvi.inference.integrators.grouped import Grouped
+from pincvi.inference.plan import BLOCKS, MANY_PEOPLE, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
+from pincvi.inference.stages.bhhh import BhhhMode, bhhh_mode
+from pincvi.inference.stages.densities import choose_density, integrated_density
+from pincvi.inference.stages.natural_gradients import Target, fit_gaussian, laplace, log_ratio_sd
+from pincvi.inference.stages.newton import WORKING_TAKERS, NewtonMode, newton_mode
+from pincvi.inference.stages.nuts import run_nuts
+from pincvi.inference.stages.plain_svi import plain_svi
+from pincvi.inference.stages.sandwich import adjusted
+from pincvi.inference.stages.skewing import skewed
+from pincvi.inference.stages.svi import minibatch_svi, starting_position
+from pincvi.inference.stages.svrg import Batches, fit_by_svrg
+from pincvi.inference.study import DRAWS, exactly
 from pincvi.models.groups import Groups
 from pincvi.models.program import Program
+from pincvi.numerics.answers import Answers
 
-# Of a *form*, which has a dense covariance over its parameters. Anything larger is a *bank*.
-MOST_FORM_ITEMS, MOST_FORM_ATTRIBUTES = 1000, 50
-_BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with a crowd
-_CROWD = 20_000  # people
-_MESSAGE_ATTRIBUTES = 8  # from here on, passing messages for a crowd beats training a network
-_GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
 MINIBATCH_TAKERS = 2**16
-_WORKING_TAKERS = 4096  # the subsample that is passed over hundreds of times
-_PARTICLE_PASSES, _GRID_PASSES = 640, 2000  # over that subsample, at most
-_TINY_GRID_NODES = 128  # so cheap that the working subsample can be four times as large
-_SUMMARY_DRAWS = 2**14
+SUMMARY_DRAWS = 2**14
+_GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
+_SKEWED_TAKERS = 2**13
 
 
 @dataclass(frozen=True)
-class Settings:
-    objective: str = "wake"
-    particles: int = OBJECTIVES["wake"]
-    steps: int | None = None  # of minibatch SVI alone; None takes the tuned path
-    sampling: Sampling | None = None  # NUTS, after the variational fit
+class Adjusted:
+    """A posterior that allows for weights, clusters and the uncertainty of anchors."""
+
+    mean: Tensor  # (parameter,), constrained
+    draws: Tensor
+    terms: SandwichTerms
 
 
-@dataclass(frozen=True)
-class Calibration:
-    guide: Gaussian | Factored  # over the unconstrained globals
-    chains: Chains | None
-    mean: Tensor  # (parameter,), natural
-    sd: Tensor
-    scorer: Scorer
-    study: Study | None = None  # the guide, mean and SD are then those of its draws for the scoring population
+@dataclass
+class Run:
+    """What the stages work on, and what each leaves for the next."""
+
+    plan: Plan
+    groups: Groups  # the populations, and the items that are held
+    encoder: Encoder | None  # None where the plan's encoder needs no training
+    dataset: DataSet
+    settings: Settings
+    hooks: Hooks
+    rng: np.random.Generator
+    history: History
+    design: SurveyDesign | None = None
+    probe: Tensor | None = None  # with a design: the responses on which precision is measured
+    anchor_draws: Tensor | None = None  # (draw, 2 × item), of the held items
+    start: Tensor | None = None  # unconstrained values near the mode
+    skew: bool = True  # whether the guide may be skewed
+
+    mode: NewtonMode | BhhhMode | Point = field(init=False)
+    guide: Gaussian | BlockLowRankNormal = field(init=False)
+    chains: Chains | None = field(init=False, default=None)
+    adjusted: Adjusted = field(init=False)
+
+    def through(self, stages: Collection[str]) -> "Run":
+        """Runs those of the `stages` that concern the global parameters, in order."""
+        for name, stage in STAGES.items():
+            if name in stages:
+                stage(self)
+        return self
+
+    @cached_property
+    def program(self) -> Program:
+        """The model as if everyone belonged to the first population."""
+        first = self.groups.members[0]
+        return first if self.groups.layout.held is None else first.of(first.population, self.groups.layout.held)
 
     @property
-    def posterior(self) -> Gaussian | Factored | Chains | Draws:
-        """Over the parameters of the scorer's program."""
-        return self.study.under(self.study.scoring) if self.study else self.chains or self.guide
+    def proposal(self) -> Encoder:
+        assert self.encoder is not None
+        return self.encoder
 
     @property
-    def own(self) -> tuple[Program, Tensor, Gaussian | Factored | Chains | Draws]:
-        """The program, mean and posterior with the cohort's own population, whichever it is scored under."""
-        if (study := self.study) is None:
-            return self.scorer.program, self.mean, self.posterior
-        number = study.groups
-        return study.joint.members[number], study.mean[study.joint.columns[number]], study.under(number)
+    def gaussian(self) -> Gaussian:
+        assert isinstance(self.guide, Gaussian)
+        return self.guide
+
+    @cached_property
+    def answers(self) -> Answers:
+        """A few hundred people, on whom a bank's choices about precision are measured."""
+        return probe_of(self.dataset, self.rng)
+
+    @cached_property
+    def centre(self) -> Tensor:
+        """The guide's constrained mean."""
+        return self.guide.sample(SUMMARY_DRAWS, self.rng).mean(0)
+
+    @cached_property
+    def integrator(self) -> Grouped:
+        """A precise integrator for each group, near the guide's mean."""
+        assert self.probe is not None
+        variance = allowed_variance(self.dataset.takers)
+        return choose_integrators(self.groups, self.proposal, self.centre, self.probe, PRECISE, variance, self.rng)
 
 
-def is_form(items: int, attributes: int) -> bool:
-    return items <= MOST_FORM_ITEMS and attributes <= MOST_FORM_ATTRIBUTES
-
-
-def suits_banks(program: Program) -> bool:
-    """A bank's structured covariance is worked out for the default priors, and for a few populations."""
-    return program.population.curved and program.item_priors.default
-
-
-def calibrate(
-    program: Program,
-    encoder: Encoder | None,
-    cohort: Cohort,
-    settings: Settings,
-    rng: np.random.Generator,
-    journal: Journal,
-) -> Calibration:
-    """`encoder` is None where the test is too large to be a form."""
-    default, crowded = settings == Settings() and (encoder is None or encoder.built_in), cohort.people >= _CROWD
-    default = default and suits_banks(program)
-    if encoder is None or (default and program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)):
-        factored, mean, sd, bank = calibrate_bank(program, cohort, rng, journal)
-        return Calibration(factored, None, mean, sd, bank)
-    independent = not program.estimates_population
-    if default and crowded and independent and program.attributes >= _MESSAGE_ATTRIBUTES:
-        return _calibrate_by_messages(program, cohort, rng, journal)
-
-    guide, chains = infer(program, encoder, cohort, settings, rng, journal)
-    draws = guide.sample(_SUMMARY_DRAWS, rng) if chains is None else chains.draws.flatten(0, 1)
-    sd, mean = torch.std_mean(draws, 0)
-    real = cohort.sample(MINIBATCH_TAKERS).signs
-    scorer = build_scorer(program, encoder, chains or guide, real, rng, journal, train=settings.steps is None)
-    return Calibration(guide, chains, mean, sd, scorer)
-
-
-def _calibrate_by_messages(program: Program, cohort: Cohort, rng: np.random.Generator, journal: Journal) -> Calibration:
-    """A form whose encoder is a bank's, and so needs neither minibatches nor practice."""
-    position = bank_mode(program, cohort, _WORKING_TAKERS // 2, probe_of(cohort, rng), rng, Journal()).position
-    encoder = Encoder(program, MessagePassing(program, program.layout.natural(position)))
-    guide = finish(program, encoder, cohort, position, rng, journal)
-    sd, mean = torch.std_mean(guide.sample(_SUMMARY_DRAWS, rng), 0)
-    encoder, real = Encoder(program, MessagePassing(program, mean)), cohort.sample(_WORKING_TAKERS).signs
-    return Calibration(guide, None, mean, sd, build_scorer(program, encoder, guide, real, rng, journal))
-
-
-def infer(
-    program: Program, encoder: Encoder, cohort: Cohort, settings: Settings, rng: np.random.Generator, journal: Journal
-) -> tuple[Gaussian, Chains | None]:
-    """The posterior of the global parameters. On the way `encoder` becomes a fair proposal."""
+def _svi(run: Run) -> None:
+    """Trains the proposal on minibatches, and brings the global parameters near their mode."""
+    settings, rest = run.settings, (run.hooks.optim, run.rng, run.history)
     if settings.steps is not None:
-        everyone = cohort.sample(cohort.takers)
-        options = settings.objective, settings.particles, settings.steps
-        return plain_svi(program, encoder, everyone, *options, rng, journal), None
-    guide = finish(program, encoder, cohort, begin(program, encoder, cohort, settings, rng, journal), rng, journal)
-    if settings.sampling is None:
-        return guide, None
-    journal.problems.clear()  # the variational fit is only the chains' start
-    density = choose_density(program, encoder, guide, cohort.sample(cohort.takers), rng)
-    return guide, run_nuts(density, settings.sampling, rng, journal)
+        everyone, objective, steps = run.dataset.sample(run.dataset.takers), settings.objective, settings.steps
+        run.guide = plain_svi(run.program, run.proposal, everyone, objective, settings.particles, steps, *rest)
+    else:
+        sample = run.dataset.sample(MINIBATCH_TAKERS)
+        _start_at(run, minibatch_svi(run.program, run.proposal, sample, settings.particles, *rest))
 
 
-def begin(
-    program: Program, encoder: Encoder, cohort: Cohort, settings: Settings, rng: np.random.Generator, journal: Journal
-) -> Tensor:
-    """An unconstrained position for `finish` to start from."""
-    sample = cohort.sample(MINIBATCH_TAKERS)
-    if program.population.binary:  # profiles are summed over, so no proposal needs training
-        return starting_position(program, sample.tally())
-    return minibatch_svi(program, encoder, sample, settings.particles, rng, journal)
+def _start_at(run: Run, unconstrained: Tensor) -> Tensor:
+    """Gives every group the population of the pooled program's `unconstrained` values."""
+    if run.design:
+        layout = run.program.layout
+        run.proposal.population = layout.split(layout.constrained(unconstrained)).population
+    run.start = run.groups.start(unconstrained)
+    return run.start
 
 
-def finish(
-    program: Program, encoder: Encoder, cohort: Cohort, position: Tensor, rng: np.random.Generator, journal: Journal
-) -> Gaussian:
-    """The full-data stages, from an unconstrained `position` near the mode."""
-    if not program.population.curved:
-        return finish_by_gradients(Groups(program, [program.population]), encoder, cohort, position, rng, journal)
-    working_takers = _WORKING_TAKERS * (4 if least_nodes(program) <= _TINY_GRID_NODES else 1)
-    working = cohort.sample(working_takers)
-    probe, layout, variance = probe_rows(working, rng), program.layout, allowed_variance(cohort.takers)
-    quick = choose_integrator(program, encoder, layout.natural(position), probe, QUICK, variance, rng)
-    position = first_mode(quick, working.scaled(min(working_takers / cohort.takers, 1)), position)
-    precise = choose_integrator(program, encoder, layout.natural(position), probe, PRECISE, variance, rng)
-    position, quadratic = full_mode(precise, cohort, position, working_takers, journal)
+def _mode(run: Run) -> None:
+    program, dataset, rng, start = run.program, run.dataset, run.rng, run.start
+    if run.plan.curvature == BLOCKS:
+        run.mode = bank_mode(program, dataset, dataset.takers, run.answers, rng, run.history)
+        return
+    if start is None and run.plan.encoder == MESSAGES:
+        start = bank_mode(program, dataset, WORKING_TAKERS // 2, run.answers, rng, History()).unconstrained
+        run.encoder = Encoder(program, MessagePassing(program, program.layout.constrained(start)))
+    elif start is None:
+        start = _start_at(run, starting_position(program, dataset.sample(MINIBATCH_TAKERS).tally()))
+    if run.plan.curvature == OBSERVED:
+        run.mode = newton_mode(program, run.proposal, dataset, start, rng, run.history)
+    else:
+        run.mode = bhhh_mode(run.groups, run.proposal, dataset, start, rng, run.history)
 
-    if precise.grid is not None:
-        quick = precise
-    whole = quick is precise and cohort.takers <= working_takers
-    expansion = quadratic if whole else expand(quick, working, quadratic.anchor)
-    patience = _PARTICLE_PASSES if quick.grid is None or quick.grid.size > MOST_GRID_NODES else _GRID_PASSES
-    target = Target(quadratic, quick.likelihood(working), expansion, patience)
-    guide = laplace(layout, quadratic.concave(), position)
-    if cohort.takers >= _CROWD and shortfall(target, guide, rng, journal, 0) ** 2 < _GAUSSIAN * len(position):
-        return replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
-    return skewed(target, fit_gaussian(target, guide, rng, journal), rng, journal)
+
+def _guide(run: Run) -> None:
+    """Fits the guide over the global parameters, from the Laplace approximation at the mode."""
+    mode, takers, rng, history = run.mode, run.dataset.takers, run.rng, run.history
+    if isinstance(mode, Point):
+        run.guide = fit_low_rank(run.program, mode)
+    elif isinstance(mode, NewtonMode):
+        target, guide = mode.target, laplace(run.program.layout, mode.target.full.concave(), mode.unconstrained)
+        if takers >= MANY_PEOPLE and log_ratio_sd(target, guide, rng, history, 0) ** 2 < _GAUSSIAN * len(guide.mean):
+            run.guide = replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
+        else:
+            run.guide = skewed(target, fit_gaussian(target, guide, rng, history), rng, history)
+    else:
+        batches, quadratic = Batches(mode.quick, mode.pool, mode.quadratic), mode.quadratic
+        run.guide = guide = fit_by_svrg(
+            batches, laplace(run.groups.layout, quadratic, mode.unconstrained), rng, history
+        )
+        if run.skew and takers <= _SKEWED_TAKERS and all(member.exact for member in mode.precise.members):
+            run.guide = skewed(Target(quadratic, mode.precise.likelihood(mode.pool), quadratic, 0), guide, rng, history)
+
+
+def _nuts(run: Run) -> None:
+    assert run.settings.sampling is not None
+    run.history.problems.clear()  # the variational fit is only the chains' start
+    everyone = run.dataset.sample(run.dataset.takers)
+    if run.design is None:
+        density = choose_density(run.program, run.proposal, run.gaussian, everyone, run.rng)
+    else:
+        density = integrated_density(run.integrator, run.gaussian, everyone, run.rng)
+    run.chains = run_nuts(density, run.settings.sampling, run.rng, run.history)
+
+
+def _sandwich(run: Run) -> None:
+    assert run.design is not None
+    integrator, mean = run.integrator, run.centre if run.chains is None else run.chains.draws.mean((0, 1))
+    mean = run.groups.layout.holding(mean)  # a mean of equal values can differ from them in its last digit
+    terms = SandwichTerms.measure(integrator, run.dataset, mean, run.design.clusters)
+    draws = exactly((run.chains or run.guide).sample(DRAWS, run.rng))
+    draws = adjusted(run.guide.layout, draws, terms, run.anchor_draws, sandwich=run.design.sandwich)
+    run.adjusted = Adjusted(mean, draws, terms)
+
+
+# The last stage, "encoder", builds the scorer from what these have found.
+STAGES: dict[str, Callable[[Run], None]] = {
+    "svi": _svi,
+    "mode": _mode,
+    "guide": _guide,
+    "nuts": _nuts,
+    "sandwich": _sandwich,
+}

@@ -88,7 +88,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Listed:
+class SparseBatch:
     """A `Sample` from an item bank."""
 
     answers: Answers

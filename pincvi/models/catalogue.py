@@ -1,13 +1,13 @@
 """Every population and rule, by the name that commands and saved files use."""
 
-from pincvi.models.correlated import Correlated
-from pincvi.models.estimated_beta import EstimatedBeta
-from pincvi.models.higher_order import HigherOrder
-from pincvi.models.higher_order_binary import HigherOrderBinary
-from pincvi.models.independent_beta import IndependentBeta
-from pincvi.models.population import Population
-from pincvi.models.rules import Conjunctive, Disjunctive, Rule
-from pincvi.models.saturated import Saturated
+from pincvi.models.items.rules import Conjunctive, Disjunctive, Rule
+from pincvi.models.populations.base import Population
+from pincvi.models.populations.correlated import Correlated
+from pincvi.models.populations.estimated_beta import EstimatedBeta
+from pincvi.models.populations.higher_order import HigherOrder
+from pincvi.models.populations.higher_order_binary import HigherOrderBinary
+from pincvi.models.populations.independent_beta import IndependentBeta
+from pincvi.models.populations.saturated import Saturated
 
 POPULATIONS: dict[str, type[Population]] = {
     kind.name: kind for kind in (IndependentBeta, EstimatedBeta, HigherOrder, Correlated, Saturated, HigherOrderBinary)

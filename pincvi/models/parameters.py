@@ -1,6 +1,6 @@
 """The global parameters: their priors, and their place in one flat vector.
 
-They have two scales. *Natural* values are slip, guess and the population's parameters, in that order.
+They have two scales. *Constrained* values are slip, guess and the population's parameters, in that order.
 *Unconstrained* values are the real numbers behind the Pyro sites, in the same order; shares that sum to
 one have one fewer.
 """
@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
-from torch.distributions import IndependentTransform, biject_to
+from torch.distributions import IndependentTransform, SigmoidTransform, biject_to
 from torch.nn.functional import pad
 
-from pincvi.models.item_priors import ItemPriors
-from pincvi.models.population import Values
+from pincvi.models.items.priors import ItemPriors
+from pincvi.models.populations.base import Values
 from pincvi.numerics.soft_clip import SoftClip
 
 
@@ -32,7 +32,7 @@ class Parameters:
         return cls(slip, (1 - slip) * population.pop("guess_share"), population)
 
     def flatten(self) -> Tensor:
-        """Natural values, (..., parameter)."""
+        """Constrained values, (..., parameter)."""
         return torch.cat([self.slip, self.guess, *self.population.values()], -1)
 
 
@@ -62,13 +62,20 @@ class Layout:
             for name, part in zip(("slip", "guess_share"), sharpness.chunk(2), strict=True):
                 self._transforms[name] = IndependentTransform(SoftClip(part), 1)
         shapes = {name: prior.event_shape for name, prior in self._priors.items()}
-        self._natural_sizes = [shape[0] for shape in shapes.values()]
+        self._constrained_sizes = [shape[0] for shape in shapes.values()]
         self._sizes = [self._transforms[name].inverse_shape(shape)[0] for name, shape in shapes.items()]
-        self.size, self.natural_size = sum(self._sizes), sum(self._natural_sizes)
+        self.size, self.constrained_size = sum(self._sizes), sum(self._constrained_sizes)
         self.estimates_population = bool(population)
+        self.bounded = torch.arange(2 * self.items, device=self.device)  # the coordinates that `sharpness` is of
 
     def sharpened(self, sharpness: Tensor | None) -> "Layout":
         return Layout(*self._arguments, sharpness)
+
+    def resharpened(self, logits: Tensor) -> Tensor:
+        """Unconstrained values of this layout, from those of the same one with no sharpness."""
+        assert self.sharpness is not None
+        bent = SoftClip(self.sharpness).inv(SigmoidTransform()(logits[..., self.bounded]))
+        return self._free(logits.index_copy(-1, self.bounded, bent))
 
     def sites(self, unconstrained: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         """Each site's value, and the log Jacobian (...) of the map to it."""
@@ -78,10 +85,10 @@ class Layout:
             sites[name] = value, self._transforms[name].log_abs_det_jacobian(part, value)
         return sites
 
-    def unconstrained(self, sites: Values) -> Tensor:
+    def from_sites(self, sites: Values) -> Tensor:
         return self._free(torch.cat([each.inv(sites[name]) for name, each in self._transforms.items()], -1))
 
-    def natural(self, unconstrained: Tensor) -> Tensor:
+    def constrained(self, unconstrained: Tensor) -> Tensor:
         parts = self._named(unconstrained, self._sizes)
         return self.holding(
             Parameters.from_sites({name: self._transforms[name](parts[name]) for name in parts}).flatten()
@@ -96,14 +103,14 @@ class Layout:
             log_prior = log_prior + self._priors[name].log_prob(value) + log_jacobian
         return values, log_prior
 
-    def position(self, natural: Tensor) -> Tensor:
-        """The inverse of `natural`."""
-        parameters = self.split(natural)
+    def unconstrained(self, constrained: Tensor) -> Tensor:
+        """The inverse of `constrained`."""
+        parameters = self.split(constrained)
         share = parameters.guess / (1 - parameters.slip)
-        return self.unconstrained({"slip": parameters.slip, "guess_share": share, **parameters.population})
+        return self.from_sites({"slip": parameters.slip, "guess_share": share, **parameters.population})
 
-    def natural_and_log_prior(self, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
-        """Natural values, and the prior's log density on the unconstrained scale."""
+    def constrained_and_log_prior(self, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
+        """Constrained values, and the prior's log density on the unconstrained scale."""
         sites = self.sites(unconstrained)
         terms = [self._priors[name].log_prob(value) + shift for name, (value, shift) in sites.items()]
         parameters = Parameters.from_sites({name: value for name, (value, _) in sites.items()})
@@ -113,8 +120,8 @@ class Layout:
             terms.append((unconstrained - self._free(unconstrained)).square().sum(-1) / -2)
         return self.holding(parameters.flatten()), torch.stack(terms).sum(0)
 
-    def split(self, natural: Tensor) -> Parameters:
-        parts = self._named(natural, self._natural_sizes)
+    def split(self, constrained: Tensor) -> Parameters:
+        parts = self._named(constrained, self._constrained_sizes)
         return Parameters(parts.pop("slip"), parts.pop("guess_share"), parts)
 
     def _named(self, flat: Tensor, sizes: list[int]) -> dict[str, Tensor]:
@@ -126,9 +133,9 @@ class Layout:
             return unconstrained
         return unconstrained.masked_fill(pad(~self.held.isnan(), (0, self.size - len(self.held))), 0)
 
-    def holding(self, natural: Tensor) -> Tensor:
+    def holding(self, constrained: Tensor) -> Tensor:
         """With the held values in their places."""
         if self.held is None:
-            return natural
-        held = pad(self.held, (0, self.natural_size - len(self.held)), value=torch.nan)
-        return torch.where(held.isnan(), natural, held)
+            return constrained
+        held = pad(self.held, (0, self.constrained_size - len(self.held)), value=torch.nan)
+        return torch.where(held.isnan(), constrained, held)

@@ -1,24 +1,56 @@
 """The Pyro program that defines each model."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import TorchDistribution
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
-from pincvi.models.item_priors import ItemPriors
+from pincvi.models.evaluation import PERSON, RESPONSES, PyroFunction, is_personal
+from pincvi.models.items.priors import ItemPriors
+from pincvi.models.items.rules import Rule
 from pincvi.models.parameters import Layout, Parameters
-from pincvi.models.population import Population
-from pincvi.models.rules import Rule
+from pincvi.models.populations.base import Population
 from pincvi.numerics.particles import BasePoints
+
+_MIN_MASTERY = 1e-12  # a binary mastery of 0 needs a logarithm too
+
+
+@dataclass(frozen=True)
+class BuiltInFunction:
+    """The Pyro program of a population and a rule. It follows the convention that any user's program does."""
+
+    population: Population
+    rule: Rule
+    item_priors: ItemPriors
+
+    def __call__(self, responses: Tensor, q: Tensor) -> None:
+        items, attributes = q.new_ones(len(q)), q.new_ones(q.shape[1])
+        priors = self.item_priors.sites(items) | self.population.priors(attributes)
+        parameters = Parameters.from_sites({name: pyro.sample(name, prior) for name, prior in priors.items()})
+        pyro.deterministic("guess", parameters.guess, event_dim=1)
+        if self.item_priors.guess is not None:
+            pyro.factor("guess_prior", self.item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
+        with pyro.plate(PERSON, len(responses), dim=-1, device=str(responses.device)):
+            mastery = self.population.model_person(parameters.population, attributes)
+            log_mastery = mastery.clamp(min=_MIN_MASTERY).log()
+            right = dist.Bernoulli(self.rule.probability(log_mastery, q, parameters.slip, parameters.guess))
+            pyro.sample(RESPONSES, right.mask(~responses.isnan()).to_event(1), obs=responses.nan_to_num())
 
 
 class Program:
-    """A population and a rule on one Q-matrix (item, attribute). Calling it runs the Pyro model.
+    """A model on one Q-matrix (item, attribute). Its `function` is the Pyro program, and calling it runs that.
 
-    `held` is as in `Layout`, and concerns only inference.
+    A built-in model also *declares* its population and rule, whose formulas the tuned kernels use. `held` is as in
+    `Layout`, and concerns only inference.
     """
+
+    declared = True
 
     def __init__(
         self, population: Population, rule: Rule, q: Tensor, item_priors: ItemPriors, held: Tensor | None = None
@@ -31,6 +63,7 @@ class Program:
         self.latent_size = population.latent_size(self.attributes)
         self.scored_size = self.attributes + len(population.traits)
         self.item_priors = item_priors
+        self.function: PyroFunction = BuiltInFunction(population, rule, item_priors)
         self.layout = Layout(item_priors, self.q.new_ones(self.items), self.population_priors(), held)
         self.estimates_population = self.layout.estimates_population
 
@@ -48,23 +81,12 @@ class Program:
     def __call__(self, responses: Tensor, subsample: Tensor | None = None) -> None:
         """`responses` is a float tensor (person, item) of 1, 0 and NaN; `subsample` indexes a minibatch.
 
-        Sites: `slip`, `guess_share`, `guess` (deterministic), the population's parameters, and in the
-        plate `person` the population's own sites and `responses`. Wrap it in
-        `pyro.poutine.uncondition` to draw responses instead of observing them.
+        Wrap it in `pyro.poutine.uncondition` to draw responses instead of observing them.
         """
         responses = floating(responses)
-        q = self.q.to(responses)
-        priors = self.item_priors.sites(q.new_ones(self.items)) | self.population.priors(q.new_ones(self.attributes))
-        parameters = Parameters.from_sites({name: pyro.sample(name, prior) for name, prior in priors.items()})
-        pyro.deterministic("guess", parameters.guess, event_dim=1)
-        if self.item_priors.guess is not None:
-            pyro.factor("guess_prior", self.item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
-        with person_plate(responses, subsample):
-            batch = responses if subsample is None else responses[subsample]
-            mastery = self.population.model_person(parameters.population, q.new_ones(self.attributes))
-            log_mastery = mastery.clamp(min=torch.finfo(q.dtype).tiny).log()
-            right = dist.Bernoulli(self.rule.probability(log_mastery, q, parameters.slip, parameters.guess))
-            pyro.sample("responses", right.mask(~batch.isnan()).to_event(1), obs=batch.nan_to_num())
+        batch = responses if subsample is None else responses[subsample]
+        with _ScaledPeople(len(responses) / len(batch)):
+            self.function(batch, self.q.to(responses))
 
     def log_joint(self, signs: Tensor, latent: Tensor, parameters: Parameters) -> Tensor:
         """log p(responses, latent | parameters) of each person: the Pyro model's own terms, without its overhead.
@@ -80,6 +102,10 @@ class Program:
         """What people are scored on, at real latent coordinates: each mastery, then each trait."""
         mastery = log_mastery.exp()
         return torch.cat([mastery, latent], -1) if self.population.traits else mastery
+
+    def nodes(self, particles: int, draws: int = 1) -> int:
+        """How many nodes a person gets from that many particles, which are shared among the `draws`."""
+        return particles
 
     def points(self, count: int, sets: int, rng: np.random.Generator) -> BasePoints:
         """`sets` sets of base points, each for `count` particles of a person."""
@@ -101,14 +127,26 @@ class Program:
         return traits, log_mastery.exp(), torch.cat(right)
 
 
+class _ScaledPeople(Messenger):
+    """Makes the people of a minibatch stand for all."""
+
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self._scale = scale
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if is_personal(msg):
+            msg["scale"] = msg["scale"] * self._scale
+
+
 def floating(responses: Tensor) -> Tensor:
     """The model and its guides compute in the type of the responses."""
     return responses if responses.is_floating_point() else responses.float()
 
 
 def person_plate(responses: Tensor, subsample: Tensor | None) -> pyro.plate:
-    """The plate that the model and its guides share.
+    """A guide's plate, which has the scale that calling a `Program` gives the model's sites.
 
     It takes explicit indices, since a plate given only a size permutes every person on every step.
     """
-    return pyro.plate("person", len(responses), subsample=subsample, dim=-1, device=str(responses.device))
+    return pyro.plate(PERSON, len(responses), subsample=subsample, dim=-1, device=str(responses.device))

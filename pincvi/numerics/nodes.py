@@ -1,13 +1,13 @@
 """People's posteriors as weighted nodes, however the nodes were found."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 # Lighter nodes add nothing, and subnormal floats slow every later operation several times over.
-_LEAST_LOG_WEIGHT = -50.0
+_MIN_LOG_WEIGHT = -50.0
 _BYTES_PER_NUMBER = 64  # room for eight temporary float64 tensors of a chunk's size
 
 
@@ -29,7 +29,7 @@ def exponentiate(runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     Also gives their totals, and the peaks that were taken off; both (draw, 1, person).
     """
     peak = runs.amax(1, keepdim=True)
-    total = runs.sub_(peak).clamp_(min=_LEAST_LOG_WEIGHT).exp_().sum(1, keepdim=True)
+    total = runs.sub_(peak).clamp_(min=_MIN_LOG_WEIGHT).exp_().sum(1, keepdim=True)
     return runs, total, peak
 
 
@@ -37,6 +37,12 @@ def exponentiate(runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 class WeightedNodes:
     weights: Tensor  # (node, person), summing to one over nodes
     log_marginal: Tensor  # (person,): log p(responses)
+
+    def merged(self, count: int) -> "WeightedNodes":
+        """The weights of `count` equal runs of nodes, such as a particle with each value of the discrete sites."""
+        return (
+            self if count == len(self.weights) else replace(self, weights=self.weights.unflatten(0, (count, -1)).sum(1))
+        )
 
     def expect(self, values: Tensor) -> Tensor:
         """Posterior means: (node, person, quantity) -> (person, quantity)."""

@@ -1,15 +1,20 @@
 """Adam and L-BFGS on plain tensors. torch's optimiser classes import its compiler, a fifth of a small fit's time."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import torch
+from pyro.optim import PyroOptim
 from torch import Tensor
 from torch.optim.adam import adam
 
+# One of Pyro's optimisers, or a function from tensors to one of torch's, such as its class.
+OptimiserLike: TypeAlias = PyroOptim | Callable[[list[Tensor]], torch.optim.Optimizer]
+
 _MEMORY = 20
 _LONGEST = 3.0  # step of one coordinate
-_LEAST_RISE = 1e-4
+_MIN_RISE = 1e-4
 _NOISE = 1e-6  # of a value, relative to its size
 
 
@@ -47,6 +52,30 @@ class Adam:
             each.grad = None
 
 
+def descent(groups: Sequence[tuple[Iterable[Tensor], float]], optim: OptimiserLike | None) -> Callable[[float], None]:
+    """A function that descends the gradients that `backward` has left, and clears them.
+
+    By default that is Adam, at each group's rate times the function's argument. The user's `optim` keeps its own rate.
+    """
+    if optim is None:
+        optimisers = [(Adam(group), rate) for group, rate in groups]
+
+        def step(decay: float) -> None:
+            for optimiser, rate in optimisers:
+                optimiser.step(rate * decay)
+
+        return step
+    tensors = [each for group, _ in groups for each in group]
+    own = optim if isinstance(optim, PyroOptim) else optim(tensors)
+
+    def own_step(decay: float) -> None:
+        own([each for each in tensors if each.grad is not None]) if isinstance(own, PyroOptim) else own.step()
+        for each in tensors:
+            each.grad = None
+
+    return own_step
+
+
 class Secants:
     """L-BFGS's memory of an ascent: recent steps, and how far each lowered the gradient."""
 
@@ -72,10 +101,10 @@ class Secants:
         return step
 
 
-def climb(
+def lbfgs(
     objective: Callable[[Tensor], tuple[float, Tensor]], start: Tensor, scale: Tensor, steps: int, tolerance: float
 ) -> Tensor:
-    """A maximum of `objective`, which gives a value and a gradient, in at most `steps` tries.
+    """L-BFGS (Liu and Nocedal, 1989): a maximum of `objective`, which gives a value and a gradient, in `steps` tries.
 
     `scale` is a square root of about the inverse curvature. In its units the gradient ends below `tolerance`.
     """
@@ -90,7 +119,7 @@ def climb(
             step = secants.direction(gradient, covariance)
             step = step / max(float(step.abs().max()) / _LONGEST, 1)
         rise = float(step @ gradient)
-        if rise < _LEAST_RISE or (gradient @ scale).abs().max() < tolerance:
+        if rise < _MIN_RISE or (gradient @ scale).abs().max() < tolerance:
             break
         new_value, new_gradient = objective(position + step)
         gain, fall = new_value - value, -float(step @ new_gradient)

@@ -8,12 +8,15 @@ import torch
 from scipy.stats import qmc
 from torch import Tensor
 
+from pincvi.numerics import quadrature
+
 # A logistic distribution with SD 1.1. Posterior tails follow the prior, not the guide, and this much extra
 # width cuts the bias of importance sampling by more than half.
 _SCALE = 1.1 * math.sqrt(3) / math.pi
 # x (1.12 + 0.01 x²), for a normal x. Its tails outlast any normal's, so that the weights stay bounded. Narrower points
 # bias a population's scale down, and wider ones up: by 2 SE at a width of 1, for 200,000 people and 15 attributes.
 _STRETCH = 1.12, 0.01
+_REACH = 2.3  # of a product rule, which puts its last nodes ten SDs out
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,14 @@ class BasePoints:
         log_volume = (square / 2 + (_STRETCH[0] + 3 * _STRETCH[1] * square).log() + math.log(2 * math.pi) / 2).sum(1)
         offsets = normal * (_STRETCH[0] + _STRETCH[1] * square)
         return cls(offsets.float().permute(1, 2, 0), (log_volume.T - math.log(count)).float().contiguous())
+
+    @classmethod
+    def product_rule(cls, size: int, side: int, copies: int, device: torch.device) -> "BasePoints":
+        """One set of `copies` of a grid with `side` nodes an axis: the trapezoid rule in arcsinh(offset / 2)."""
+        steps, spacing = np.linspace(-_REACH, _REACH, side, retstep=True)
+        nodes, log_weights = quadrature.product(size * [(2 * np.sinh(steps), np.log(2 * spacing * np.cosh(steps)))])
+        offsets, log_volume = (torch.as_tensor(each, device=device).float() for each in (nodes, log_weights))
+        return cls(offsets.T.repeat(1, copies)[..., None], (log_volume - math.log(copies)).repeat(copies)[:, None])
 
     @property
     def count(self) -> int:

@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 
 
-def for_lots(rng: np.random.Generator) -> np.random.Generator:
+def for_sort_keys(rng: np.random.Generator) -> np.random.Generator:
     """A stream apart. Under a simulation's own seed, people's lots would be the numbers that made their mastery."""
     return rng.spawn(1)[0]
 
 
-class Lottery:
+class Reservoir:
     """Keeps the `most` people with the lowest lots, who are the same however the batches are cut."""
 
     def __init__(self, most: int) -> None:

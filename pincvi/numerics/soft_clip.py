@@ -33,3 +33,9 @@ class SoftClip(Transform):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         w = self.sharpness
         return logsigmoid(x) + logsigmoid(w - x) + (-(-w).expm1() / w).log()
+
+    def logit(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The logit of the image of `x`, and the log slope of that map."""
+        y = self(x)
+        log_y, log_rest = y.log(), self(self.sharpness - x).log()  # the map is symmetric, which keeps 1 − y precise
+        return log_y - log_rest, self.log_abs_det_jacobian(x, y) - log_y - log_rest

@@ -19,7 +19,7 @@ from pincvi.data.source import Source
 from pincvi.errors import InputError
 from pincvi.terminal import as_printable
 
-_MOST_SHOWN = 20  # changes
+_MAX_SHOWN = 20  # changes
 _DIRECTIONS = ("up", "down", "withheld", "given")
 
 
@@ -46,11 +46,11 @@ class Difference:
         ]
         parts = ["\n".join([*lines, *self.notes]), plain_table("By attribute", self.summary.reset_index(), 4)]
         if len(self.changes):
-            some = len(self.changes) > _MOST_SHOWN
+            some = len(self.changes) > _MAX_SHOWN
             title = (
-                f"The {_MOST_SHOWN} largest of {len(self.changes):,} changes of class" if some else "Changes of class"
+                f"The {_MAX_SHOWN} largest of {len(self.changes):,} changes of class" if some else "Changes of class"
             )
-            largest = self.changes.sort_values("change", key=abs, ascending=False, kind="stable")[:_MOST_SHOWN]
+            largest = self.changes.sort_values("change", key=abs, ascending=False, kind="stable")[:_MAX_SHOWN]
             parts.append(
                 plain_table(title, largest.reset_index().astype({"old_class": object, "new_class": object}), 3)
             )

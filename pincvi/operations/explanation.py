@@ -19,7 +19,7 @@ from pincvi.data.output.display import plain_table
 from pincvi.data.responses.batch import Detail, Responses
 from pincvi.data.responses.persons import Column, Persons
 from pincvi.data.signs import Dense, as_dense
-from pincvi.inference.grid import MOST_NODES
+from pincvi.inference.integrators.grid import MAX_NODES
 from pincvi.terminal import as_printable
 
 _MARKS = {
@@ -31,7 +31,7 @@ _MARKS = {
     cells.BLANK: "absent",
 }
 _COUNTS = {1: "right", -1: "wrong", 0: "missing"}
-_MOST_ATTRIBUTES = 8  # that are printed side by side
+_MAX_ATTRIBUTES = 8  # that are printed side by side
 _VISIBLE = 0.0005
 
 
@@ -99,7 +99,7 @@ def explain(
     answers, places = _answers(fit, batch.detail, row, signs[0]), batch.detail.item[batch.detail.person == row]
 
     # Differences between approximate scores would be mostly their errors.
-    precise = scoring.Job(fit, "exact" if math.prod(contents.calibration.scorer.grid) <= MOST_NODES else "refined")
+    precise = scoring.Job(fit, "exact" if math.prod(contents.calibration.scorer.grid) <= MAX_NODES else "refined")
     open_ = (
         (signs[0, places] < 1) & ~answers.index.isin(contents.rulings.items) & (answers["mark"] != "not administered")
     )
@@ -152,7 +152,7 @@ def _attributes(fit: Fit, scores: Scores) -> pd.DataFrame:
 def _shown(effects: pd.DataFrame) -> pd.DataFrame:
     """Signed text, with blanks for nothing. Of many attributes, each item's largest three are named."""
     text = effects.map(lambda each: f"{each:+.3f}" if abs(each) >= _VISIBLE else "").rename_axis(columns=None)
-    if effects.shape[1] <= _MOST_ATTRIBUTES:
+    if effects.shape[1] <= _MAX_ATTRIBUTES:
         return text
     largest = (row.abs().nlargest(3).index for _, row in effects.iterrows())
     named = [

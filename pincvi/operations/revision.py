@@ -13,6 +13,7 @@ from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import group_numbers
 from pincvi.calibration.guards import telling_needs
 from pincvi.calibration.measurement import after_revision
+from pincvi.calibration.model import require_declared
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.record import filed
@@ -30,12 +31,12 @@ from pincvi.data.responses.persons import Batch, Column
 from pincvi.data.signs import answering, as_dense, tally, without
 from pincvi.data.source import option, several
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference.finishing import REHEARSAL_ROWS
-from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, MOST_ITEMS, item_draws
-from pincvi.inference.frozen.splicing import retrained, spliced
-from pincvi.inference.journal import Journal
-from pincvi.inference.pipeline import is_form
+from pincvi.inference.history import History
+from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.building import PROPOSAL_ROWS
+from pincvi.statistics.frozen.items import MAX_ITEMS, MIN_DISCRIMINATION, MIN_TAKERS, item_draws
+from pincvi.statistics.frozen.replacing import retrained, with_items
 
 
 @full_precision()
@@ -69,6 +70,7 @@ def revise(
         counts, weights, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns given by name.
     """
     old, rng = require_fit(fit)._contents, options.generator(seed)
+    require_declared(old.calibration.scorer.program, "A revision")
     if not isinstance(rekey, Mapping | None):
         raise InputError(f"`rekey` is {rekey!r}. Give the new right option by item, as in {{'Q7': 'c'}}.")
     _require_own_key(fit)
@@ -93,7 +95,7 @@ def revise(
     monitor.add_signs(without(batch[0].signs, list(map(old.q.items.index, anew))))
     monitor.judge()
     with progress_bar(progress) as listener, training(seed, old.calibration.mean.device):
-        new, data = _recalibrated(new, anew, batch, rng, Journal(listener))
+        new, data = _recalibrated(new, anew, batch, rng, History(listener))
     for problem in new.problems[len(old.problems) :]:
         warnings.warn(problem, FitWarning, stacklevel=3)
     return _measured(fit, replace(new, revisions=(*old.revisions, replace(revision, data=data | {"seed": int(seed)}))))
@@ -128,8 +130,8 @@ def _chosen(q: QMatrix, *lists: Iterable[object]) -> list[list[str]]:
             f"{names.listing(q.items)}."
         )
     names.require_distinct(every, "item", "The revision", " An item takes one change at a time.")
-    if len(chosen[2]) + len(chosen[3]) > MOST_ITEMS:
-        raise InputError(f"At most {MOST_ITEMS:,} items are calibrated anew at once. Fit the model again.")
+    if len(chosen[2]) + len(chosen[3]) > MAX_ITEMS:
+        raise InputError(f"At most {MAX_ITEMS:,} items are calibrated anew at once. Fit the model again.")
     return chosen
 
 
@@ -162,7 +164,7 @@ def _review_attributes(contents: Contents) -> None:
 
 def _review_credit(fit: Fit, credited: list[str]) -> None:
     items = fit.items.loc[credited]
-    if len(flat := items.index[1 - items["slip"] - items["guess"] < LEAST_DISCRIMINATION]):
+    if len(flat := items.index[1 - items["slip"] - items["guess"] < MIN_DISCRIMINATION]):
         message = (
             f"Item {names.listing(flat)} says little about mastery, so crediting it changes scores little more than "
             "dropping it would. If its key was wrong, rekey it first."
@@ -171,7 +173,7 @@ def _review_credit(fit: Fit, credited: list[str]) -> None:
 
 
 def _recalibrated(
-    contents: Contents, items: list[str], batch: Batch, rng: np.random.Generator, journal: Journal
+    contents: Contents, items: list[str], batch: Batch, rng: np.random.Generator, history: History
 ) -> tuple[Contents, dict[str, object]]:
     """With a description of the data."""
     old, places = contents.calibration, list(map(contents.q.items.index, items))
@@ -179,24 +181,24 @@ def _recalibrated(
     weights = facts.weights()
     answers, frozen = as_dense(signs[:, places]), without(signs, places)
     takers = np.flatnonzero(answers.any(1) & answering(frozen) & (weights > 0))
-    if few := np.array(items)[tally(answers[takers]).sum(0) < LEAST_TAKERS].tolist():
+    if few := np.array(items)[tally(answers[takers]).sum(0) < MIN_TAKERS].tolist():
         raise InputError(
-            f"Fewer than {LEAST_TAKERS} people answered item {names.listing(few)} beside an item that stays frozen. "
+            f"Fewer than {MIN_TAKERS} people answered item {names.listing(few)} beside an item that stays frozen. "
             "Give more responses, or drop the item."
         )
     chosen, priors = torch.tensor(places, device=program.device), program.item_priors.of(places)
     groups = None if (numbers := group_numbers(contents, facts)) is None else numbers[takers]
     draws = item_draws(old, frozen[takers], answers[takers], program.q[chosen], priors, rng, weights[takers], groups)
-    if flat := np.array(items)[(1 - draws.sum(1).mean(0) < LEAST_DISCRIMINATION).cpu().numpy()].tolist():
+    if flat := np.array(items)[(1 - draws.sum(1).mean(0) < MIN_DISCRIMINATION).cpu().numpy()].tolist():
         message = f"Item {names.listing(flat)} still says little about mastery. Check its key again, or drop it."
         warnings.warn(message, FitWarning, stacklevel=4)
-    new, real = spliced(old, chosen, draws), None
+    new, real = with_items(old, chosen, draws), None
     if is_form(*contents.q.needs.shape):
-        real = torch.as_tensor(as_dense(signs[rng.permutation(signs.shape[0])[:REHEARSAL_ROWS]]), device=program.device)
-    new = replace(new, scorer=retrained(new, real, rng, journal))
-    history, problems = (
-        (*contents.history, *journal.entries),
-        tuple(dict.fromkeys([*contents.problems, *journal.problems])),
+        real = torch.as_tensor(as_dense(signs[rng.permutation(signs.shape[0])[:PROPOSAL_ROWS]]), device=program.device)
+    new = replace(new, scorer=retrained(new, real, rng, history))
+    entries, problems = (
+        (*contents.history, *history.entries),
+        tuple(dict.fromkeys([*contents.problems, *history.problems])),
     )
     data = {"people": signs.shape[0], "fingerprint": str(Fingerprint(signs.shape[1]).add(signs))}
-    return replace(contents, calibration=new, history=history, problems=problems), data
+    return replace(contents, calibration=new, history=entries, problems=problems), data

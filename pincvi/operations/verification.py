@@ -26,12 +26,12 @@ from pincvi.data.output.tables import unescaped
 from pincvi.data.responses.persons import Column
 from pincvi.data.source import Source, option
 from pincvi.errors import InputError, InputWarning
-from pincvi.inference.person_fit import LEVEL
+from pincvi.statistics.person_fit import LEVEL
 from pincvi.terminal import as_printable
 
 TOLERANCE = 1e-5  # of means, SDs and counts
 _DERIVED_TOLERANCE = 2e-3  # of what is computed from those, relative where it exceeds 1
-_MOST_LISTED, _MOST_SHOWN = 100_000, 20
+_MAX_LISTED, _MAX_SHOWN = 100_000, 20
 _COLUMNS = ["id", "column", "recorded", "rescored"]
 
 Finding = tuple[bool, str]
@@ -65,8 +65,8 @@ class Verification:
         ]
         if flagged := [each["item"] for each in record["departures"]]:
             lines.append(f"When they were scored, the responses departed from the model on item {listing(flagged)}.")
-        title = f"The first {_MOST_SHOWN} differences" if len(self.differences) > _MOST_SHOWN else "Differences"
-        table = [plain_table(title, self.differences[:_MOST_SHOWN].reset_index(), 6)] if len(self.differences) else []
+        title = f"The first {_MAX_SHOWN} differences" if len(self.differences) > _MAX_SHOWN else "Differences"
+        table = [plain_table(title, self.differences[:_MAX_SHOWN].reset_index(), 6)] if len(self.differences) else []
         return "\n\n".join(["\n".join(lines), *table, "Verified." if self.passed else "NOT VERIFIED."])
 
 
@@ -214,12 +214,14 @@ class _Comparison:
 
     def listed(self) -> pd.DataFrame:
         table = pd.concat(self._parts) if self._parts else pd.DataFrame(columns=_COLUMNS)
-        return table[:_MOST_LISTED].set_index(_COLUMNS[:2])
+        return table[:_MAX_LISTED].set_index(_COLUMNS[:2])
 
     def _compare(
         self, recorded: pd.DataFrame, rescored: pd.DataFrame, fit: Fit, ties: dict[str, NDArray[np.bool_]]
     ) -> None:
-        primary = {name + ending for name in [*fit.q.columns, *fit.model.population.traits] for ending in ("", "_sd")}
+        primary = {
+            name + ending for name in [*fit.q.columns, *fit._scorer.program.population.traits] for ending in ("", "_sd")
+        }
         primary |= {"answered", *(f"{name}_answered" for name in fit.q.columns)}
         for name in rescored.columns.intersection(recorded.columns):
             was, now = recorded[name].to_numpy(), rescored[name].to_numpy()
@@ -232,7 +234,7 @@ class _Comparison:
             self._note(rescored.index[wrong], name, _as_text(was[wrong]), _as_text(now[wrong]))
 
     def _note(self, ids: pd.Index, column: str, recorded: object, rescored: object) -> None:
-        if len(ids) and self._count < _MOST_LISTED:
+        if len(ids) and self._count < _MAX_LISTED:
             self._parts.append(pd.DataFrame(dict(zip(_COLUMNS, [ids, column, recorded, rescored], strict=True))))
         self._count += len(ids)
 

@@ -6,6 +6,7 @@ import jinja2
 import pandas as pd
 
 import pincvi
+from pincvi.calibration.model import require_declared
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
@@ -49,6 +50,7 @@ def report(
     if (person is not None and by is not None) or (only is not None and by is None):
         raise InputError("Give `person` for one examinee, or `by` for classes, with `only` for one of them.")
     if person is None and by is None:
+        require_declared(fit._scorer.program, "The technical report")
         found = assess(
             fit,
             responses,

@@ -18,7 +18,7 @@ from pincvi.errors import InputError
 __all__ = ["convergence", "item_curve", "items", "mastery", "profile", "residuals", "totals", "validation"]
 
 _BLUE, _ORANGE, _GREY, _PALE = "#0072b2", "#d55e00", "#666666", "#e8e8e8"  # distinct under colour blindness too
-_MOST_LABELS, _LONGEST_LABEL = 60, 24
+_MAX_LABELS, _LONGEST_LABEL = 60, 24
 
 
 def convergence(fit: Fit, *, stage: str | None = None, ax: Axes | None = None) -> Axes:
@@ -175,7 +175,7 @@ def _legend(ax: Axes) -> None:
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False)
 
 
-def _ticks(names: Iterable[str] | pd.Index, most: int = _MOST_LABELS) -> tuple[range, list[str]]:
+def _ticks(names: Iterable[str] | pd.Index, most: int = _MAX_LABELS) -> tuple[range, list[str]]:
     every = list(map(_text, names))
     step = -(-len(every) // most)
     return range(0, len(every), step), every[::step]

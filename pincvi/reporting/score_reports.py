@@ -16,7 +16,7 @@ from pincvi.data.names import as_among, in_order, label, listing
 from pincvi.data.responses.persons import Batch, Column, Facts, Persons
 from pincvi.errors import InputError
 
-MOST_PEOPLE = 10_000
+MAX_PEOPLE = 10_000
 _LEVEL = 0.9
 _SURE = 0.9
 _NO_RESULT = {
@@ -94,9 +94,9 @@ def of_classes(
         own = facts.numbered("class", numbers)
         labels = np.array(list(numbers), object)[own]
         rows = np.arange(len(own)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
-        if sum(map(len, members.values())) + len(rows) > MOST_PEOPLE:
+        if sum(map(len, members.values())) + len(rows) > MAX_PEOPLE:
             raise InputError(
-                f"A report holds at most {MOST_PEOPLE:,} people. Choose one class with `only` (--only), or give part "
+                f"A report holds at most {MAX_PEOPLE:,} people. Choose one class with `only` (--only), or give part "
                 "of the responses."
             )
         for name, examinee in zip(labels[rows], _examinees(fit, (batch, facts), rows), strict=True):
@@ -113,7 +113,7 @@ def of_classes(
 
 
 def _common(fit: Fit, monitor: BatchMonitor) -> dict[str, Any]:
-    return {"binary": fit.model.population.binary, "departures": monitor.findings.get("departures")}
+    return {"binary": fit._scorer.program.population.binary, "departures": monitor.findings.get("departures")}
 
 
 def _summary(members: list[Examinee]) -> Iterator[dict[str, Any]]:
@@ -132,7 +132,7 @@ def _examinees(fit: Fit, batch: Batch, rows: np.ndarray) -> list[Examinee]:
     verdicts, reasons = (
         each.astype(object).to_numpy(object, na_value=None) for each in (scores.classify(), scores.withheld())
     )
-    bounds = (scores.mean, scores.mean) if fit.model.population.binary else scores.interval(_LEVEL)
+    bounds = (scores.mean, scores.mean) if fit._scorer.program.population.binary else scores.interval(_LEVEL)
     mean, lower, upper = (each.to_numpy() for each in (scores.mean, *bounds))
     cuts, kept = len(rows) * [[(low, high) for low, high in contents.cuts.T]], scores.kept.to_dict("list")
     by_person = zip(

@@ -12,7 +12,7 @@ from designs import Bank, item_errors, random_q
 from examples import BINARY_MODELS, MODELS, rms
 
 import pincvi
-from pincvi.guides.factored import Factored
+from pincvi.guides.low_rank import BlockLowRankNormal
 
 
 @functools.cache
@@ -59,9 +59,9 @@ def test_slopes_are_not_dragged_along_the_ridge_by_hundreds_of_items():
 def test_a_form_fitted_as_a_bank_agrees_with_its_own_fit(model, fitted, monkeypatch):
     """Thirteen items that everyone takes are the worst case for messages, and for leaving out items' correlations."""
     form = fitted(model)
-    monkeypatch.setattr("pincvi.inference.pipeline._CROWDED_BANK_ITEMS", 0)
+    monkeypatch.setattr("pincvi.inference.plan._CROWDED_BANK_ITEMS", 0)
     bank = pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
-    assert isinstance(bank._contents.calibration.guide, Factored)
+    assert isinstance(bank._contents.calibration.guide, BlockLowRankNormal)
     assert rms(examples.apart(bank, form)) < 0.5
 
 

@@ -9,7 +9,7 @@ import torch
 import pincvi
 from pincvi.calibration.devices import resolve_device
 from pincvi.cli.launch import launched
-from pincvi.inference import cohort
+from pincvi.inference import dataset as cohort
 from pincvi.numerics.nodes import chunk_length
 
 GPU = torch.device("cuda", 0)

@@ -70,9 +70,9 @@ def test_the_seed_alone_decides_the_fit_and_global_state_is_left_as_found(respon
 
 
 def test_a_fit_cut_short_warns_with_a_remedy_and_remembers(responses, monkeypatch, tmp_path):
-    monkeypatch.setattr("pincvi.inference.distillation._ROUNDS", [(1, 0.0)])
-    monkeypatch.setattr("pincvi.inference.svi._MOST_WINDOWS", 1)
-    monkeypatch.setattr("pincvi.inference.svi._WINDOW", 1)
+    monkeypatch.setattr("pincvi.scoring.distillation._ROUNDS", [(1, 0.0)])
+    monkeypatch.setattr("pincvi.inference.stages.svi._MAX_WINDOWS", 1)
+    monkeypatch.setattr("pincvi.inference.stages.svi._WINDOW", 1)
     with pytest.warns(pincvi.FitWarning, match="did not converge.*Score with the method"):
         pincvi.fit(responses, Q, model="pinc").save(tmp_path / "model")
     fit = pincvi.load(tmp_path / "model")

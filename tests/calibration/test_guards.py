@@ -8,7 +8,7 @@ import pytest
 from examples import saved, takers
 
 import pincvi
-from pincvi.inference.departures import Selection
+from pincvi.statistics.monitor import Selection
 
 KINDS = ("pinc", "ho-pinc", "dina-nuts", "corr-pinc", "ho-pinc-bank")
 

@@ -13,7 +13,7 @@ def test_response_patterns_have_the_models_probabilities(case):
     items = [0, 1, 9, 11, 12]
     people = examples.simulate(case.model, 200_000, seed=3)
     patterns, counts = np.unique(people.responses.iloc[:, items], axis=0, return_counts=True)
-    log_chance = oracle.posterior(patterns, Q.iloc[items], SLIP[items], GUESS[items], case.nodes(case.natural))[2]
+    log_chance = oracle.posterior(patterns, Q.iloc[items], SLIP[items], GUESS[items], case.nodes(case.constrained))[2]
     assert stats.chisquare(counts, 200_000 * np.exp(log_chance)).pvalue > 0.001
     chance = oracle.chance(people.mastery.to_numpy(), Q, SLIP, GUESS)
     assert np.polyfit(chance.ravel(), people.responses.to_numpy().ravel(), 1) == pytest.approx([1, 0], abs=0.005)

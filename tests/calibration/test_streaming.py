@@ -17,8 +17,8 @@ def little_memory(monkeypatch):
     """Makes 20,000 people as many pieces, in memory and on disk, as tens of millions are."""
     monkeypatch.setattr("pincvi.data.formats.arrow._BATCH_ROWS", 1500)
     monkeypatch.setattr("pincvi.data.spool.IN_MEMORY", 50_000)
-    monkeypatch.setattr("pincvi.inference.cohort._PART", 2**16)
-    monkeypatch.setattr("pincvi.inference.cohort._RESIDENT", {"cpu": 2**16, "cuda": 2**16})
+    monkeypatch.setattr("pincvi.inference.dataset._PART", 2**16)
+    monkeypatch.setattr("pincvi.inference.dataset._RESIDENT", {"cpu": 2**16, "cuda": 2**16})
 
 
 @pytest.mark.usefixtures("little_memory")

@@ -7,7 +7,7 @@ import pytest
 from designs import Bank
 
 import pincvi
-from pincvi.inference.population_fit import residual_variance
+from pincvi.statistics.population_fit import residual_variance
 
 LONG = pd.DataFrame(12 * [[1, 0], [0, 1], [1, 1]], [f"i{number}" for number in range(36)], ["add", "carry"])
 

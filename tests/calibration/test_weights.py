@@ -4,8 +4,8 @@ import pytest
 from examples import Q, apart, rms
 
 import pincvi
-from pincvi.inference import cohort
-from pincvi.inference.team import Team
+from pincvi.inference import dataset as cohort
+from pincvi.inference.process_group import ProcessGroup
 
 RESPONSES = examples.simulate("dina", 3000, missing=0.1).responses
 
@@ -111,7 +111,7 @@ def test_marks_stay_with_their_people_however_the_batches_are_cut(monkeypatch):
     number = np.arange(1, 256)
     signs, marks = 2 * (number[:, None] >> np.arange(8) & 1).astype(np.int8) - 1, np.c_[number, number % 2, number]
     batches = zip(*(np.split(each, [3, 100, 101]) for each in (signs, marks.astype(np.float32))), strict=True)
-    people = cohort.Cohort(batches, np.random.default_rng(0), Team(examples.signs([1]).device))
+    people = cohort.DataSet(batches, np.random.default_rng(0), ProcessGroup(examples.signs([1]).device))
     people.shard.restate(2.0, np.array([1, 0]), np.array([127, 128]))
     sample = people.sample(51)
     drawn = ((sample.signs > 0).numpy() << np.arange(8)).sum(1)

@@ -105,6 +105,7 @@ def test_a_row_in_doubt_is_refused_until_it_is_named(table, row):
     [
         (TABLE, "p99", 6 * [1]),
         (TABLE, "p99", 6 * [np.nan]),
+        (TABLE, "-1", 6 * [np.nan]),
         (TABLE, "guest", [1, 0, 1, 1, 0, 1]),
         *(
             (TABLE, name, answers)

@@ -7,19 +7,19 @@ from examples import Q
 
 import pincvi
 from pincvi.guides.encoder import Encoder, Perceptron
-from pincvi.inference.deviance import conditional_deviance
-from pincvi.inference.grid import Grid
-from pincvi.inference.likelihood import Integrator
+from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.numerics.particles import BasePoints
+from pincvi.statistics.deviance import conditional_deviance
 
 
 def brute_force(case, draws):
     """The deviance's mean and variance, and each item's −2LCPO."""
     means, variances, inverses = [], [], []
     right, wrong = case.responses == 1, case.responses == 0
-    for natural in draws.numpy():
-        values, prior = case.nodes(natural)
-        chance = oracle.chance(values, Q, natural[:13], natural[13:26])
+    for constrained in draws.numpy():
+        values, prior = case.nodes(constrained)
+        chance = oracle.chance(values, Q, constrained[:13], constrained[13:26])
         log_likelihood = right @ np.log(chance).T + wrong @ np.log1p(-chance).T
         weights = prior * np.exp(log_likelihood)
         weights /= weights.sum(1, keepdims=True)
@@ -42,7 +42,7 @@ def brute_force(case, draws):
 )
 def test_conditional_indices_match_brute_force(population, shape):
     case, rng = examples.Case.of(population), np.random.default_rng(0)
-    program, draws = case.program, case.natural.repeat(3, 1)
+    program, draws = case.program, case.constrained.repeat(3, 1)
     draws[:, :26] *= torch.tensor([[0.3], [1.0], [2.0]])
     points = BasePoints.draw(program.latent_size, 2048, 16, rng, torch.device("cpu"))
     integrator = Integrator(program, Encoder(program, Perceptron(program, rng)), points, shape and Grid(program, shape))

@@ -17,7 +17,7 @@ def _fresh_pyro():
 
 def test_stock_svi_trains_the_guide_towards_the_posterior(case):
     responses, model, guide = torch.tensor(case.responses), case.program, case.model.pyro_guide(Q)
-    known = case.program.layout.split(case.natural)
+    known = case.program.layout.split(case.constrained)
     sites = {"slip": known.slip, "guess_share": known.guess / (1 - known.slip), **known.population}
     people_only = poutine.block(guide, hide=[*sites, "unconstrained"])
     svi = SVI(poutine.condition(model, sites), people_only, pyro.optim.Adam({"lr": 0.004}), Trace_ELBO())

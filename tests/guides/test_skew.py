@@ -9,7 +9,7 @@ from scipy import stats
 
 import pincvi
 from pincvi.guides.skew import PIECES, Skew
-from pincvi.inference import skewing
+from pincvi.inference.stages import skewing
 
 
 @given(seed=st.integers(0, 10**6))

@@ -8,16 +8,16 @@ from pyro import poutine
 from torch.nn.functional import logsigmoid
 
 from pincvi.guides.encoder import Encoder, Perceptron
-from pincvi.inference.information import Information
-from pincvi.inference.kernel import Gradient
+from pincvi.inference.backends.closed_form import Gradient
+from pincvi.inference.curvature.louis import Information
 from pincvi.inference.sample import Block
-from pincvi.inference.svi import surrogate_loss
+from pincvi.inference.stages.svi import surrogate_loss
 from pincvi.numerics.particles import BasePoints
 
 
-def pyro_log_weights(case, natural, latent, log_volume):
+def pyro_log_weights(case, constrained, latent, log_volume):
     """(node, person), from the Pyro program's own log probabilities."""
-    parameters, site = case.program.layout.split(natural), case.model.population.site
+    parameters, site = case.program.layout.split(constrained), case.model.population.site
     latent = latent.double()
     value, shift = latent, 0
     if site == "mastery":
@@ -48,23 +48,23 @@ def block(case):
 
 
 def test_value_and_gradient_equal_the_pyro_programs(case, block, particles):
-    natural = case.natural.requires_grad_()
-    expected = pyro_log_weights(case, natural, *particles).logsumexp(0) @ block.weights.double()
-    gradient = Gradient(case.program, natural)
+    constrained = case.constrained.requires_grad_()
+    expected = pyro_log_weights(case, constrained, *particles).logsumexp(0) @ block.weights.double()
+    gradient = Gradient(case.program, constrained)
     gradient.add(block, *particles)
     value, slope = gradient.total()
     assert value.item() == pytest.approx(expected.item(), rel=1e-6)
-    torch.testing.assert_close(slope, torch.autograd.grad(expected, natural)[0], rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(slope, torch.autograd.grad(expected, constrained)[0], rtol=1e-4, atol=1e-4)
 
 
 def test_louis_identity_gives_the_pyro_programs_hessian(case, block, particles):
-    def value(natural):
-        return pyro_log_weights(case, natural, *particles).logsumexp(0) @ block.weights.double()
+    def value(constrained):
+        return pyro_log_weights(case, constrained, *particles).logsumexp(0) @ block.weights.double()
 
-    information = Information(case.program, case.natural)
+    information = Information(case.program, case.constrained)
     information.add(block, *particles)
     items = slice(2 * len(Q))
-    expected = -torch.autograd.functional.hessian(value, case.natural)[items, items]
+    expected = -torch.autograd.functional.hessian(value, case.constrained)[items, items]
     torch.testing.assert_close(information.total(), expected, rtol=1e-4, atol=2e-3)
 
 
@@ -76,11 +76,11 @@ def test_training_loss_has_the_gradients_of_the_bound_and_of_the_wake_phase(case
         last += 0.1 * torch.tensor(np.random.default_rng(1).normal(size=last.shape))
     position = torch.linspace(-1.5, 0.5, program.layout.size).double().requires_grad_()
     trained = [position, *encoder.parameters()]
-    tuned = torch.autograd.grad(surrogate_loss(program, encoder, position, sample.scaled(7), points), trained)
+    tuned = torch.autograd.grad(surrogate_loss(program, encoder, position, sample.scaled(7), points)[0], trained)
 
     latent, log_volume = points.place(*encoder.proposal(sample.signs))
-    natural, log_prior = program.layout.natural_and_log_prior(position)
-    log_weights = pyro_log_weights(case, natural, latent, log_volume)
+    constrained, log_prior = program.layout.constrained_and_log_prior(position)
+    log_weights = pyro_log_weights(case, constrained, latent, log_volume)
     site = latent.double().sigmoid() if program.population.site == "mastery" else latent.double()
     guide = program.population.guide(*(each.double() for each in encoder.guide(sample.signs)), {})
     wake = (log_weights.detach().softmax(0) * guide.log_prob(site)).sum() / latent[0].numel()

@@ -9,9 +9,9 @@ from torch.nn.functional import logsigmoid
 import pincvi
 from pincvi.calibration.simulation import paper_q
 from pincvi.guides.gaussian import Gaussian
-from pincvi.inference import densities
 from pincvi.inference.chains import Chains
 from pincvi.inference.sample import Sample
+from pincvi.inference.stages import densities
 
 RIGHT, WRONG = 9, 3
 TINY = [[1]] * RIGHT + [[0]] * WRONG

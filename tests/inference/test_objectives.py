@@ -8,7 +8,7 @@ from examples import GUESS, SLIP, Q, rms, signs
 
 import pincvi
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.objectives import person_objective
+from pincvi.inference.stages.objectives import person_objective
 
 ONE = np.ones((4, 1))  # four items and one attribute, so that expectations are sums
 ANSWERS = np.array([1, 1, 0, 1])
@@ -24,10 +24,10 @@ class Constant(torch.nn.Module):
         return self.logs.expand(len(responses), -1)
 
 
-def exact(objective, logs, natural):
+def exact(objective, logs, constrained):
     """What the parameters ascend, and what the guide does; with two particles."""
     nodes, volume = (torch.tensor(part) for part in oracle.beta_nodes(1, count=200))
-    right = natural[4:] + (1 - natural[:4] - natural[4:]) * nodes
+    right = constrained[4:] + (1 - constrained[:4] - constrained[4:]) * nodes
     joint = torch.where(torch.tensor(ANSWERS == 1), right, 1 - right).prod(1)
     guide = torch.distributions.Beta(*logs.double().exp()).log_prob(nodes[:, 0]).exp()
     chance, ratio = volume * guide, joint / guide
@@ -41,15 +41,15 @@ def exact(objective, logs, natural):
 @pytest.mark.parametrize("objective", ["elbo", "iwae", "wake"])
 def test_gradients_are_unbiased(objective):
     program, network = pincvi.Model(population=pincvi.IndependentBeta()).pyro_model(ONE), Constant()
-    natural = torch.tensor(np.concatenate([SLIP[:4], GUESS[:4]]), requires_grad=True)
+    constrained = torch.tensor(np.concatenate([SLIP[:4], GUESS[:4]]), requires_grad=True)
     torch.manual_seed(0)
     people = signs(ANSWERS).expand(COPIES, -1)
     surrogate, bound = person_objective(
-        objective, program, Encoder(program, network), program.layout.split(natural), people, 2
+        objective, program, Encoder(program, network), program.layout.split(constrained), people, 2
     )
-    for_parameters, for_guide = exact(objective, network.logs, natural)
+    for_parameters, for_guide = exact(objective, network.logs, constrained)
     assert bound.mean().item() == pytest.approx(for_parameters.item(), abs=0.005)
-    for wanted, leaf in ((for_parameters, natural), (for_guide, network.logs)):
+    for wanted, leaf in ((for_parameters, constrained), (for_guide, network.logs)):
         ours, theirs = (torch.autograd.grad(each, leaf, retain_graph=True)[0] for each in (surrogate.mean(), wanted))
         torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0.006)
 

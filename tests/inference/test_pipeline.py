@@ -10,8 +10,8 @@ from scipy import optimize
 
 import pincvi
 from pincvi.calibration.simulation import paper_q
-from pincvi.inference import likelihood
-from pincvi.inference.quadratic import Quadratic
+from pincvi.inference.curvature.quadratic import Quadratic
+from pincvi.inference.integrators import likelihood
 
 
 def test_a_tiny_posterior_matches_integration_over_slip_and_guess():
@@ -32,7 +32,7 @@ def test_a_tiny_posterior_matches_integration_over_slip_and_guess():
 @pytest.mark.parametrize("on_grid", [True, False])
 def test_a_large_fit_is_the_maximum_likelihood_estimate_with_its_standard_errors(on_grid, monkeypatch):
     if not on_grid:
-        monkeypatch.setattr("pincvi.inference.integrators.MOST_GRID_NODES", 0)
+        monkeypatch.setattr("pincvi.inference.integrators.choosing.MAX_GRID_NODES", 0)
         monkeypatch.setattr(likelihood, "GridLikelihood", None)
     responses = examples.simulate("pinc", 300_000, seed=2).responses.to_numpy()
     patterns, counts = (torch.tensor(part).double() for part in np.unique(responses, axis=0, return_counts=True))

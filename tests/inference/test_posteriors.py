@@ -10,9 +10,9 @@ from examples import GUESS, SLIP, Case, Q, rms
 
 import pincvi
 from pincvi.guides.encoder import Encoder, Perceptron
-from pincvi.inference import grid
-from pincvi.inference.importance import SampledPosterior
-from pincvi.inference.likelihood import GridLikelihood, Integrator
+from pincvi.inference.integrators import grid
+from pincvi.inference.integrators.importance import SampledPosterior
+from pincvi.inference.integrators.likelihood import GridLikelihood, Integrator
 from pincvi.numerics.particles import BasePoints
 
 
@@ -31,13 +31,13 @@ def untrained(case, count, sets):
 def test_gauss_grid_is_exact_to_rounding(a, b):
     case = Case.of(pincvi.IndependentBeta(a=a, b=b))
     np.testing.assert_allclose(
-        np.column_stack(exact(case, case.natural[None])), np.column_stack(case.truth()), atol=1e-9
+        np.column_stack(exact(case, case.constrained[None])), np.column_stack(case.truth()), atol=1e-9
     )
 
 
 def test_theta_grid_is_refined_until_it_follows_steep_slopes():
     case = Case.of(pincvi.HigherOrder())
-    steep = case.natural
+    steep = case.constrained
     steep[-6:-3] = 12.0
     truth = np.column_stack(case.truth(steep))
     np.testing.assert_allclose(np.column_stack(exact(case, steep[None])), truth, atol=2e-4)
@@ -48,7 +48,7 @@ def test_theta_grid_is_refined_until_it_follows_steep_slopes():
 @pytest.mark.parametrize("slab", [1, 2**22])
 def test_draws_of_the_parameters_make_an_equal_mixture(case, slab, monkeypatch):
     monkeypatch.setattr(grid, "_SLAB", slab)
-    draws = torch.stack([case.natural, 1.5 * case.natural])
+    draws = torch.stack([case.constrained, 1.5 * case.constrained])
     means, sds, log_marginals = (np.array(part) for part in zip(*map(case.truth, draws), strict=True))
     truth = means.mean(0), np.sqrt((sds**2).mean(0) + means.var(0)), np.log(np.exp(log_marginals).mean(0))
     np.testing.assert_allclose(np.column_stack(exact(case, draws)), np.column_stack(truth), atol=2e-4)
@@ -60,11 +60,11 @@ def test_draws_of_the_parameters_make_an_equal_mixture(case, slab, monkeypatch):
 
 def test_thinned_grid_is_smaller_and_nearly_as_good():
     case = Case.of(pincvi.IndependentBeta())
-    arguments = case.program, case.natural[None], case.sample.signs, (5, 5, 5)
+    arguments = case.program, case.constrained[None], case.sample.signs, (5, 5, 5)
     assert grid.thinned_shape(*arguments, most_nodes=20) is None
     shape = grid.thinned_shape(*arguments, most_nodes=100)
     assert np.prod(shape) <= 100
-    mean = grid.ExactPosterior(case.program, shape, case.natural[None])(case.sample.signs)[0]
+    mean = grid.ExactPosterior(case.program, shape, case.constrained[None])(case.sample.signs)[0]
     np.testing.assert_allclose(mean, case.truth()[0], atol=0.01)
 
 
@@ -76,13 +76,13 @@ def test_a_grid_too_large_is_refused_naming_the_alternative():
 
 @pytest.mark.parametrize("on_grid", [True, False])
 def test_gradient_and_information_are_the_true_likelihoods(case, on_grid):
-    program, natural = case.program, case.natural
-    shared = grid.Grid(program, grid.settled_shape(program, natural[None], case.sample.signs)) if on_grid else None
+    program, constrained = case.program, case.constrained
+    shared = grid.Grid(program, grid.settled_shape(program, constrained[None], case.sample.signs)) if on_grid else None
     integrator = Integrator(program, *untrained(case, 2048, 256), shared)
-    direction = torch.tensor(np.random.default_rng(0).normal(size=len(natural)))
-    below, at, above = (case.truth(natural + step * direction)[2].sum() for step in (-1e-4, 0, 1e-4))
-    value, gradient = integrator.likelihood(case.sample)(natural)
-    information = integrator.information(case.sample, natural)
+    direction = torch.tensor(np.random.default_rng(0).normal(size=len(constrained)))
+    below, at, above = (case.truth(constrained + step * direction)[2].sum() for step in (-1e-4, 0, 1e-4))
+    value, gradient = integrator.likelihood(case.sample)(constrained)
+    information = integrator.information(case.sample, constrained)
     assert value == pytest.approx(at, abs=0.003 if on_grid else 0.3)
     assert gradient @ direction == pytest.approx((above - below) / 2e-4, abs=0.01 if on_grid else 0.5)
     assert direction @ information @ direction == pytest.approx((2 * at - above - below) / 1e-8, rel=0.005)
@@ -101,7 +101,7 @@ def test_the_log_likelihood_of_ten_million_people_is_smooth_to_a_fraction_of_a_n
     program, weight = case.program, 10**7 / len(case.responses)
     profiles = grid.Grid(program, program.population.grid_shape(program.q, 0))
     likelihood = GridLikelihood(profiles, case.sample.scaled(weight))
-    draws = case.natural.repeat(16, 1)
+    draws = case.constrained.repeat(16, 1)
     draws[:, : 2 * program.items] += torch.tensor(np.random.default_rng(0).normal(0, 1e-3, (16, 2 * program.items)))
     errors = likelihood.at(draws)[0].numpy() - [weight * case.truth(draw)[2].sum() for draw in draws]
     assert errors.std() < 0.3

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pincvi.inference.cohort import Cohort
+from pincvi.inference.dataset import DataSet
 from pincvi.inference.sample import Sample, booklet_order
 
 
@@ -27,7 +27,7 @@ def test_blocks_hold_every_response_once(people, items, count, per_item):
 
 def test_blocks_leave_out_other_booklets_items():
     signs = booklets(8000, 100, 10, np.random.default_rng(0))
-    blocks = Cohort.of(signs, np.random.default_rng(0)).sample(8000).blocks(64, 64)
+    blocks = DataSet.of(signs, np.random.default_rng(0)).sample(8000).blocks(64, 64)
     assert sum(block.signs.numel() for block in blocks) < 0.25 * signs.numel()
 
 
@@ -36,7 +36,7 @@ def test_a_subsample_keeps_rare_items_and_stands_for_everyone():
     signs[:60_000, 0] = -1  # a sorted file
     signs[50:, 2] = 0
     signs[-1000:] = 0
-    cohort = Cohort.of(signs, np.random.default_rng(0))
+    cohort = DataSet.of(signs, np.random.default_rng(0))
     sample = cohort.sample(4000)
     assert len(sample) == pytest.approx(4050, rel=0.05)
     assert sample.signs[:, 2].sum() == 50

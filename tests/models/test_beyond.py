@@ -62,7 +62,7 @@ def test_stock_svi_trains_a_dependent_guide_to_a_tight_bound():
     responses, guide = torch.tensor(case.responses), case.model.pyro_guide(Q)
     sites = {name: torch.tensor(value) for name, value in (ITEMS | VALUES["corr-pinc"]).items()}
     with torch.no_grad():
-        guide.mean.copy_(case.program.layout.unconstrained(sites))
+        guide.mean.copy_(case.program.layout.from_sites(sites))
         guide.log_diagonal.fill_(-20)
     for fixed in (guide.mean, guide.log_diagonal, guide.lower):
         fixed.requires_grad_(False)
@@ -78,7 +78,7 @@ def test_stock_svi_trains_a_dependent_guide_to_a_tight_bound():
 
 def test_simulated_people_have_the_populations_moments(any_case):
     mastery = pincvi.simulate(Q, model=any_case.model, n=40_000, population=VALUES[any_case.model.name]).mastery
-    nodes, weights = any_case.nodes(any_case.natural)
+    nodes, weights = any_case.nodes(any_case.constrained)
     np.testing.assert_allclose(mastery.mean(), weights @ nodes[:, :3], atol=4 * 0.5 / 40_000**0.5)
     np.testing.assert_allclose(mastery.cov(), np.cov(nodes[:, :3].T, aweights=weights, ddof=0), atol=0.004)
 

@@ -9,12 +9,12 @@ from pyro.infer import MCMC, NUTS, SVI, TraceEnum_ELBO, config_enumerate
 from scipy import special, stats
 
 import pincvi
-from pincvi.inference.grid import ExactPosterior, Grid
-from pincvi.inference.likelihood import Integrator
+from pincvi.inference.integrators.grid import ExactPosterior, Grid
+from pincvi.inference.integrators.likelihood import Integrator
 
 
 def known_sites(case):
-    known = case.program.layout.split(case.natural)
+    known = case.program.layout.split(case.constrained)
     return {"slip": known.slip, "guess_share": known.guess / (1 - known.slip), **known.population}
 
 
@@ -35,20 +35,20 @@ def test_log_density_is_the_papers(binary_case):
 
 
 def test_summing_over_profiles_gives_the_posterior(binary_case):
-    found = ExactPosterior(binary_case.program, (2, 2, 2), binary_case.natural[None])(binary_case.sample.signs)
+    found = ExactPosterior(binary_case.program, (2, 2, 2), binary_case.constrained[None])(binary_case.sample.signs)
     for ours, theirs in zip(found, binary_case.truth(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_gradient_and_information_are_the_derivatives_of_the_likelihood(binary_case):
-    program, natural = binary_case.program, binary_case.natural
+    program, constrained = binary_case.program, binary_case.constrained
     integrator = Integrator(program, None, None, Grid(program, (2, 2, 2)))
     sample = binary_case.sample.scaled(3)
-    gradient, information = integrator.likelihood(sample)(natural)[1], integrator.information(sample, natural)
-    one, other = 1e-4 * torch.tensor(np.random.default_rng(0).normal(size=(2, len(natural))))
+    gradient, information = integrator.likelihood(sample)(constrained)[1], integrator.information(sample, constrained)
+    one, other = 1e-4 * torch.tensor(np.random.default_rng(0).normal(size=(2, len(constrained))))
 
     def value(step):
-        return 3 * binary_case.truth(natural + step)[2].sum()
+        return 3 * binary_case.truth(constrained + step)[2].sum()
 
     for first, second in ((one, other), (one * (torch.arange(len(one)) >= 26), other), (other, other)):
         assert (gradient @ first).item() == pytest.approx((value(first) - value(-first)) / 2, rel=1e-3)

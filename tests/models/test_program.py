@@ -42,7 +42,7 @@ def test_item_prior_is_uniform_slip_and_then_uniform_guess_below_it(case):
 
 def test_latent_density_is_that_of_the_pyro_site(case):
     program, population = case.program, case.model.population
-    values = program.layout.split(case.natural).population
+    values = program.layout.split(case.constrained).population
     latent = torch.tensor(np.random.default_rng(0).normal(0, 3, (50, program.latent_size)))
     site, shift = latent, 0
     if population.site == "mastery":

@@ -7,10 +7,10 @@ import torch
 from examples import saved
 
 import pincvi
-from pincvi.inference.expectations import Expectations
-from pincvi.inference.frozen.ideals import ideals
-from pincvi.inference.frozen.items import item_draws
-from pincvi.models.item_priors import ItemPriors
+from pincvi.models.items.priors import ItemPriors
+from pincvi.statistics.expectations import Expectations
+from pincvi.statistics.frozen.ideals import ideals
+from pincvi.statistics.frozen.items import item_draws
 
 NEW = pd.DataFrame([[1, 0], [0, 1], [1, 1]], ["p1", "p2", "p3"], ["A2", "A1"])
 SLIP, GUESS = np.array([0.15, 0.25, 0.1]), np.array([0.2, 0.1, 0.3])

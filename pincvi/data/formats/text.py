@@ -26,7 +26,7 @@ from pincvi.errors import InputError
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 _LONGEST_LINE = 2**23  # characters
 _BLOCK, _GLIMPSE = 2**23, 2**16
-_MOST_QUOTED_LINES = 100
+_MAX_QUOTED_LINES = 100
 _CELL_LIMIT = threading.Lock()
 _UNEVEN_SPACES = (b"  ", b"\t", b" \n", b"\n ")
 
@@ -79,7 +79,7 @@ def blocks(path: Path, source: Source, skipped: int) -> Iterator[tuple[int, byte
         sizes = itertools.chain(2 * [_GLIMPSE], itertools.repeat(_BLOCK))  # so that a look at the first rows is cheap
         block = "".join(itertools.islice(lines, skipped, skipped + 1))
         while block := block + text.read(min(next(sizes), _BLOCK)) + text.readline(_LONGEST_LINE):
-            for _ in range(_MOST_QUOTED_LINES):
+            for _ in range(_MAX_QUOTED_LINES):
                 if not ('"' in block and block.count('"') % 2 and (more := text.readline(_LONGEST_LINE))):
                     break
                 block += more

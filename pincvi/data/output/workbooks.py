@@ -12,7 +12,7 @@ import pyarrow as pa
 from pincvi.data.formats.opened import library
 from pincvi.errors import InputError
 
-_MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 2**20, 2**14, 2**15 - 1
+_MAX_ROWS, _MAX_COLUMNS, _LONGEST_TEXT = 2**20, 2**14, 2**15 - 1
 _EXACT = 10**15  # Excel rounds a longer number, such as an id
 
 
@@ -28,8 +28,8 @@ def write_workbook(tables: Iterable[pa.Table], file: BinaryIO) -> None:
     sheet, done = book.add_worksheet(), 0
     sheet.freeze_panes(1, 1)
     for table in tables:
-        if max(done, 1) + len(table) > _MOST_ROWS or table.num_columns > _MOST_COLUMNS:
-            raise InputError(f"A sheet holds {_MOST_ROWS:,} rows of {_MOST_COLUMNS:,} cells. Write CSV or Parquet.")
+        if max(done, 1) + len(table) > _MAX_ROWS or table.num_columns > _MAX_COLUMNS:
+            raise InputError(f"A sheet holds {_MAX_ROWS:,} rows of {_MAX_COLUMNS:,} cells. Write CSV or Parquet.")
         rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
         for row in rows if done else [table.column_names, *rows]:
             for column, cell in enumerate(row):

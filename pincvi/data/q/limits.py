@@ -2,12 +2,12 @@
 
 from pincvi.errors import InputError
 
-MOST_ITEMS = 50_000
-MOST_ATTRIBUTES = 500
+MAX_ITEMS = 50_000
+MAX_ATTRIBUTES = 500
 
 
 def check_size(items: int, attributes: int, where: str) -> None:
-    for count, most, kind in ((items, MOST_ITEMS, "items"), (attributes, MOST_ATTRIBUTES, "attributes")):
+    for count, most, kind in ((items, MAX_ITEMS, "items"), (attributes, MAX_ATTRIBUTES, "attributes")):
         if count > most:
             raise InputError(
                 f"{where} has {count:,} {kind}, and the limit is {most:,}. If its rows are attributes, give the "

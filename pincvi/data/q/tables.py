@@ -14,7 +14,7 @@ from pincvi.data.formats.memory import as_table
 from pincvi.data.formats.opened import Opened, of_frame
 from pincvi.data.names import as_text
 from pincvi.data.notes import Notes
-from pincvi.data.q.limits import MOST_ATTRIBUTES, MOST_ITEMS
+from pincvi.data.q.limits import MAX_ATTRIBUTES, MAX_ITEMS
 from pincvi.data.q.pairs import from_pairs, pair_columns
 from pincvi.data.q.totals import is_total
 from pincvi.data.signs import Dense
@@ -22,7 +22,7 @@ from pincvi.data.source import Source
 from pincvi.data.vocabulary import ATTRIBUTE, ITEM, ITEM_OR_ATTRIBUTE, RAW, SCORE, headed
 from pincvi.errors import InputError
 
-_MOST_CELLS = MOST_ITEMS * (MOST_ATTRIBUTES + 2)
+_MAX_CELLS = MAX_ITEMS * (MAX_ATTRIBUTES + 2)
 _PREFIX = re.compile(r"(?i)^q[_.]?matrix[_.]+")  # as in the Item Response Warehouse
 _GLIMPSE = 200  # rows of the responses
 
@@ -54,7 +54,7 @@ def _within_responses(table: Opened, source: Source, notes: Notes) -> Opened | N
     answers = headed(table.names, f"{RAW}|{SCORE}")
     if source.attribute or source.layout == "pairs" or not (items and answers):
         return None
-    some, ignored = table.first[:MOST_ITEMS], table.require(source.ignore).values()
+    some, ignored = table.first[:MAX_ITEMS], table.require(source.ignore).values()
     if (count := some[items[0]].nunique()) == len(some):
         return None
     free = [column for column in range(len(table.names)) if column not in (*items, *answers, *ignored)]
@@ -78,9 +78,9 @@ def _from_rows(table: Opened, source: Source, where: str, notes: Notes) -> pd.Da
     for batch in table.batches():
         parts.append(batch[cells.to_marks(batch).any(1)])
         rows += len(parts[-1])
-        if rows > MOST_ITEMS or rows * len(table.names) > _MOST_CELLS:
+        if rows > MAX_ITEMS or rows * len(table.names) > _MAX_CELLS:
             raise InputError(
-                f"{where} has over {MOST_ITEMS:,} items or {MOST_ATTRIBUTES} attributes, which are the limits. Check "
+                f"{where} has over {MAX_ITEMS:,} items or {MAX_ATTRIBUTES} attributes, which are the limits. Check "
                 "that this is the Q-matrix and not the responses, or split the test."
             )
     if not rows:

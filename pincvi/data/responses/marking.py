@@ -16,7 +16,7 @@ from pincvi.data.responses.wide import Layout
 from pincvi.data.signs import Dense, Signs, as_sparse
 from pincvi.errors import InputError
 
-_MOST_DENSE_ITEMS = 1000
+_MAX_DENSE_ITEMS = 1000
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class Marking:
 
 
 def _placed(signs: NDArray[np.int8], positions: list[int], items: int) -> Signs:
-    if items > _MOST_DENSE_ITEMS:  # a short form of a large bank must not grow to the bank's width
+    if items > _MAX_DENSE_ITEMS:  # a short form of a large bank must not grow to the bank's width
         listed = as_sparse(signs)
         return sparse.csr_array(
             (listed.data, np.array(positions, np.int32)[listed.indices], listed.indptr), (len(signs), items)

@@ -35,7 +35,7 @@ _PERSONAL = r"((Max|Min|Keys?|Suma?|Marks?|Means?|Media|SD|max|min|mark|[A-Z0-9]
 _ALPHANUMERIC = re.compile(r"(?i)[a-z]*\d[a-z\d]*")
 _CODE = r"[\d@]"  # what most ids that are not names hold
 # What a note may hold, and an id seldom does: signs, words in lower case, and a number among words.
-_SIGNS = (r'^\W|[:{"=(]', r"\b[a-z]{4,}\b.* .*\b[a-z]{4,}\b", r"\d \w|\w \d")
+_SIGNS = (r'^[^\w+-]|[:{"=(]', r"\b[a-z]{4,}\b.* .*\b[a-z]{4,}\b", r"\d \w|\w \d")
 
 
 @dataclass(frozen=True)

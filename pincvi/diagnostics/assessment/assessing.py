@@ -17,14 +17,14 @@ from pincvi.diagnostics.assessment.pairs import pair_table
 from pincvi.diagnostics.assessment.predictive import REPLICATIONS, predictive
 from pincvi.diagnostics.assessment.result import Assessment
 from pincvi.errors import InputError
-from pincvi.inference.expectations import Expectations
-from pincvi.inference.person_fit import PersonFit
 from pincvi.numerics.precision import full_precision
-from pincvi.numerics.seeding import for_lots
+from pincvi.numerics.seeding import for_sort_keys
+from pincvi.statistics.expectations import expectations
+from pincvi.statistics.person_fit import PersonFit
 
 SUBSAMPLE = 20_000
 _SETS = 2048
-_MOST_CELLS = 2**28  # people × items × attributes
+_MAX_CELLS = 2**28  # people × items × attributes
 
 
 @full_precision()
@@ -45,9 +45,9 @@ def assess(
     The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
     are drawn at random. `weights`, `counts` and `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
     """
-    contents, rng = require_fit(fit)._contents, for_lots(options.generator(seed))
+    contents, rng = require_fit(fit)._contents, for_sort_keys(options.generator(seed))
     require_form(contents.q, "An assessment takes", "Fit and assess one form of the bank.")
-    limit = _MOST_CELLS // contents.q.needs.size
+    limit = _MAX_CELLS // contents.q.needs.size
     if (
         most := min(SUBSAMPLE, limit) if subsample is None else options.whole_number(subsample, 100, "`subsample`")
     ) > limit:
@@ -56,7 +56,7 @@ def assess(
     known, monitor = contents.design.counted({"weight": weights, "count": counts}, persons), BatchMonitor(fit)
     people = Examinees.draw(fit, responses, known, most, allow_subset, monitor, rng)
     program, mean, posterior = contents.calibration.own
-    model, draws = Expectations(contents.calibration.scorer, program, mean, _SETS), posterior.sample(REPLICATIONS, rng)
+    model, draws = expectations(contents.calibration.scorer, program, mean, _SETS), posterior.sample(REPLICATIONS, rng)
     found = Posteriors.of(people, model, torch.as_tensor(contents.cuts, device=people.weights.device).float(), rng)
     index, scores = (
         people.responses.people,

@@ -9,7 +9,7 @@ from pincvi.calibration.measurement import reliability
 from pincvi.calibration.scores import Scores
 from pincvi.calibration.storage import Contents
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
-from pincvi.inference.expectations import Expectations
+from pincvi.statistics.expectations import Expectations
 
 
 def attribute_table(
@@ -26,7 +26,7 @@ def attribute_table(
     right, opposite = (found.classes.take_along_dim(each[..., None], 2)[..., 0] for each in (given, 2 - given))
 
     # Given a plausible value, a fresh set of answers to the same items is a parallel test.
-    again = 2 * model.answer(model.chance(model.product(found.log_mastery)), rng).float() - 1
+    again = 2 * model.answer(found.chances, rng).float() - 1
     signs = (again * people.signs.abs()[:, None]).flatten(0, 1).to(torch.int8).cpu().numpy()
     retest = model.scorer(model.scorer.take(signs), "auto", cuts)[0]
     same = class_codes(retest[:, : mean.shape[1]].double(), cuts).view(len(mean), -1, mean.shape[1]) == given[:, None]

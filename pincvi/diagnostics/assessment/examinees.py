@@ -15,12 +15,12 @@ from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.persons import Persons
 from pincvi.data.signs import answering, as_dense
 from pincvi.errors import InputError
-from pincvi.inference import person_fit, q_review
-from pincvi.inference.expectations import Expectations
-from pincvi.numerics.seeding import Lottery
+from pincvi.numerics.seeding import Reservoir
+from pincvi.statistics import person_fit, q_review
+from pincvi.statistics.expectations import Expectations
 
-_LEAST_PEOPLE = 20
-_PERSON_DRAWS, _MOST_DRAWS = 2**15, 32
+_MIN_PEOPLE = 20
+_PERSON_DRAWS, _MAX_DRAWS = 2**15, 32
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,19 @@ class Examinees:
         rng: np.random.Generator,
     ) -> "Examinees":
         """At most `most`, at random, of those who have an answer and a weight. The table is read in batches."""
-        contents, kept, lottery = fit._contents, pd.Series(dtype=float), Lottery(most)
+        contents, kept, reservoir = fit._contents, pd.Series(dtype=float), Reservoir(most)
         signs, among = np.empty((0, len(contents.q.items)), np.int8), 0
         for batch, facts in scoring.batches(fit, table, persons, allow_subset, monitor, purpose="calibration"):
             weight = facts.weights()
             counted = (weight > 0) & (answering(batch.signs))
             among += int(counted.sum())
-            old, new = lottery.enter(np.where(counted, rng.random(len(weight)), np.inf))
+            old, new = reservoir.enter(np.where(counted, rng.random(len(weight)), np.inf))
             added = pd.Series(weight[new], batch.people[new])
             kept = pd.concat([kept.iloc[old], added]) if len(kept) else added
             signs = np.concatenate([signs[old], as_dense(batch.signs[new])])
-        if among < _LEAST_PEOPLE:
+        if among < _MIN_PEOPLE:
             raise InputError(
-                f"Only {among} people have an answer and a weight above 0. An assessment needs {_LEAST_PEOPLE}, and "
+                f"Only {among} people have an answer and a weight above 0. An assessment needs {_MIN_PEOPLE}, and "
                 "is better with hundreds."
             )
         weight = kept.to_numpy() / kept.max()
@@ -84,14 +84,16 @@ class Posteriors:
     chance: Tensor  # (person, item): the mean of P(right)
     classes: Tensor  # (person, attribute, 3): the chance that mastery is below, between and above the cuts
     log_mastery: Tensor  # (person, draw, attribute): plausible values
+    products: Tensor  # (person, draw, item): Π factor^q at those values
+    chances: Tensor  # likewise, P(right)
     person_fit: Tensor  # its `statistics`
     predictors: Tensor  # of `q_review`
 
     @classmethod
     def of(cls, people: Examinees, model: Expectations, cuts: Tensor, rng: np.random.Generator) -> "Posteriors":
         count = len(people.weights)
-        lots = torch.as_tensor(
-            rng.random((count, min(-(-_PERSON_DRAWS // count), _MOST_DRAWS)), np.float32), device=cuts.device
+        uniform = torch.as_tensor(
+            rng.random((count, min(-(-_PERSON_DRAWS // count), _MAX_DRAWS)), np.float32), device=cuts.device
         )
         parts = []
         for nodes in model.nodes(as_dense(people.responses.signs)):
@@ -100,6 +102,6 @@ class Posteriors:
                 for side in (nodes.log_mastery < cuts[0].log(), nodes.log_mastery > cuts[1].log())
             )
             classes = torch.stack([below, 1 - below - above, above], -1)
-            own = nodes.expect(nodes.chance), classes, nodes.pick(lots[nodes.people])
+            own = nodes.expect(nodes.chance), classes, *nodes.pick(uniform[nodes.people])
             parts.append((*own, person_fit.statistics(nodes), q_review.predictors(nodes, model.program.q)))
         return cls(*(torch.cat(part) for part in zip(*parts, strict=True)))

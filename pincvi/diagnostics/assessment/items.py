@@ -6,8 +6,8 @@ import torch
 
 from pincvi.data.q.matrix import QMatrix
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
-from pincvi.inference import q_review
-from pincvi.inference.expectations import Expectations
+from pincvi.statistics import q_review
+from pincvi.statistics.expectations import Expectations
 
 _BINS, _BANDS = 6, 3  # of the item's latent response, and of mean mastery
 
@@ -17,9 +17,7 @@ def item_fit(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """By item: the share right and RMSD. And its curve: by bin of the latent response, the same shares."""
     signs, draws = people.signs, found.log_mastery.shape[1]
-    chance = model.chance(model.product(found.log_mastery))  # (person, draw, item)
-    zeros = chance.new_zeros(len(q.items))
-    latent = model.program.rule.probability(found.log_mastery.clamp(min=-80), model.program.q, zeros, zeros).clamp(0, 1)
+    chance, latent = found.chances, model.ideal(found.products).clamp(0, 1)  # (person, draw, item)
     overall = found.log_mastery.exp().mean(-1, keepdim=True)
     band = torch.bucketize(
         overall,
@@ -55,6 +53,7 @@ def review(people: Examinees, found: Posteriors, model: Expectations, q: QMatrix
     )
     taken = people.signs.any(0).cpu().numpy()
     last = (q.needs > 0) & ((q.needs.sum(1, keepdims=True) == 1) | (q.needs.sum(0) == 1))  # of its row or column
+    last |= not model.program.declared  # nothing says how a program of one's own would read another row
     gains = np.where(last | ~taken[:, None], -np.inf, likelihood[:, 1:] - likelihood[:, :1])
     best, rows = gains.argmax(1), np.arange(len(gains))
     changes = {
@@ -62,7 +61,7 @@ def review(people: Examinees, found: Posteriors, model: Expectations, q: QMatrix
         "attribute": np.array(q.attributes)[best],
         "gain": gains[rows, best],
     }
-    direction = float(model.program.rule.line(*model.natural.new_zeros(2))[1])  # of the product, as mastery rises
+    direction = float(model.ideal(model.constrained.new_tensor([0, 1])).diff())  # of the product, as mastery rises
     own = {"discrimination": direction * slope[:, 0], "discrimination_se": error[:, 0]}
     changed = pd.DataFrame(changes, q.item_index())[np.isfinite(gains[rows, best])]
     return changed.sort_values("gain", ascending=False), pd.DataFrame(own, q.item_index()).where(np.c_[taken, taken])

@@ -7,9 +7,9 @@ from scipy import stats
 from torch import Tensor
 
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
-from pincvi.inference.expectations import Expectations
+from pincvi.statistics.expectations import Expectations
 
-_LEAST_TOGETHER, _LEAST_EXPECTED = 10, 5
+_MIN_TOGETHER, _MIN_EXPECTED = 10, 5
 _POPULATION_DRAWS = 2**17
 
 
@@ -21,14 +21,14 @@ def pair_table(
     given, right = signs.abs(), (signs > 0).double()
     together = given.T @ given
     effective = ((given.T * weights) @ given).square() / ((given.T * weights.square()) @ given)
-    observed = _correlation(right, given, weights, binary=True).masked_fill(together < _LEAST_TOGETHER, torch.nan)
+    observed = _correlation(right, given, weights, binary=True).masked_fill(together < _MIN_TOGETHER, torch.nan)
     chance, shares = _population(model, rng)
     expected = _correlation(chance, torch.ones_like(chance), shares, binary=True)
     if not given.all():
         # Those who took both items need not be typical. Their posteriors, beside everyone's, show how they differ.
         draws = found.log_mastery.shape[1]
         own, each = (
-            model.chance(model.product(found.log_mastery.flatten(0, 1))).double(),
+            found.chances.flatten(0, 1).double(),
             weights.repeat_interleave(draws),
         )
         expected += _correlation(own, given.repeat_interleave(draws, 0), each, binary=True)
@@ -57,21 +57,17 @@ def _standard_error(phi: Tensor, share: Tensor, people: Tensor) -> Tensor:
     variance = 1 - phi**2 + (phi + phi**3 / 2) * skew.outer(skew) - 0.75 * phi**2 * (skew[:, None] ** 2 + skew**2)
     mixed = share.outer(1 - share) - covariance
     cells = torch.stack([share.outer(share) + covariance, (1 - share).outer(1 - share) + covariance, mixed, mixed.T])
-    return (variance / people).sqrt().masked_fill(cells.amin(0) * people < _LEAST_EXPECTED, torch.nan)
+    return (variance / people).sqrt().masked_fill(cells.amin(0) * people < _MIN_EXPECTED, torch.nan)
 
 
 def _population(model: Expectations, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Chances (node, item) and shares (node,)."""
     program = model.program
-    if program.population.binary or program.latent_size == 1:
-        log_mastery, log_shares = (each[0] for each in model.grid.nodes(model.natural[None]))
-    else:
-        count, ones = min(_POPULATION_DRAWS, 2**23 // program.items), model.natural.new_ones(program.attributes)
-        log_mastery, log_shares = (
-            program.population.sample(model.parameters.population, count, ones, rng)[0],
-            ones.new_zeros(count),
-        )
-    return model.chance(model.product(log_mastery)).double(), log_shares.exp()
+    if program.declared and (program.population.binary or program.latent_size == 1):
+        log_mastery, log_shares = (each[0] for each in model.grid.nodes(model.constrained[None]))
+        return model.chance(model.product(log_mastery)).double(), log_shares.exp()
+    chances = model.chances(min(_POPULATION_DRAWS, 2**23 // program.items), rng).double()
+    return chances, torch.ones_like(chances[:, 0])
 
 
 def _correlation(values: Tensor, given: Tensor, weights: Tensor, *, binary: bool) -> Tensor:

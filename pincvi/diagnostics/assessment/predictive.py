@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pincvi.diagnostics.assessment.examinees import Examinees
-from pincvi.inference.expectations import Expectations
+from pincvi.statistics.expectations import Expectations
 
 REPLICATIONS = 100
 
@@ -36,8 +36,8 @@ def predictive(people: Examinees, model: Expectations, draws: Tensor, rng: np.ra
 
     observed, odds = summary((people.signs > 0).float())
     shares, mean_odds, above = [], torch.zeros_like(odds), torch.zeros_like(odds)
-    for natural in draws:
-        replicated, ratios = summary(model.simulate(len(given), rng, natural) * given)
+    for constrained in draws:
+        replicated, ratios = summary(model.simulate(len(given), rng, constrained) * given)
         shares.append(replicated)
         mean_odds += ratios / len(draws)
         above += ((ratios - odds).sign() + 1) / (2 * len(draws))

@@ -13,7 +13,7 @@ from pincvi.calibration.scores import Scores
 from pincvi.data.names import listing
 from pincvi.data.output.display import bullets, plain_table
 from pincvi.diagnostics.q_weaknesses import q_weaknesses
-from pincvi.inference.person_fit import LEVEL
+from pincvi.statistics.person_fit import LEVEL
 from pincvi.terminal import as_printable
 
 # A finding needs an effect of these sizes, and one that chance would seldom give.

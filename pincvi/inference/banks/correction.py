@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from pincvi.guides.messages import Beliefs, MessagePassing
-from pincvi.inference.sample import Listed
+from pincvi.inference.sample import SparseBatch
 from pincvi.numerics.answers import Answers, starts_of
 from pincvi.numerics.particles import BasePoints
 
@@ -50,7 +50,7 @@ class Corrected:
         """Means and SDs (person, attribute) of mastery."""
         network, count, uniform = self.network, self.points.count, self.points.uniform()[:, :, 0]
         # A particle jumps from node to node, so in float32 a score would depend on the machine's rounding.
-        lines = network.lines(network.natural, torch.float64)
+        lines = network.lines(network.constrained, torch.float64)
         mean, square = lines.new_empty(2, len(answers), network.program.attributes)
         for people, graph in network.graphs(answers, count):
             beliefs = network.propagate(graph, lines)
@@ -65,7 +65,7 @@ class Corrected:
 
 
 @dataclass(frozen=True)
-class TiltPass:
+class BiasCorrection:
     """What the gradient from messages lacks, (parameter,).
 
     Loops bias it by a fixed amount a person, which in standard errors grows as √takers. That amount hardly changes
@@ -75,21 +75,21 @@ class TiltPass:
     network: MessagePassing
     points: BasePoints  # one set, which each person shifts at random
     seed: int
-    sample: Listed
+    sample: SparseBatch
 
-    def __call__(self, natural: Tensor) -> tuple[Tensor, ...]:
+    def __call__(self, constrained: Tensor) -> tuple[Tensor, ...]:
         network, answers, count = self.network, self.sample.answers, self.points.count
-        natural = natural.detach().requires_grad_()
-        lines, uniform = network.lines(natural), self.points.uniform()[:, :, 0].float()
-        generator = torch.Generator(natural.device).manual_seed(self.seed)
-        by_code = natural.new_zeros(lines.shape)
+        constrained = constrained.detach().requires_grad_()
+        lines, uniform = network.lines(constrained), self.points.uniform()[:, :, 0].float()
+        generator = torch.Generator(constrained.device).manual_seed(self.seed)
+        by_code = constrained.new_zeros(lines.shape)
         for people, graph in network.graphs(answers, count // 2):
             beliefs, counts = network.propagate(graph, lines.detach()), answers.counts[people]
-            shifts = torch.rand(len(people), len(uniform), 1, generator=generator, device=natural.device)
+            shifts = torch.rand(len(people), len(uniform), 1, generator=generator, device=constrained.device)
             particles = _draw(network, beliefs, lines.detach(), counts, (uniform + shifts).frac_().flatten(0, 1))
             person = torch.repeat_interleave(counts, output_size=len(graph.codes))
             terms = particles.weights.index_select(0, person).div_(particles.chance)
             sampled = torch.stack([terms.sum(1), terms.mul_(particles.product).sum(1)])
             passed = torch.stack([1 / beliefs.chance, beliefs.product / beliefs.chance])
             by_code.index_add_(1, graph.codes, ((sampled - passed) * self.sample.weights[people][person]).double())
-        return torch.autograd.grad(lines, natural, by_code.float())
+        return torch.autograd.grad(lines, constrained, by_code.float())

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pincvi.guides.factored import Factored, even_normal, item_runs, item_values
+from pincvi.guides.low_rank import BlockLowRankNormal, even_normal, item_runs, item_values
+from pincvi.inference.backends.closed_form import item_lines
 from pincvi.inference.banks.ascent import Point
-from pincvi.inference.kernel import item_lines
 from pincvi.models.program import Program
 
 _POINTS = 256
@@ -15,16 +15,16 @@ _ROUNDS = 2
 _POPULATION_DRAWS = 4096
 
 
-def fit_factored(program: Program, mode: Point) -> Factored:
+def fit_low_rank(program: Program, mode: Point) -> BlockLowRankNormal:
     """Each item's Gaussian takes the mean and covariance of its prior × the quadratic of its likelihood.
 
     The scale is that of `uncertainty`, which bends only near 0 and 1.
     """
-    items, natural = 2 * program.items, program.layout.natural(mode.position)
-    chance = mode.position[:items].sigmoid()
+    items, constrained = 2 * program.items, program.layout.constrained(mode.unconstrained)
+    chance = mode.unconstrained[:items].sigmoid()
     rate = chance * (1 - chance)
     layout = program.layout.sharpened(1 / (rate * mode.covariance.sd()[:items]))
-    mean = layout.position(natural)
+    mean = layout.unconstrained(constrained)
     stretch = torch.ones_like(mean)  # from the logit scale to this one
     log_rate = item_values(layout, slice(None), mean[:items].view(2, -1))[1]
     stretch[:items] = rate / log_rate.flatten().exp()
@@ -32,8 +32,8 @@ def fit_factored(program: Program, mode: Point) -> Factored:
 
     noise = _WIDER * torch.as_tensor(even_normal(_POINTS, 2), device=program.device)
     log_volume = noise.square().sum(1, keepdim=True) / (2 * _WIDER**2)
-    centres, anchor, slope = (each[:items].view(2, -1) for each in (mean, natural, mode.sums.gradient))
-    lines = item_lines(program, natural)
+    centres, anchor, slope = (each[:items].view(2, -1) for each in (mean, constrained, mode.sums.gradient))
+    lines = item_lines(program, constrained)
     for some in _ROUNDS * item_runs(program.items, _POINTS):
         points = centres[:, some] + torch.einsum("iab,db->dai", roots[some], noise)
         values, log_slopes = item_values(layout, some, points)
@@ -46,11 +46,11 @@ def fit_factored(program: Program, mode: Point) -> Factored:
         spread = torch.einsum("dai,dbi->iab", weights[:, None] * offsets, offsets)
         # One point may take all the weight if a fit stopped far from its mode.
         roots[some] = torch.linalg.cholesky(spread + 1e-4 * roots[some] @ roots[some].mT)
-    return Factored(layout, mean, roots, stretch[:, None] * mode.covariance.loadings)
+    return BlockLowRankNormal(layout, mean, roots, stretch[:, None] * mode.covariance.loadings)
 
 
-def summarise(guide: Factored, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The mean and SD (parameter,) of the natural parameters."""
+def summarise(guide: BlockLowRankNormal, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The mean and SD (parameter,) of the constrained parameters."""
     parts = [torch.stack(torch.std_mean(draws, 0)) for draws in guide.item_draws()]
     sd, mean = torch.cat(parts, -1).flatten(1)
     if not guide.loadings.shape[1]:

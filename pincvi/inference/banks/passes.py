@@ -9,14 +9,14 @@ from torch.func import jacfwd
 from torch.nn.functional import embedding_bag
 
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.grid import Grid
-from pincvi.inference.sample import Listed
+from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.sample import SparseBatch
 from pincvi.numerics.answers import Answers, starts_of
 from pincvi.numerics.nodes import chunk_length, normalise
 
 
 class Sums(NamedTuple):
-    gradient: Tensor  # (parameter,), natural
+    gradient: Tensor  # (parameter,), constrained
     # (item, 2, 2): the observed information about each item's base and span. A person's likelihood is linear in
     # them, so it is the outer product of their scores.
     information: Tensor
@@ -30,38 +30,38 @@ class MessagePass:
     """Given the cavity means, an answer's score is that of a regression on their product."""
 
     network: MessagePassing
-    sample: Listed
+    sample: SparseBatch
 
-    def __call__(self, natural: Tensor) -> Sums:
-        natural = natural.detach().requires_grad_()
-        lines = self.network.lines(natural)
-        by_code = natural.new_zeros(5, lines.shape[1])
+    def __call__(self, constrained: Tensor) -> Sums:
+        constrained = constrained.detach().requires_grad_()
+        lines = self.network.lines(constrained)
+        by_code = constrained.new_zeros(5, lines.shape[1])
         for people, graph in self.network.graphs(self.sample.answers):
             beliefs = self.network.propagate(graph, lines.detach())
             weights = self.sample.weights[people].repeat_interleave(self.sample.answers.counts[people])
             _add_scores(by_code, graph.codes, weights, 1 / beliefs.chance, beliefs.product / beliefs.chance)
-        (gradient,) = torch.autograd.grad(lines, natural, by_code[:2].float())
-        return Sums(gradient, _by_item(by_code[2:, :-1]), natural.new_zeros(0))
+        (gradient,) = torch.autograd.grad(lines, constrained, by_code[:2].float())
+        return Sums(gradient, _by_item(by_code[2:, :-1]), constrained.new_zeros(0))
 
 
 class GridPass:
-    def __init__(self, grid: Grid, sample: Listed) -> None:
+    def __init__(self, grid: Grid, sample: SparseBatch) -> None:
         self._grid = grid
         length = 4 * chunk_length(grid.size, sample.answers.device)
         parts = (slice(start, start + length) for start in range(0, len(sample.answers), length))
         self._chunks = [(some := sample.answers[part], _by_code(some), sample.weights[part]) for part in parts]
 
-    def __call__(self, natural: Tensor) -> Sums:
+    def __call__(self, constrained: Tensor) -> Sums:
         grid, program = self._grid, self._grid.program
-        natural = natural.detach().requires_grad_()
-        table = grid.table(natural[None])
+        constrained = constrained.detach().requires_grad_()
+        table = grid.table(constrained[None])
         log_chance, log_prior = table.log_chance.detach().T.float().contiguous(), table.log_prior.detach().float()
-        product = products(grid, natural.detach()).T.float().repeat(2, 1)
+        product = products(grid, constrained.detach()).T.float().repeat(2, 1)
         ratios = torch.stack([(-log_chance).exp(), product / log_chance.exp()])
-        scores = _share_scores(grid, natural.detach()).float() if program.population.binary else None
+        scores = _share_scores(grid, constrained.detach()).float() if program.population.binary else None
 
-        by_code, counts = natural.new_zeros(5, len(log_chance)), natural.new_zeros(log_chance.shape)
-        people_counts, outer = natural.new_zeros(grid.size), natural.new_zeros(())
+        by_code, counts = constrained.new_zeros(5, len(log_chance)), constrained.new_zeros(log_chance.shape)
+        people_counts, outer = constrained.new_zeros(grid.size), constrained.new_zeros(())
         for answers, takers, weights in self._chunks:
             posterior = normalise((answers.sums(log_chance) + log_prior).T)[0].T.contiguous()
             weighted = posterior * weights[:, None]
@@ -73,16 +73,16 @@ class GridPass:
                 mean = posterior @ scores
                 outer = outer + (mean.T * weights).double() @ mean.double()
         (gradient,) = torch.autograd.grad(
-            (counts.T * table.log_chance).sum() + people_counts @ table.log_prior, natural
+            (counts.T * table.log_chance).sum() + people_counts @ table.log_prior, constrained
         )
         given = counts.view(2, program.items, -1).sum(0).T
         return Sums(gradient, _by_item(by_code[2:]), given if scores is None else outer)
 
 
-def products(grid: Grid, natural: Tensor) -> Tensor:
+def products(grid: Grid, constrained: Tensor) -> Tensor:
     """Π factor^q at each node: (node, item)."""
     program = grid.program
-    log_mastery = program.population.evaluate(grid.latent, program.layout.split(natural).population)[0]
+    log_mastery = program.population.evaluate(grid.latent, program.layout.split(constrained).population)[0]
     return (program.rule.log_factors(log_mastery) @ program.q.T).exp()
 
 
@@ -115,9 +115,9 @@ def _by_item(products: Tensor) -> Tensor:
     return products.view(3, 2, -1).sum(1)[[0, 1, 1, 2]].T.unflatten(1, (2, 2))
 
 
-def _share_scores(grid: Grid, natural: Tensor) -> Tensor:
+def _share_scores(grid: Grid, constrained: Tensor) -> Tensor:
     """∇ log π of each profile: (node, population parameter)."""
     program = grid.program
-    values = program.layout.split(natural).population
+    values = program.layout.split(constrained).population
     columns = jacfwd(lambda values: program.population.evaluate(grid.latent, values)[1])(values)
     return torch.cat(list(columns.values()), 1)

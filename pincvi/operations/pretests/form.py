@@ -13,7 +13,7 @@ from pincvi.data.responses import keys
 from pincvi.data.responses.coding import Coding, for_items
 from pincvi.data.source import option
 from pincvi.errors import InputError
-from pincvi.inference.frozen.items import MOST_ITEMS
+from pincvi.statistics.frozen.items import MAX_ITEMS
 
 
 def whole_form(contents: Contents, given: QMatrix) -> QMatrix:
@@ -40,9 +40,9 @@ def whole_form(contents: Contents, given: QMatrix) -> QMatrix:
             f"Item {names.listing(changed)} is operational, and needs other attributes in the model. Restore its row, "
             "or give a new item a new name."
         )
-    if not 0 < len(frame) - len(common) <= MOST_ITEMS:
+    if not 0 < len(frame) - len(common) <= MAX_ITEMS:
         raise InputError(
-            f"The Q-matrix has {len(frame) - len(common):,} items that the model lacks. Give from 1 to {MOST_ITEMS:,}."
+            f"The Q-matrix has {len(frame) - len(common):,} items that the model lacks. Give from 1 to {MAX_ITEMS:,}."
         )
     if len(common) < len(known):
         if contents.coding.trailing:

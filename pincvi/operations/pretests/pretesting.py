@@ -9,12 +9,13 @@ import torch
 
 from pincvi.calibration import options as checks
 from pincvi.calibration import scoring
-from pincvi.calibration.census import Setting
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_to
+from pincvi.calibration.model import require_declared
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit, warn_of
 from pincvi.calibration.storage import Contents
+from pincvi.calibration.survey import SurveyOptions
 from pincvi.data import names
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.output.display import bullets, plain_table
@@ -25,17 +26,17 @@ from pincvi.data.responses.persons import Column, Facts
 from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import Signs, answering, as_dense, stack, tally
 from pincvi.errors import InputError
-from pincvi.inference.frozen.items import LEAST_DISCRIMINATION, LEAST_TAKERS, item_draws
-from pincvi.inference.pipeline import Settings, is_form
-from pincvi.inference.studies.study import DRAWS
-from pincvi.inference.team import Team
-from pincvi.models.item_priors import ItemPriors
+from pincvi.inference.plan import Hooks, Settings, is_form
+from pincvi.inference.process_group import ProcessGroup
+from pincvi.inference.study import DRAWS
+from pincvi.models.items.priors import ItemPriors
 from pincvi.numerics.precision import full_precision
 from pincvi.operations.pretests.choices import choices, count_table, luring, shares_of
 from pincvi.operations.pretests.form import whole_coding, whole_form
+from pincvi.statistics.frozen.items import MIN_DISCRIMINATION, MIN_TAKERS, item_draws
 from pincvi.terminal import as_printable
 
-_MOST_SHOWN = 200  # rows
+_MAX_SHOWN = 200  # rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +52,7 @@ class Pretest:
     def __repr__(self) -> str:
         tables = {"Pretest items": self.items, "The share at each level of mastery who chose each option": self.options}
         shown = (
-            plain_table(title, table[:_MOST_SHOWN].reset_index(), 3) + "\n..." * (len(table) > _MOST_SHOWN)
+            plain_table(title, table[:_MAX_SHOWN].reset_index(), 3) + "\n..." * (len(table) > _MAX_SHOWN)
             for title, table in tables.items()
         )
         return "\n\n".join([*shown, bullets(self.findings)])
@@ -80,6 +81,7 @@ def pretest(
         counts: how many people each row stands for; by default the fit's own column, if the table has it.
     """
     contents, rng = require_fit(fit)._contents, checks.generator(seed)
+    require_declared(contents.calibration.scorer.program, "A pretest")
     given = read_q(q, partial=True)
     whole = whole_form(contents, given)
     old = list(map(whole.items.index, contents.q.items))
@@ -98,9 +100,9 @@ def pretest(
     monitor.judge()
     signs, index = stack(parts), whole.item_index()[new]
     right, wrong = tally(signs)[:, new]
-    if not (enough := right + wrong >= LEAST_TAKERS).any():
+    if not (enough := right + wrong >= MIN_TAKERS).any():
         raise InputError(
-            f"No pretest item was answered by {LEAST_TAKERS} people who also answered operational ones. Give a table "
+            f"No pretest item was answered by {MIN_TAKERS} people who also answered operational ones. Give a table "
             "that holds both kinds."
         )
 
@@ -132,11 +134,11 @@ def _linked(
     # Priors given item by item are those of the anchors.
     slip, guess = (None if isinstance(each, tuple) and isinstance(each[0], tuple) else each for each in own)
     model = replace(contents.model, slip_prior=slip, guess_prior=guess)
-    team, people = Team(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
-    link = link_to(contents, model, q, (), True, team.device)
+    processes, people = ProcessGroup(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
+    link = link_to(contents, model, q, (), True, processes.device)
     batch = Responses(np.ascontiguousarray(as_dense(signs[:, places])), people, q), Facts(people, {})
-    setting = Setting({}, None, link, f"pretest after {link.cohorts[0]}")
-    linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), None, seed, team, progress)
+    setting = SurveyOptions({}, None, link, f"pretest after {link.cohorts[0]}")
+    linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), Hooks(), seed, processes, progress)
     rule = replace(contents.classes, from_encoder=False)
     return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered, classes=rule))
 
@@ -145,9 +147,9 @@ def _findings(items: pd.DataFrame, lures: pd.Index) -> dict[str, str]:
     found = {}
     if len(few := items.index[items["slip"].isna()]):
         found["few answers"] = (
-            f"Fewer than {LEAST_TAKERS} people answered item {names.listing(few)}, so it has no estimates."
+            f"Fewer than {MIN_TAKERS} people answered item {names.listing(few)}, so it has no estimates."
         )
-    if len(weak := items.index[items["discrimination"] < LEAST_DISCRIMINATION]):
+    if len(weak := items.index[items["discrimination"] < MIN_DISCRIMINATION]):
         found["weak items"] = (
             f"Item {names.listing(weak, 20)} says little about mastery of its attributes. Check its key and its row "
             "of the Q-matrix."

@@ -1,0 +1,145 @@
+"""What a saved model says of its author's own code, and how that code is put back. A file never holds any."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pincvi.calibration.model import Model, as_model, program_for
+from pincvi.calibration.programs import checked, make_encoder
+from pincvi.data.names import listing
+from pincvi.data.q.matrix import QMatrix
+from pincvi.errors import InputError
+from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.messages import MessagePassing
+from pincvi.inference.backends.checks import fingerprint
+from pincvi.inference.integrators.grid import Shape
+from pincvi.inference.plan import Hooks
+from pincvi.models.catalogue import POPULATIONS
+from pincvi.models.populations.base import Population
+from pincvi.models.program import Program
+from pincvi.models.sites import Site
+from pincvi.models.traced import TracedProgram
+from pincvi.models.undeclared import Undeclared, refuse
+from pincvi.scoring.banks import GridNetwork
+
+_PRIORS = ("slip_prior", "guess_prior")
+_TOLERANCE = 1e-4  # of a fingerprint, which is computed in float32
+
+
+@dataclass(frozen=True)
+class Code:
+    """The user's code, as `load` is given it. With `tables_only` none is needed, and the fit cannot score."""
+
+    model: Model | None = None
+    encoder: nn.Module | None = None
+    guide: nn.Module | None = None
+    tables_only: bool = False
+
+
+def is_own(model: Model) -> bool:
+    """Whether it is the user's Pyro program, or their subclass of a population."""
+    return type(model.population) not in POPULATIONS.values()
+
+
+def described_model(model: Model, program: Program) -> dict[str, Any]:
+    priors = {name: getattr(model, name) for name in _PRIORS}
+    if not is_own(model):
+        return {"name": model.name, "population": asdict(model.population), "rule": model.rule, **priors, "own": None}
+    sites = list(map(asdict, program.sites)) if isinstance(program, TracedProgram) else None
+    own = {"sites": sites, "fingerprint": fingerprint(program)}
+    return {"name": model.name, "population": {}, "rule": model.rule, **priors, "own": own}
+
+
+def population_of(described: dict[str, Any]) -> Population:
+    return POPULATIONS[described["name"]](**described["population"])
+
+
+def restored_model(described: dict[str, Any], q: QMatrix, device: torch.device, code: Code) -> tuple[Model, Program]:
+    name, own = described["name"], described["own"]
+    sites = None if own is None or own["sites"] is None else list(map(_site, own["sites"]))
+    if code.tables_only and sites is not None:
+        population = Undeclared(function=refuse, name=name)
+        return Model(population=population), TracedProgram(population, torch.tensor(q.needs, device=device), sites)
+    if own is None or code.tables_only:
+        priors = {each: described[each] for each in _PRIORS}
+        model = Model(population=population_of(described), rule=described["rule"], **priors)
+        if code.model is not None and as_model(code.model) != model:
+            raise InputError(f"This file holds the built-in model {name}, and not the one given. Leave out `model`.")
+        return model, program_for(model, q, device)
+    if code.model is None:
+        raise InputError(
+            f"This model was fitted with its author's own program, {name}, and a file holds no code. Open it in Python "
+            "with pincvi.load(path, model=pincvi.Model.from_pyro(program)). `pincvi show` prints its parameters."
+        )
+    program = checked(program_for(model := as_model(code.model), q, device))
+    found = list(program.sites) if isinstance(program, TracedProgram) else None
+    if found != sites:
+        differing = sorted({site.name for site in set(found or ()) ^ set(sites or ())})
+        how = f"in site {listing(differing)}" if differing else "in the order of their sites"
+        raise InputError(f"The program given and the one that was saved, {name}, differ {how}. Give that one.")
+    if not np.allclose(fingerprint(program), own["fingerprint"], _TOLERANCE, _TOLERANCE):
+        raise InputError(
+            f"The program given has the sites of the one that was saved, {name}, but another density. Give it as it "
+            "was when it was fitted, or fit it again."
+        )
+    return model, program
+
+
+def _site(saved: dict[str, Any]) -> Site:
+    return replace(Site(**saved), shape=tuple(saved["shape"]), free_shape=tuple(saved["free_shape"]))
+
+
+def described_networks(encoder: Encoder) -> dict[str, str | None]:
+    """The classes of the user's encoder and guide; None for a built-in one."""
+    return {
+        "encoder": None if encoder.built_in else type(encoder.network).__name__,
+        "guide": type(encoder.evidence).__name__ if encoder.own_guide else None,
+    }
+
+
+def network_tensors(encoder: Encoder) -> dict[str, Tensor]:
+    if isinstance(encoder.network, MessagePassing | GridNetwork):
+        return {"encoder.natural": encoder.network.constrained}
+    networks = {"encoder": encoder.network, "evidence": encoder.evidence}
+    states = {prefix: network.state_dict() for prefix, network in networks.items() if network is not None}
+    return {f"{prefix}.{name}": value for prefix, state in states.items() for name, value in state.items()}
+
+
+def restored_encoder(
+    program: Program, metadata: dict[str, Any], weights: dict[str, dict[str, Tensor]], grid: Shape, code: Code
+) -> Encoder:
+    """`weights` are those saved under "encoder" and under "evidence"."""
+    rng, scoring = np.random.default_rng(0), weights["encoder"]
+    if code.tables_only:
+        return Encoder(program, Perceptron(program, rng, 1))
+    for role, given in (("encoder", code.encoder), ("guide", code.guide)):
+        if metadata[role] is None and given is not None:
+            raise InputError(f"This model has the built-in {role}. Leave out `{role}`.")
+        if metadata[role] is not None and given is None:
+            raise InputError(
+                f"This model was fitted with its author's own {role}, a {metadata[role]}, and a file holds no code. "
+                f"Open it in Python with pincvi.load(path, {role}=module), giving a module of the same architecture."
+            )
+    if code.encoder is None and (at := scoring.get("natural")) is not None:
+        network = GridNetwork(program, at, grid) if program.estimates_population else MessagePassing(program, at)
+        return Encoder(program, network)
+    widths = (
+        len(each["biases.0"])
+        for each, own in zip(weights.values(), (code.encoder, code.guide), strict=True)
+        if each and own is None
+    )
+    encoder = make_encoder(program, Hooks(code.encoder, code.guide), rng, next(widths, None))
+    for role, module, state in zip(
+        ("encoder", "guide"), (encoder.network, encoder.evidence), weights.values(), strict=True
+    ):
+        try:
+            if module is not None:
+                module.load_state_dict(state)
+        except RuntimeError as error:
+            raise InputError(
+                f"The {role} is not the {metadata[role] or 'network'} that this model saved. {error}"
+            ) from None
+    return encoder.requires_grad_(False)

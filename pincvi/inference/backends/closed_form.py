@@ -1,0 +1,137 @@
+"""The likelihood of per-person particles and its derivatives, in closed form.
+
+This is the hot loop of calibration and of refined scoring. No autograd graph spans the
+item × node × person tensor, which is laid out with people as the fastest axis.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pincvi.inference.sample import Block
+from pincvi.models.program import Program
+from pincvi.numerics.nodes import WeightedNodes, normalise
+
+# float32 cannot tell 1 − slip from 1 below about this, and a likelihood must not round to zero.
+MIN_CHANCE = 1e-6
+MIN_LOG_FACTOR = -17.0  # as good as zero, and keeps products clear of slow subnormal floats
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Weighted particles of some people, and the terms that their derivatives reuse."""
+
+    nodes: WeightedNodes
+    latent: Tensor  # (node, person, latent)
+    log_mastery: Tensor  # (node, person, attribute)
+    log_density: Tensor  # (node, person)
+    product: Tensor  # (item, node, person): Π factor^q
+    likelihood: Tensor  # (item, node, person): P(the answer given), 1 where there is none
+
+
+class Kernel:
+    """Weighs particles under draws of the constrained parameters, (draw, parameter).
+
+    With several draws, each takes an equal run of every person's particles.
+    """
+
+    def __init__(self, program: Program, draws: Tensor) -> None:
+        self.program = program
+        self.draws = len(draws)
+        self.q = program.q.float()
+        parameters = program.layout.split(draws)
+        self.values = {name: value.float()[:, None, None] for name, value in parameters.population.items()}
+        base, span = program.rule.line(parameters.slip.detach(), parameters.guess.detach())
+        low, high = (end.clamp(MIN_CHANCE, 1 - MIN_CHANCE) for end in (base, base + span))
+        self.base = low.T.float()[:, :, None, None]  # (item, draw, 1, 1)
+        self.span = (high - low).T.float()[:, :, None, None]
+
+    def weigh(self, signs: Tensor, items: Tensor | slice, latent: Tensor, log_volume: Tensor) -> Particles:
+        """`signs` (item, person) holds the responses to `items`: +1 right, −1 wrong, 0 missing.
+
+        `latent` and `log_volume` have a person axis of length one where everyone shares the nodes.
+        """
+        by_draw = latent.unflatten(0, (self.draws, -1))
+        log_mastery, log_density = (
+            term.flatten(0, 1) for term in self.program.population.evaluate(by_draw, self.values)
+        )
+        with torch.no_grad():
+            factors = self.program.rule.log_factors(log_mastery).permute(2, 0, 1).flatten(1)
+            product = (self.q[items] @ factors.clamp(min=MIN_LOG_FACTOR)).exp_().unflatten(1, log_volume.shape)
+            sign = signs[:, None, None]
+            constant = torch.addcmul((sign < 1).float(), sign, self.base[items])
+            likelihood = torch.addcmul(
+                constant, sign * self.span[items], product.unflatten(1, (self.draws, -1))
+            ).flatten(1, 2)
+            log_weights = _log_product(likelihood).add_(log_density).add_(log_volume + math.log(self.draws))
+            nodes = WeightedNodes(*normalise(log_weights, self.draws))
+        return Particles(nodes, latent, log_mastery, log_density, product, likelihood)
+
+    def differentiate(
+        self, block: Block, latent: Tensor, log_volume: Tensor
+    ) -> tuple[Particles, Tensor, Tensor | None]:
+        """For one draw: the particles, with their `likelihood` overwritten, and the weighted people's gradients.
+
+        Those are in base and span (2, item, person), and a sum whose gradient in `values` is the likelihood's.
+        """
+        signs = block.signs.float()
+        particles = self.weigh(signs, block.items, latent, log_volume)
+        weights = particles.nodes.weights * block.weights
+        terms = torch.div(weights, particles.likelihood, out=particles.likelihood)
+        by_line = torch.stack([terms.sum(1), terms.mul_(particles.product).sum(1)]).mul_(signs)
+        if not self.values:
+            return particles, by_line, None
+        linear = (weights * (particles.log_density + log_volume)).sum()
+        if particles.log_mastery.requires_grad:
+            scaled_q = self.q[block.items] * self.span[block.items].view(-1, 1)
+            by_factor = scaled_q.T @ terms.mul_(signs[:, None]).flatten(1)
+            linear += (
+                by_factor.flatten() @ self.program.rule.log_factors(particles.log_mastery).permute(2, 0, 1).flatten()
+            )
+        return particles, by_line, linear
+
+
+def _log_product(terms: Tensor) -> Tensor:
+    """Σ log over the first axis. Four terms of at least MIN_CHANCE are safely multiplied first."""
+    whole = len(terms) // 4 * 4
+    quarters = terms[:whole].unflatten(0, (4, whole // 4))
+    pairs = quarters[:2] * quarters[2:]
+    total = pairs[0].mul_(pairs[1]).log_().sum(0)
+    return total if whole == len(terms) else total.add_(terms[whole:].log().sum(0))
+
+
+class Gradient:
+    """Adds up the log marginal likelihood and its gradient in the constrained parameters, block by block.
+
+    By Fisher's identity the gradient is the weighted mean, over particles, of the complete-data gradient.
+    """
+
+    def __init__(self, program: Program, constrained: Tensor) -> None:
+        self._constrained = constrained.detach().requires_grad_()
+        self.kernel = Kernel(program, self._constrained[None])
+        self._value = constrained.new_zeros(())
+        self._by_line = constrained.new_zeros(2, program.items)  # with respect to base and span
+        self._by_population = torch.zeros_like(constrained)
+
+    def add(self, block: Block, latent: Tensor, log_volume: Tensor) -> Particles:
+        """Count a block's people. The particles returned have their `likelihood` overwritten."""
+        particles, by_line, linear = self.kernel.differentiate(block, latent, log_volume)
+        self._value += particles.nodes.log_marginal.double() @ block.weights.double()
+        self._by_line[:, block.items] += by_line.sum(2)
+        if linear is not None:
+            self._by_population += torch.autograd.grad(linear, self._constrained, retain_graph=True)[0]
+        return particles
+
+    def total(self) -> tuple[Tensor, Tensor]:
+        (by_items,) = torch.autograd.grad(
+            item_lines(self.kernel.program, self._constrained), self._constrained, self._by_line
+        )
+        return self._value, by_items + self._by_population
+
+
+def item_lines(program: Program, constrained: Tensor) -> Tensor:
+    """Each item's base and span, (2, item)."""
+    parameters = program.layout.split(constrained)
+    return torch.stack(program.rule.line(parameters.slip, parameters.guess))

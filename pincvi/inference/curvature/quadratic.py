@@ -1,0 +1,83 @@
+"""Second-order expansions of the log-likelihood.
+
+They are taken in the constrained parameters, where an answer's chance is linear in slip and guess. There the
+log-likelihood is nearly quadratic even for a slip that the data push against zero; on the logit scale it is not.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pincvi.inference.integrators.likelihood import Likelihood
+from pincvi.models.parameters import Layout
+from pincvi.numerics.optimisers import lbfgs
+
+_MIN_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    anchor: Tensor  # (parameter,), constrained
+    slope: Tensor  # the gradient at the anchor
+    information: Tensor
+
+    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
+        """The change from the anchor, and the gradient: a `Likelihood`."""
+        change, gradient = self.at(constrained)
+        return float(change), gradient
+
+    def at(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
+        """The same, at constrained parameters (..., parameter)."""
+        gradient = self.gradient(constrained)
+        return ((constrained - self.anchor) * (self.slope + gradient)).sum(-1) / 2, gradient
+
+    def gradient(self, constrained: Tensor) -> Tensor:
+        """At constrained parameters (..., parameter)."""
+        return self.slope - (constrained - self.anchor) @ self.information
+
+    def concave(self) -> "Quadratic":
+        """The same with any upward curvature flattened, so that it has a maximum under the prior.
+
+        A parameter pressed against its bound stays within 1/slope of it. Measuring it in that unit puts the
+        added curvature there, where it changes nothing, and not on the parameters that it is tied to.
+        """
+        scale = (self.information.diagonal().abs() + self.slope.square()).clamp(min=1).sqrt()
+        values, vectors = torch.linalg.eigh(self.information / scale / scale[:, None])
+        root = scale[:, None] * vectors
+        return replace(self, information=(root * values.clamp(min=0)) @ root.T)
+
+
+def laplace_scale(layout: Layout, quadratic: Quadratic, unconstrained: Tensor) -> Tensor:
+    """A square root of the inverse curvature of prior × `quadratic` at an unconstrained position."""
+    slope = quadratic.gradient(layout.constrained(unconstrained))
+
+    def linearised(at: Tensor) -> Tensor:
+        constrained, log_prior = layout.constrained_and_log_prior(at)
+        return log_prior + constrained @ slope
+
+    jacobian = torch.autograd.functional.jacobian(layout.constrained, unconstrained, vectorize=True)
+    bending = torch.autograd.functional.hessian(linearised, unconstrained, vectorize=True)
+    values, vectors = torch.linalg.eigh(jacobian.T @ quadratic.information @ jacobian - bending)
+    return vectors * values.abs().clamp(min=_MIN_CURVATURE).rsqrt()
+
+
+def maximise(
+    layout: Layout,
+    likelihood: Likelihood,
+    start: Tensor,
+    scale: Tensor,
+    steps: int,
+    tolerance: float = 0.02,
+    prior_weight: float = 1.0,
+) -> Tensor:
+    """The unconstrained mode of prior^weight × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
+
+    def posterior(unconstrained: Tensor) -> tuple[float, Tensor]:
+        unconstrained = unconstrained.detach().requires_grad_()
+        constrained, log_prior = layout.constrained_and_log_prior(unconstrained)
+        value, gradient = likelihood(constrained.detach())
+        (slope,) = torch.autograd.grad(prior_weight * log_prior + constrained @ gradient, unconstrained)
+        return prior_weight * log_prior.item() + value, slope
+
+    return lbfgs(posterior, start.detach(), scale.detach(), steps, tolerance)

@@ -1,0 +1,172 @@
+"""Exact integration over nodes that everyone shares: a batch's log-likelihoods are one matrix product."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from pincvi.errors import InputError
+from pincvi.inference.sample import indicators
+from pincvi.models.program import Program
+from pincvi.numerics.answers import Answers
+from pincvi.numerics.nodes import chunk_length, normalise
+
+MAX_NODES = 2**16
+_MAX_LEVELS = 6
+_MAX_THINNED = 12  # nodes per latent coordinate
+_SLAB = 2**22  # entries of the largest table held at once
+_MIN_CHUNK = 128  # people; with fewer, a CPU spends its time reading the table
+_SETTLED = 2e-4  # the largest change in a mean, SD or log-likelihood that a finer grid may make
+_NEARLY_SETTLED = 1e-2  # the same, in a mean or SD
+
+
+Shape = tuple[int, ...]  # nodes per latent coordinate
+
+
+def grid_size(shape: Shape) -> float:
+    """It is infinite for the empty shape, which stands for no grid."""
+    return math.prod(shape) if shape else math.inf
+
+
+def least_nodes(program: Program) -> float:
+    """The size of the coarsest grid that may be exact."""
+    return grid_size(program.population.grid_shape(program.q, 0))
+
+
+def is_gauss(program: Program) -> bool:
+    """Whether the coarsest grid is exact. Such a rule converges long before that, and so may be thinned."""
+    return program.population.grid_shape(program.q, 0) == program.population.grid_shape(program.q, 1)
+
+
+@dataclass(frozen=True)
+class Table:
+    """What the nodes say under some draws of the parameters. Draws and grid points share the node axis."""
+
+    log_chance: Tensor  # (node, 2 × item): log P(right), then log P(wrong)
+    log_prior: Tensor  # (node,): log of density × volume
+
+    def of_people(self, signs: Tensor | Answers) -> Tensor:
+        """The log joint density (node, person) of each node and people's responses."""
+        if isinstance(signs, Answers):
+            return signs.sums(self._by_code).add_(self.log_prior).T
+        return torch.addmm(self.log_prior[:, None], self.log_chance, indicators(signs, 1).to(self.log_prior.dtype).T)
+
+    @cached_property
+    def _by_code(self) -> Tensor:
+        return self.log_chance.T.contiguous()
+
+
+class Grid:
+    def __init__(self, program: Program, shape: Shape) -> None:
+        self.program = program
+        self.shape, self.size = shape, math.prod(shape)
+        if self.size > MAX_NODES:
+            size = f"{self.size:,}" if self.size < 10**12 else f"over 10^{int(math.log10(self.size))}"
+            raise InputError(
+                f"Exact integration needs a grid of {size} nodes for this Q-matrix, and the limit is "
+                f"{MAX_NODES:,}. Use the method 'refined', which corrects the encoder by importance sampling."
+            )
+        self.latent, self.log_volume = program.population.grid(shape, program.device)
+
+    def table(self, draws: Tensor) -> Table:
+        """For constrained parameters (draw, parameter), and differentiable in them."""
+        program = self.program
+        parameters = program.layout.split(draws[:, None])
+        log_mastery, log_prior = self.nodes(draws)
+        right = program.rule.probability(log_mastery, program.q, parameters.slip, parameters.guess)
+        log_chance = torch.cat([right, 1 - right], -1).clamp(min=1e-15).log()
+        return Table(log_chance.flatten(0, 1), log_prior.flatten())
+
+    def powers(self, draws: Tensor) -> Tensor:
+        """(node, 2 × quantity), with nodes as in `table`: the mean of each mastery and trait, then its mean square."""
+        population, values = self.program.population, self.program.layout.split(draws[:, None]).population
+        latent = self.latent.expand(len(draws), -1, -1)
+        mastery = self.nodes(draws)[0].exp()
+        traits, squares = population.trait_moments(latent, values)
+        return torch.cat([mastery, traits, mastery.square(), squares], -1).flatten(0, 1)
+
+    def nodes(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Log mastery (draw, node, attribute), and the log of density × volume (draw, node)."""
+        values = self.program.layout.split(draws[:, None]).population
+        log_mastery, log_prior = self.program.population.on_grid(self.shape, (self.latent, self.log_volume), values)
+        return log_mastery.expand(len(draws), -1, -1), log_prior.expand(len(draws), -1)
+
+
+class ExactPosterior:
+    """People's posteriors, averaged over `draws` (draw, parameter) of the constrained parameters."""
+
+    def __init__(self, program: Program, shape: Shape, draws: Tensor, dtype: torch.dtype = torch.float64) -> None:
+        self.grid = Grid(program, shape)
+        self.draws, self._dtype = draws, dtype
+        # One running sum over all nodes loses four digits in float32, and so would differ between machines.
+        self._summed_at_once = self.grid.size // (1 if dtype == torch.float64 else shape[0])
+        self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
+        self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
+
+    def __call__(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor, Tensor]:
+        """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
+        moments, log_marginals = [], []
+        for slab in self._slabs:
+            table, powers = self._kept or self.tabulate(slab)
+            share = len(slab) / len(self.draws)
+            parts = []
+            for chunk in signs.split(chunk_length(4 * len(powers), signs.device, _MIN_CHUNK)):
+                weights, log_marginal = normalise(table.of_people(chunk), len(slab))
+                runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (weights, powers))
+                parts.append(((values.mT @ runs).sum(0).T, log_marginal))
+            moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
+            moments.append(moment.mul_(share))
+            log_marginals.append(log_marginal.add_(math.log(share)))
+        mean, square = reduce(torch.add, moments).chunk(2, 1)
+        return mean, square.addcmul(mean, mean, value=-1).clamp_(min=0).sqrt_(), reduce(torch.logaddexp, log_marginals)
+
+    def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        """The number of each person's most probable node, and its probability; both (person,)."""
+        results = []
+        for chunk in signs.split(chunk_length(4 * len(self.draws) * self.grid.size, signs.device, _MIN_CHUNK)):
+            chance = self._slabs[0].new_zeros(self.grid.size, len(chunk))
+            for slab in self._slabs:
+                table = self._kept[0] if self._kept else self.grid.table(slab)
+                weights = normalise(table.of_people(chunk), len(slab))[0]
+                chance += weights.view(len(slab), *chance.shape).sum(0) * (len(slab) / len(self.draws))
+            results.append(chance.max(0))
+        chance, node = (torch.cat(part) for part in zip(*results, strict=True))
+        return node, chance
+
+    def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
+        table, dtype = self.grid.table(draws), self._dtype
+        return Table(table.log_chance.to(dtype), table.log_prior.to(dtype)), self.grid.powers(draws).to(dtype)
+
+
+def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> Shape:
+    """The coarsest of the population's grids at which a finer one changes nothing for these people."""
+    shapes = [program.population.grid_shape(program.q, level) for level in range(_MAX_LEVELS + 1)]
+    for coarse, fine in pairwise(shapes):
+        if coarse == fine or math.prod(fine) > MAX_NODES:
+            return coarse
+        if max(_changes(program, draws, signs, coarse, fine)) < _SETTLED:
+            return coarse
+    return shapes[-1]
+
+
+def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, most_nodes: int) -> Shape | None:
+    """A grid of at most `most_nodes` that scores these people nearly as the `exact` one does, if there is one.
+
+    On the paper's design 4⁵ nodes do the work of 9⁵.
+    """
+    for cap in range(3, _MAX_THINNED + 1) if exact and is_gauss(program) else ():
+        coarse, fine = (tuple(min(count, most) for count in exact) for most in (cap, cap + 1))
+        if math.prod(coarse) > most_nodes or math.prod(fine) > MAX_NODES:
+            break
+        if max(_changes(program, draws, signs, coarse, fine)[:2]) < _NEARLY_SETTLED:
+            return coarse
+    return exact if grid_size(exact) <= most_nodes else None
+
+
+def _changes(program: Program, draws: Tensor, signs: Tensor | Answers, coarse: Shape, fine: Shape) -> list[float]:
+    """The largest difference between two grids in a mean, in an SD and in a log-likelihood."""
+    results = (ExactPosterior(program, shape, draws)(signs) for shape in (coarse, fine))
+    return [float((one - other).abs().max()) for one, other in zip(*results, strict=True)]

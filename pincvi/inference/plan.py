@@ -1,0 +1,112 @@
+"""The one function that decides how a model is fitted. docs/inference.md describes the choices."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import nn
+
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.history import Entry
+from pincvi.inference.integrators.choosing import fits_on_grid
+from pincvi.inference.stages.nuts import Sampling
+from pincvi.inference.stages.objectives import OBJECTIVES
+from pincvi.inference.study import Anchors
+from pincvi.models.program import Program
+from pincvi.numerics.optimisers import OptimiserLike
+
+GRID, PARTICLES, MESSAGES, NETWORK = "grid", "importance sampling", "belief propagation", "network"
+OBSERVED, OUTER_PRODUCT, BLOCKS = "observed information", "outer product", "blocks plus low rank"
+
+# A *form* has a dense covariance over its parameters. Anything larger is a *bank*.
+MAX_FORM_ITEMS, MAX_FORM_ATTRIBUTES = 1000, 50
+MANY_PEOPLE = 20_000
+_BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with many people
+_MESSAGE_ATTRIBUTES = 8  # from here on, belief propagation for many people is quicker than training a network
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of a fit that its provenance records."""
+
+    objective: str = "wake"
+    particles: int = OBJECTIVES["wake"]
+    steps: int | None = None  # of minibatch SVI alone; None takes the tuned path
+    sampling: Sampling | None = None  # NUTS, after the variational fit
+    backend: str = "auto"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """The user's own code, which takes part in a fit but is not saved with it."""
+
+    encoder: nn.Module | None = None
+    guide: nn.Module | None = None
+    optim: OptimiserLike | None = None
+    callback: Callable[[Entry], object] | None = None
+
+    @property
+    def change_the_fit(self) -> bool:
+        return any(each is not None for each in (self.encoder, self.guide, self.optim))
+
+
+@dataclass(frozen=True)
+class SurveyDesign:
+    """What weights, clusters, groups and anchors add to the objective."""
+
+    groups: int  # 0 for none
+    clusters: int  # 0 for none
+    sandwich: bool
+    anchors: Anchors | None
+
+    @property
+    def frees_population(self) -> bool:
+        """Groups and a linked cohort have estimated populations, so the scale rests on no label and on no one group."""
+        return bool(self.groups or self.anchors)
+
+
+@dataclass(frozen=True)
+class Plan:
+    item_model: str  # the rule, or "program" where only the Pyro program says what it is
+    integrator: str  # GRID, PARTICLES or MESSAGES
+    curvature: str  # OBSERVED, OUTER_PRODUCT or BLOCKS
+    backend: str  # "torch" for the closed-form kernels, or "pyro" for the trace
+    encoder: str  # NETWORK, MESSAGES or GRID
+    stages: tuple[str, ...]
+
+
+def is_form(items: int, attributes: int) -> bool:
+    return items <= MAX_FORM_ITEMS and attributes <= MAX_FORM_ATTRIBUTES
+
+
+def suits_banks(program: Program) -> bool:
+    """A bank's structured covariance is worked out for the default priors, and for a few populations."""
+    return program.population.curved and program.item_priors.default
+
+
+def choose_plan(
+    program: Program, dataset: DataSet, settings: Settings, hooks: Hooks, design: SurveyDesign | None
+) -> Plan:
+    """The quickest plan that the model's declared structure, the shape of the data and the options allow."""
+    default = settings == Settings() and design is None and not hooks.change_the_fit and suits_banks(program)
+    crowded, fixed = dataset.people >= MANY_PEOPLE, not program.estimates_population
+    large = program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)
+    if default and (large or not is_form(program.items, program.attributes)):
+        curvature, integrator = BLOCKS, MESSAGES if fixed else GRID
+        encoder = integrator
+    else:
+        curved = program.population.curved and not (design and design.frees_population)
+        curvature = OBSERVED if curved else OUTER_PRODUCT
+        integrator = GRID if settings.steps is None and fits_on_grid(program) else PARTICLES
+        many = default and crowded and fixed and program.attributes >= _MESSAGE_ATTRIBUTES
+        encoder = MESSAGES if many else NETWORK
+    tuned = settings.steps is None
+    wanted = {
+        "svi": encoder == NETWORK and not program.population.binary,  # a sum over profiles needs no proposal
+        "mode": tuned,
+        "guide": tuned,
+        "nuts": settings.sampling is not None,
+        "sandwich": design is not None,
+        "encoder": True,
+    }
+    stages = tuple(stage for stage, runs in wanted.items() if runs)
+    return Plan(program.rule.name, integrator, curvature, "torch" if program.declared else "pyro", encoder, stages)

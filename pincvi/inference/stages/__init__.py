@@ -1,0 +1,1 @@
+"""The algorithms that the stages of a fit run."""

@@ -1,1 +1,0 @@
-"""Fits with weights, clusters, groups or anchors."""

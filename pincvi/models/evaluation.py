@@ -1,0 +1,126 @@
+"""Running a Pyro program once, at values that the engine gives to its sites."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, TypeAlias
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro.distributions.util import scale_and_mask
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+from torch.distributions import Distribution, biject_to, constraints
+
+PyroFunction: TypeAlias = Callable[[Tensor, Tensor], object]  # of the responses and the Q-matrix
+# From a site's name and distribution to its value, and the log Jacobian to add to its density.
+Chooser: TypeAlias = Callable[[str, Any], tuple[Tensor, Tensor | float]]
+
+PERSON, MASTERY, RESPONSES = "person", "mastery", "responses"
+_MIN_MASTERY = 1e-12  # keeps the logarithm of a deterministic mastery, and so its gradient, finite
+
+
+class _Finished(Exception):
+    pass
+
+
+class Evaluation(Messenger):
+    """Gives each latent site the value that `choose` picks, and adds up the log densities.
+
+    With `last`, the name of a global site, only the prior is wanted, and the run ends at that site. Otherwise only the
+    terms of people are wanted.
+    """
+
+    log_prior: Tensor | float = 0.0
+    log_density: Tensor | float = 0.0  # (node, person): of all their sites but the responses
+    chance: Tensor  # (node, person, item): P(right)
+
+    def __init__(self, choose: Chooser, last: str | None = None) -> None:
+        super().__init__()
+        self._choose, self._last = choose, last
+        self.values: dict[str, Tensor] = {}
+
+    def run(self, function: PyroFunction, responses: Tensor, q: Tensor) -> "Evaluation":
+        with unvalidated(), on_device(q.device), suppress(_Finished), self:
+            function(responses, q)
+        return self
+
+    def _pyro_param(self, msg: Any) -> None:
+        """A module keeps its own parameters, so Pyro's global store is left out."""
+        if len(msg["args"]) > 1 and isinstance(msg["args"][1], Tensor):
+            msg.update(value=msg["args"][1], done=True, stop=True)
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["stop"] = True  # any handlers that the caller has entered have no part in this
+        if site_is_subsample(msg):
+            return
+        name, log_jacobian, personal = msg["name"], 0.0, is_personal(msg)
+        if name == RESPONSES:
+            self.chance = unwrapped(msg["fn"]).probs
+            return
+        if not msg["is_observed"] or is_deterministic(msg):
+            msg["value"], log_jacobian = self._value(msg)
+        self.values[name] = msg["value"]
+        if not is_deterministic(msg) and personal == (self._last is None):
+            term = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], msg["mask"]) + log_jacobian
+            if personal:
+                self.log_density = self.log_density + term
+            else:
+                self.log_prior = self.log_prior + term.sum()
+        if name == self._last:
+            raise _Finished
+
+    def _value(self, msg: Any) -> tuple[Tensor, Any]:
+        if not is_deterministic(msg):
+            return self._choose(msg["name"], msg["fn"])
+        value = msg["value"]
+        return value.clamp(min=_MIN_MASTERY) if msg["name"] == MASTERY and value.is_floating_point() else value, 0.0
+
+
+def is_personal(site: Any) -> bool:
+    return any(frame.name == PERSON for frame in site["cond_indep_stack"])
+
+
+def is_deterministic(site: Any) -> bool:
+    return bool(site["infer"].get("_deterministic"))
+
+
+def unwrapped(distribution: Any) -> Any:
+    """What is left without `to_event`, `mask` and `expand`."""
+    wrappers = (torch.distributions.Independent, dist.MaskedDistribution, dist.torch_distribution.ExpandedDistribution)
+    while isinstance(distribution, wrappers):
+        distribution = distribution.base_dist
+    return distribution
+
+
+def is_interval(support: Any) -> bool:
+    """Whether its bijection is a logistic function."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return isinstance(support, constraints.interval | constraints.half_open_interval)
+
+
+def constrain(distribution: Any, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
+    """The value at `unconstrained` coordinates, and the log Jacobian, which is shaped as its log density."""
+    transform = biject_to(distribution.support)
+    value = transform(unconstrained)
+    log_jacobian = transform.log_abs_det_jacobian(unconstrained, value)
+    spare = log_jacobian.ndim - (value.ndim - len(distribution.event_shape))
+    return value, log_jacobian.flatten(-spare).sum(-1) if spare > 0 else log_jacobian
+
+
+def on_device(device: torch.device) -> Any:
+    """A program's constants, such as those of Beta(1.0, 1.0), are made on torch's default device."""
+    return nullcontext() if device == torch.get_default_device() else device
+
+
+@contextmanager
+def unvalidated() -> Iterator[None]:
+    """Pyro's switch also overwrites torch's own, and does not put it back."""
+    before = Distribution._validate_args
+    try:
+        with pyro.validation_enabled(False):
+            yield
+    finally:
+        Distribution.set_default_validate_args(before)

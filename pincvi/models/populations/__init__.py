@@ -1,0 +1,1 @@
+"""Populations: how mastery is distributed over people."""

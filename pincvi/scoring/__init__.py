@@ -1,0 +1,1 @@
+"""Scorers, their building and distillation, and their form for ONNX."""

@@ -1,0 +1,135 @@
+"""From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.low_rank import BlockLowRankNormal
+from pincvi.guides.messages import MessagePassing
+from pincvi.inference.chains import Chains
+from pincvi.inference.history import History
+from pincvi.inference.integrators.choosing import MAX_GRID_NODES
+from pincvi.inference.integrators.grid import ExactPosterior, grid_size, settled_shape, thinned_shape
+from pincvi.inference.integrators.importance import SampledPosterior
+from pincvi.inference.stages.svi import train_proposal
+from pincvi.inference.study import Draws
+from pincvi.models.program import Program
+from pincvi.scoring.distillation import distil, imitate, practice_rows
+from pincvi.scoring.draws import POOL, Score, scoring_draws
+from pincvi.scoring.scorer import Scorer
+
+PROPOSAL_ROWS, PROPOSAL_STEPS = 2**16, 400
+_FEW_DRAWS = 8
+_PROBE = 1024  # rows on which the encoder is judged
+_SHORT_PROBE = 256  # and everything else
+_SUMMARY_DRAWS = 2048
+_REFERENCE_PARTICLES = 4096
+_NODES_PER_PARTICLE = 16  # shared nodes that cost as much as one person's own particle
+_NEAR_NODES_PER_PARTICLE = 64  # near a cut, the precision of a grid is worth some time
+_REFINED_PARTICLES = (256, 512, 1024, 2048, 4096)
+_PARTICLES_PER_DRAW = 32  # at least, since each draw's weights are normalised on their own
+REFINED_RMSE = 0.0025
+POOR_RMSE = 0.02
+_FAST_NODES = 512  # a grid this small scores about as fast as the encoder with its refinements
+
+
+def build_scorer(
+    program: Program,
+    encoder: Encoder,
+    source: Gaussian | BlockLowRankNormal | Chains | Draws,
+    real: Tensor,
+    rng: np.random.Generator,
+    history: History,
+    *,
+    train: bool = True,
+    kept: Tensor | None = None,
+) -> Scorer:
+    """With `train`, it finishes training `encoder`. `real` (person, item) is a sample of the responses.
+
+    Scores are averaged over the `kept` draws, or else over some that it chooses.
+    """
+    pool = source.sample(POOL, rng)
+    pool = pool[: len(pool) // 2 * 2]
+    centre = source.sample(_SUMMARY_DRAWS, rng).mean(0, keepdim=True)
+    rows = partial(practice_rows, program, centre[0], real, rng=rng)
+    probe = rows(_PROBE)
+    short = probe[:_SHORT_PROBE]
+    mastery = slice(program.attributes)
+    points = partial(program.points, rng=rng)
+
+    def choose(score: Score) -> Tensor:
+        return scoring_draws(score, centre, pool, rng) if kept is None else kept
+
+    if program.population.binary:
+        profiles = program.population.grid_shape(program.q, 0)
+        draws = choose(lambda at: ExactPosterior(program, profiles, at)(short))
+        # Scores are sums over profiles. The encoder is trained only to serve as the Pyro guide.
+        imitate(encoder, rows, lambda signs: torch.cat(ExactPosterior(program, profiles, centre)(signs)[:2], 1), rng)
+        return Scorer(program, encoder.requires_grad_(False), draws, None, profiles, True, 0.0, None)
+
+    if train and encoder.evidence is not None:
+        train_proposal(program, encoder, centre[0], rows(PROPOSAL_ROWS), PROPOSAL_STEPS, rng)
+    few, rough = points(128, 1), settled_shape(program, centre, short)
+
+    def quickly(at: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        on_grid = grid_size(rough) <= _FAST_NODES
+        return (ExactPosterior(program, rough, at) if on_grid else SampledPosterior(program, encoder, at, few))(short)
+
+    draws = choose(quickly)
+    shape = rough if len(draws) == 1 or grid_size(rough) > MAX_GRID_NODES else settled_shape(program, draws, short)
+    nodes = grid_size(shape)
+
+    def posterior(chosen: Tensor, particles: int, signs: Tensor) -> Tensor:
+        """Means and SDs (person, 2 × quantity), by the grid unless the particles are cheaper."""
+        if nodes * len(chosen) <= _NODES_PER_PARTICLE * particles:
+            return torch.cat(ExactPosterior(program, shape, chosen)(signs)[:2], 1).float()
+        sampled = SampledPosterior(program, encoder, chosen, points(particles, 2**17 // particles))
+        return torch.cat(sampled(signs)[:2], 1)
+
+    def teacher(signs: Tensor) -> Tensor:
+        # Each row sees a few of the draws, and the regression averages over rows.
+        groups = draws.split(_FEW_DRAWS)
+        particles = max(128, _PARTICLES_PER_DRAW * len(groups[0]))
+        parts = zip(groups, signs.chunk(len(groups)), strict=True)
+        return torch.cat([posterior(group, particles, part) for group, part in parts])
+
+    reference = posterior(draws, _REFERENCE_PARTICLES, probe)[:, mastery]
+
+    def amortized_errors() -> Tensor:
+        return encoder.moments(probe)[0][:, mastery].detach() - reference
+
+    passes_messages = isinstance(encoder.network, MessagePassing)
+    if train and not passes_messages:
+        distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, history)
+    encoder.requires_grad_(False)
+    errors = amortized_errors()
+    margin = max(1.5 * float(errors.abs().quantile(0.999)), 6 * _rms(errors), 1e-3)  # the errors have long tails
+    if passes_messages:
+        history.record("encoder", 0, "RMSE of mastery", _rms(errors))
+        margin *= _rms(errors) >= REFINED_RMSE  # refining could not improve on it
+    if not train:
+        # It has met only the real rows, so it is judged on those, and `auto` recomputes everyone.
+        seen, margin = real[torch.as_tensor(rng.integers(len(real), size=_PROBE), device=real.device)], 1.0
+        errors = encoder.moments(seen)[0][:, mastery] - posterior(draws, _REFERENCE_PARTICLES, seen)[:, mastery]
+    if not _rms(errors) < POOR_RMSE:
+        history.problems.append(
+            f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'exact' "
+            "if the grid allows it, otherwise with 'refined'."
+        )
+
+    for count in (count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * len(draws)):
+        shared = points(count, 1)
+        refined = SampledPosterior(program, encoder, draws, shared)(short)[0]
+        if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < REFINED_RMSE:
+            break
+    thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
+    auto_is_exact = len(shape) == 1 or not program.latent_size or nodes * len(draws) <= _FAST_NODES
+    return Scorer(program, encoder, draws, shared, shape, auto_is_exact, margin, thinned)
+
+
+def _rms(errors: Tensor) -> float:
+    return float(errors.square().mean().sqrt())

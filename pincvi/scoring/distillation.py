@@ -1,0 +1,88 @@
+"""Training the encoder on the posteriors of the rows it may be shown, under the finished calibration."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.history import History
+from pincvi.models.program import Program
+from pincvi.numerics.optimisers import Adam
+
+_BATCH = 512
+# Each round's steps, and the RMSE of mastery means that is good enough after it. A round anneals fully, on fresh rows.
+_ROUNDS = ((600, 0.006), (1200, 0.006), (2400, 0.012), (4800, 0.015), (9600, 0.0))
+_ROWS_PER_STEP = 32
+_TRAIT_WEIGHT = 0.25  # the logistic function's steepest slope, which puts a trait on the scale of mastery
+
+
+def practice_rows(program: Program, constrained: Tensor, real: Tensor, count: int, rng: np.random.Generator) -> Tensor:
+    """Response vectors (count, item) like the `real` ones, and like those that calibration never saw."""
+
+    def uniform(columns: int = 1) -> Tensor:
+        return torch.as_tensor(rng.random((count, columns), np.float32), device=program.device)
+
+    items = program.items
+    right = program.simulate(program.layout.split(constrained), count, rng)[2]
+    # An eighth answer at one success rate throughout; some of those get everything right, or wrong.
+    flat = uniform() < 1 / 8
+    right = torch.where(flat, uniform(items) < 1.2 * uniform() - 0.1, right)
+    made = 2 * right.to(torch.int8) - 1
+
+    # Half are real rows with up to half their answers replaced. The others keep only the real row's gaps,
+    # or answer every item.
+    rows = real[torch.as_tensor(rng.integers(len(real), size=count), device=program.device)]
+    kept = ~flat & (uniform() < 0.5) & (uniform(items) > uniform() - 0.5)
+    rows = torch.where(kept, rows, made * rows.abs())
+    rows = torch.where(uniform() < 1 / 8, made, rows)
+
+    # Most lose answers at random, some never reach the end, and some skip the items of one attribute.
+    blank = uniform(items) < 1.6 * uniform() - 0.6
+    blank |= torch.arange(items, device=program.device) > 12 * items * uniform()
+    skipped = program.q.T[torch.as_tensor(rng.integers(program.attributes, size=count), device=program.device)]
+    blank |= (uniform() < 0.04) & (skipped > 0)
+    return rows.masked_fill(blank, 0)
+
+
+def distil(
+    encoder: Encoder,
+    rows: Callable[[int], Tensor],
+    teacher: Callable[[Tensor], Tensor],
+    error: Callable[[], float],
+    rng: np.random.Generator,
+    history: History,
+) -> None:
+    """Regresses the encoder's means and SDs on the teacher's, until `error` is small or stops falling."""
+    steps, previous = 0, np.inf
+    for length, good in _ROUNDS:
+        imitate(encoder, rows, teacher, rng, length)
+        steps += length
+        current = error()
+        history.record("encoder", steps, "RMSE of mastery", current)
+        if current < good or current > 0.9 * previous:
+            return
+        previous = current
+
+
+def imitate(
+    encoder: Encoder,
+    rows: Callable[[int], Tensor],
+    teacher: Callable[[Tensor], Tensor],
+    rng: np.random.Generator,
+    steps: int = _ROUNDS[0][0],
+) -> None:
+    """One round of `distil`."""
+    signs = rows(steps * _ROWS_PER_STEP)
+    targets = teacher(signs).float()
+    weights = targets.new_ones(2, targets.shape[1] // 2)
+    weights[:, encoder.attributes :] = _TRAIT_WEIGHT
+    weights = weights.flatten().square()
+    signs = signs.float()
+    optimiser = Adam(encoder.parameters())
+    batches = torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)
+    for step, batch in enumerate(batches):
+        errors = torch.cat(encoder.moments(signs[batch]), 1) - targets[batch]
+        (errors.square() @ weights).mean().backward()
+        optimiser.step(1.2 / encoder.width * min((step + 1) / 40, 1 - step / steps))

@@ -1,0 +1,148 @@
+"""Scoring people from a finished calibration."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from pincvi.data.signs import Signs, as_dense
+from pincvi.errors import InputError
+from pincvi.guides.encoder import Encoder
+from pincvi.inference.integrators.grid import MAX_NODES, ExactPosterior, Shape
+from pincvi.inference.integrators.importance import SampledPosterior
+from pincvi.models.program import Program
+from pincvi.numerics import beta
+from pincvi.numerics.answers import Answers
+from pincvi.numerics.nodes import chunk_length
+from pincvi.numerics.particles import BasePoints
+
+METHODS = ("auto", "amortized", "refined", "exact")
+_SIDES, _MIN_SIDE = (49, 17), 11  # nodes on each axis of a product rule: up to two axes, beyond two, and at least
+_FADE = 0.25  # of the margin: the width over which refined scores give way to amortized ones
+
+Integration: TypeAlias = Callable[[Any], tuple[Tensor, ...]]  # from responses to means and SDs, and perhaps more
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Everything a score depends on besides the responses. Scoring changes none of it."""
+
+    program: Program
+    encoder: Encoder
+    draws: Tensor  # (draw, parameter), constrained: the uncertainty about the globals that scores carry
+    points: BasePoints | None  # one set, which `refined` uses for everyone; None where every method is exact
+    grid: Shape  # of `exact`
+    auto_is_exact: bool
+    margin: float  # `auto` refines anyone whose amortized mean is this near a cut; 0 for nobody
+    near_grid: Shape | None  # on this grid, where one is not much slower than the particles
+
+    def take(self, signs: Signs) -> Tensor | Answers:
+        """Responses as this scorer works on them."""
+        return torch.as_tensor(as_dense(signs), device=self.program.device)
+
+    @torch.no_grad()
+    def __call__(self, signs: Tensor | Answers, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Means and SDs (person, quantity) of each mastery and trait, and the count of answers (person,).
+
+        `cuts` is (2, attribute). The masteries' moments always belong to a proper Beta.
+        """
+        if self.is_exact(method):
+            mean, sd = self._exact(signs)[:2]
+        elif method == "refined":
+            mean, sd = self._refined(signs)[:2]
+        else:
+            mean, sd = self._amortized(signs)
+            if method == "auto" and self.margin:
+                self._refine_near_cuts(signs, mean, sd, cuts)
+        answered = mean.new_empty(len(signs), dtype=torch.int32)
+        for people in self._chunks(signs):
+            answered[people] = (
+                signs.counts[people] if isinstance(signs, Answers) else signs[people].float().abs_().sum(1)
+            )
+            mastery = people, slice(self.program.attributes)
+            mean[mastery], sd[mastery] = beta.feasible(mean[mastery], sd[mastery])
+        if not answered.all():
+            empty = (answered == 0).nonzero()[:, 0]
+            mean[empty], sd[empty] = (moment.to(mean) for moment in self.population)
+        return mean, sd, answered
+
+    def is_exact(self, method: str) -> bool:
+        return method == "exact" or self.points is None or (method == "auto" and self.auto_is_exact)
+
+    def refined_share(self, mean: Tensor, cuts: Tensor) -> Tensor:
+        """How far (person,) `auto` moves from amortized means to refined ones: up to 1, and not at all below 0.
+
+        A hard edge would let rounding, which differs between batches and machines, pick the method.
+        """
+        distance = (mean.T[: self.program.attributes] - cuts.float()[..., None]).abs().amin((0, 1))
+        return (distance * (-1 / (self.margin * _FADE)) + (1 + 1 / _FADE)).clamp(max=1)
+
+    def likeliest_profile(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        """For a binary population: the profile's number and its posterior probability, both (person,)."""
+        return self.exact.likeliest(signs)
+
+    def _chunks(self, signs: Tensor | Answers) -> list[slice]:
+        length = chunk_length(4 * self.encoder.width, signs.device)
+        return [slice(start, start + length) for start in range(0, len(signs), length)]
+
+    def _amortized(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
+        if len(chunks := self._chunks(signs)) == 1:
+            return self.encoder.moments(signs)
+        mean, sd = self.draws.new_empty((2, self.program.scored_size, len(signs)), dtype=torch.float32).mT
+        for people in chunks:
+            mean[people], sd[people] = self.encoder.moments(signs[people])
+        return mean, sd
+
+    def _refine_near_cuts(self, signs: Tensor | Answers, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
+        share = self.refined_share(mean, cuts)
+        near = (share > 0).nonzero()[:, 0]
+        if len(near):
+            share = share[near, None]
+            for rough, refined in zip((mean, sd), self.near(signs[near]), strict=False):
+                rough[near] = rough[near].lerp_(refined.float(), share)
+
+    @cached_property
+    def exact(self) -> ExactPosterior:
+        return ExactPosterior(self.program, self.grid, self.draws)
+
+    @cached_property
+    def _exact(self) -> Integration:
+        """A traced program has no grid that people share, so each gets a product rule that their guide places."""
+        program = self.program
+        if program.declared:
+            return self.exact
+        if not program.latent_size:
+            return self._refined
+        side = min(
+            int((MAX_NODES / program.nodes(1)) ** (1 / program.latent_size) + 1e-9), _SIDES[program.latent_size > 2]
+        )
+        if side < _MIN_SIDE:
+            raise InputError(
+                f"Exact integration over this program's {program.latent_size} latent coordinates needs more than "
+                f"{MAX_NODES:,} nodes, which is the limit. Use the method 'refined'."
+            )
+        points = BasePoints.product_rule(program.latent_size, side, len(self.draws), program.device)
+        return SampledPosterior(program, self.encoder, self.draws, points)
+
+    @cached_property
+    def near(self) -> Integration:
+        if self.near_grid is None:
+            return self._refined
+        return ExactPosterior(self.program, self.near_grid, self.draws, torch.float32)
+
+    @cached_property
+    def _refined(self) -> Integration:
+        assert self.points is not None
+        return SampledPosterior(self.program, self.encoder, self.draws, self.points)
+
+    @cached_property
+    def population(self) -> tuple[Tensor, Tensor]:
+        """The mean and SD (quantity,) of someone who has answered nothing."""
+        if not self.program.declared:
+            mean, sd = self._refined(self.draws.new_zeros(1, self.program.items, dtype=torch.int8))[:2]
+            return mean[0], sd[0]
+        values = self.program.layout.split(self.draws).population
+        return self.program.population.moments(values, self.draws.new_ones(self.program.attributes))

@@ -1,0 +1,1 @@
+"""Statistics of a finished calibration, as expectations over people's weighted nodes."""

@@ -1,0 +1,90 @@
+"""Putting recalibrated items into a calibration, whose other parameters keep every bit."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.low_rank import BlockLowRankNormal
+from pincvi.guides.messages import MessagePassing
+from pincvi.inference.history import History
+from pincvi.inference.study import Study
+from pincvi.numerics.soft_clip import SoftClip
+from pincvi.scoring.banks import GridNetwork
+from pincvi.scoring.building import build_scorer
+from pincvi.scoring.calibrated import Calibration
+from pincvi.scoring.scorer import Scorer
+
+
+def with_items(old: Calibration, items: Tensor, draws: Tensor) -> Calibration:
+    """With `draws` (draw, slip or guess, item) as the posterior of those `items`, and its encoder yet to learn them.
+
+    An answer's chance is linear in its item's parameters, so in scoring their means stand in for them.
+    """
+    columns, flat = torch.cat([items, items + old.scorer.program.items]), draws.flatten(1)
+    sd, mean = torch.std_mean(flat, 0)
+    chains, study = old.chains, old.study
+    if chains is not None:
+        steps = torch.arange(chains.diverging.numel(), device=flat.device).view_as(chains.diverging)
+        chains = replace(chains, draws=_with(chains.draws, columns, flat[steps % len(flat)]))
+    if study is not None:
+        study = _study(study, items, columns, flat)
+    scorer = replace(old.scorer, draws=_with(old.scorer.draws, columns, mean))
+    summary = _with(old.mean, columns, mean), _with(old.sd, columns, sd)
+    return Calibration(_guide(old.guide, items, columns, draws), chains, *summary, scorer, study)
+
+
+def retrained(calibration: Calibration, real: Tensor | None, rng: np.random.Generator, history: History) -> Scorer:
+    """Its scorer, with an encoder that knows its parameters. Only a trained network needs `real` rows."""
+    old, constrained = calibration.scorer, calibration.mean
+    program, network = old.program, old.encoder.network
+    if isinstance(network, MessagePassing):
+        return replace(old, encoder=Encoder(program, MessagePassing(program, constrained)))
+    if isinstance(network, GridNetwork):
+        return replace(old, encoder=Encoder(program, GridNetwork(program, constrained, old.grid)))
+    assert real is not None
+    encoder = copy.deepcopy(old.encoder).requires_grad_()
+    new = build_scorer(program, encoder, calibration.posterior, real, rng, history, kept=old.draws)
+    # The same particles as before keep their noise out of the change in scores.
+    return (
+        replace(new, points=old.points) if old.points and new.points and old.points.count >= new.points.count else new
+    )
+
+
+def _with(values: Tensor, columns: Tensor, new: Tensor | float) -> Tensor:
+    values = values.clone()
+    values[..., columns] = new.to(values) if isinstance(new, Tensor) else new
+    return values
+
+
+def _study(study: Study, items: Tensor, columns: Tensor, flat: Tensor) -> Study:
+    return replace(
+        study,
+        mean=_with(study.mean, columns, flat.mean(0)),
+        draws=_with(study.draws, columns, flat[: len(study.draws)]),
+        held=study.held.index_fill(0, items, False),
+        drift=study.drift.index_fill(0, items, torch.nan),
+        functioning=study.functioning.index_fill(1, items, torch.nan),
+    )
+
+
+def _guide(
+    guide: Gaussian | BlockLowRankNormal, items: Tensor, columns: Tensor, draws: Tensor
+) -> Gaussian | BlockLowRankNormal:
+    slip, guess = draws.unbind(1)
+    sites, sharpness = torch.cat([slip, guess / (1 - slip)], 1), guide.layout.sharpness
+    unconstrained = sites.logit() if sharpness is None else SoftClip(sharpness[columns]).inv(sites)
+    centred = (unconstrained - unconstrained.mean(0)).unflatten(1, (2, -1))
+    roots = torch.linalg.cholesky(torch.einsum("dai,dbi->iab", centred, centred) / len(centred))
+    mean = _with(guide.mean, columns, unconstrained.mean(0))
+    if isinstance(guide, BlockLowRankNormal):
+        own = guide.roots.index_copy(0, items, roots)
+        return BlockLowRankNormal(guide.layout, mean, own, guide.loadings.index_fill(0, columns, 0))
+    scale, pairs = guide.scale.index_fill(0, columns, 0), columns.view(2, -1).T
+    scale[pairs[:, :, None], pairs[:, None]] = roots
+    skew = guide.skew and replace(guide.skew, log_slopes=_with(guide.skew.log_slopes, columns, 0))
+    return Gaussian(guide.layout, mean, scale, skew)

@@ -1,0 +1,78 @@
+"""Every closed-form kernel against the trace of the Pyro program, for every model and rule."""
+
+import numpy as np
+import pytest
+import torch
+from examples import Q, signs
+
+from pincvi.calibration.programs import traced
+from pincvi.guides.encoder import new_encoder
+from pincvi.guides.messages import MessagePassing
+from pincvi.inference.backends.checks import follows_its_program
+from pincvi.inference.banks.passes import GridPass, MessagePass
+from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
+from pincvi.inference.integrators.person_gradients import person_gradients
+from pincvi.inference.sample import Sample, SparseBatch
+from pincvi.numerics.answers import Answers
+from pincvi.numerics.particles import BasePoints
+
+
+def unconstrained_gradient(program, at, gradient):
+    """The two backends constrain their parameters differently, and have the same unconstrained ones."""
+    return torch.autograd.functional.vjp(program.layout.constrained, at, gradient.double())[1]
+
+
+def evaluated(program, likelihood, at):
+    constrained = program.layout.constrained(at)
+    value, gradient = likelihood(constrained)
+    people = torch.zeros(len(constrained), 60)
+    for block, used, each in person_gradients(likelihood, constrained):
+        people[used, block.people] = each
+    jacobian = torch.autograd.functional.jacobian(program.layout.constrained, at, vectorize=True)
+    return value, gradient @ jacobian, people.double().T @ jacobian
+
+
+def by_trace(program, sample):
+    """On a fine product rule."""
+    twin, rng = traced(program, program.q), np.random.default_rng(0)
+    side = {0: 0, 1: 201, 3: 21}[twin.latent_size]
+    points = BasePoints.product_rule(twin.latent_size, side, 1, twin.device) if side else twin.points(1, 1, rng)
+    if program.population.name == "corr-pinc":  # its coordinates are standard normal
+        points = BasePoints(points.offsets / 2, points.log_volume - 3 * np.log(2))
+    return twin, ParticleLikelihood(twin, new_encoder(twin, rng), sample, points)
+
+
+def test_each_kernel_gives_the_traces_likelihood_and_gradients(any_case):
+    program, sample, rng = any_case.program, any_case.sample, np.random.default_rng(0)
+    assert program.declared
+    assert follows_its_program(program)
+    at = program.layout.unconstrained(any_case.constrained)
+    value, gradient, people = evaluated(*by_trace(program, sample), at)
+    grid = Grid(program, program.population.grid_shape(program.q, 1))
+    kernels = {1e-3: GridLikelihood(grid, sample)}
+    if not program.population.binary:
+        encoder = new_encoder(program, rng).requires_grad_(False)
+        if encoder.evidence is not None:  # untrained, it would propose more narrowly than the population
+            encoder.evidence.biases[-1] -= 5
+        kernels[0.03] = ParticleLikelihood(program, encoder, sample, program.points(2**13, 1, rng))
+    for tolerance, likelihood in kernels.items():
+        found = evaluated(program, likelihood, at)
+        assert found[0] == pytest.approx(value, abs=20 * tolerance)
+        torch.testing.assert_close(found[1], gradient, rtol=0, atol=5 * tolerance)
+        torch.testing.assert_close(found[2], people, rtol=0, atol=tolerance)
+    if program.population.curved and program.estimates_population:
+        sums = GridPass(grid, SparseBatch(Answers.of(sample.signs), sample.weights))(any_case.constrained)
+        torch.testing.assert_close(unconstrained_gradient(program, at, sums.gradient), gradient, rtol=0, atol=5e-3)
+
+
+@pytest.mark.parametrize("any_case", [("pinc", "conjunctive"), ("pinc", "disjunctive")], indirect=True, ids="-".join)
+def test_belief_propagation_gives_the_traces_gradient_where_items_form_no_loop(any_case):
+    program, responses = any_case.program, any_case.responses.copy()
+    responses[:, len(Q) - 2 :] = np.nan
+    sample, at = Sample(signs(responses), torch.ones(60)), program.layout.unconstrained(any_case.constrained)
+    passed = MessagePass(
+        MessagePassing(program, any_case.constrained), SparseBatch(Answers.of(sample.signs), sample.weights)
+    )
+    found = unconstrained_gradient(program, at, passed(any_case.constrained).gradient)
+    torch.testing.assert_close(found, evaluated(*by_trace(program, sample), at)[1], rtol=0, atol=5e-3)
