@@ -13,9 +13,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pincvi
-from pincvi.calibration.settings import make_encoder
+from pincvi.calibration.programs import make_encoder
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.likelihood import GridLikelihood
+from pincvi.inference.plan import Hooks
 from pincvi.inference.stages import svi
 from pincvi.numerics.particles import BasePoints
 
@@ -44,7 +45,7 @@ def hostile_defaults():
     ("kind", "model"), [*(("form", each) for each in MODELS), *(("bank", each) for each in MODELS + BINARY_MODELS)]
 )
 def test_no_tensor_is_made_on_torchs_default_device_or_in_its_default_type(kind, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.inference.banks.mode._CORRECTED_TAKERS", 0)
+    monkeypatch.setattr("pincvi.inference.stages.bank_mode._CORRECTED_TAKERS", 0)
     responses, q = design(kind, model)
     with hostile_defaults():
         pincvi.fit(responses, q, model=model, device="cpu").save(tmp_path / "model")
@@ -114,7 +115,7 @@ def test_waits_are_noticed():
 def test_a_step_never_waits_for_the_device(case):
     program, rng, sample = case.program, np.random.default_rng(0), case.sample
     encoder, points = (
-        make_encoder(program, None, rng),
+        make_encoder(program, Hooks(), rng),
         BasePoints.draw(program.latent_size, 16, 150, rng, program.device),
     )
     position = svi.starting_position(program, sample.tally()).requires_grad_()

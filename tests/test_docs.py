@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyro
 import pytest
@@ -57,17 +58,27 @@ def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch,
 
 def test_the_pyro_example_trains_its_guide():
     names = {}
+    pyro.set_rng_seed(0)
     with pyro.get_param_store().scope():
         exec("".join(examples("docs/models.md", "python")), names)
-    assert names["svi"].guide.mean.abs().max() > 0.1
+        svi, responses = names["svi"], names["responses"]
+        fresh = pyro.infer.SVI(svi.model, names["model"].pyro_guide(names["q"]), svi.optim, pyro.infer.Trace_ELBO())
+        trained, untrained = (np.mean([each.evaluate_loss(responses) for _ in range(30)]) for each in (svi, fresh))
+    # The loss bounds −log p(responses) from above, and no model does better than the patterns' own shares.
+    counts = responses.unique(dim=0, return_counts=True)[1].numpy()
+    least = -(counts * np.log(counts / counts.sum())).sum()
+    assert 0 < trained - least < (untrained - least) / 2
 
 
-def test_the_research_examples_run_and_the_custom_guide_finds_the_posterior():
+def test_the_research_examples_run_and_agree_with_exact_answers():
     names = {}
     with pyro.get_param_store().scope():
         exec("".join(examples("docs/research.md", "python")), names)
-    fit, responses = names["fit"], names["responses"]
-    assert abs(names["mastery"].numpy() - fit.score(responses).mean).mean(axis=None) < 0.04
+    own, guided, responses = names["own"], names["guided"], names["responses"]
+    assert abs(own.parameters.loc["slip", "mean"] - 0.1) < 3 * own.parameters.loc["slip", "sd"]
+    assert names["check"].passed, names["check"]
+    refined, exact = (guided.score(responses, method=method).mean for method in ("refined", "exact"))
+    assert abs(refined - exact).max(axis=None) < 0.02
 
 
 def test_the_linking_example_finds_the_growth():
@@ -105,5 +116,5 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    members = [name for kind in (pincvi.Fit, pincvi.Scores, pincvi.Model) for name in vars(kind) if name[0] != "_"]
+    members = [name for kind in (pincvi.Fit, pincvi.Scores, pincvi.Model) for name in dir(kind) if name[0] != "_"]
     assert [name for name in [*pincvi.__all__, *members] if f"`{name}" not in page] == []

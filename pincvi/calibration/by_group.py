@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pincvi.calibration.storage import Contents
+from pincvi.calibration.contents import Contents
 from pincvi.data.names import listing
 from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import Signs, as_dense

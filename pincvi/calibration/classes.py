@@ -1,18 +1,10 @@
 """The rule that gives a class, or withholds it. Python's scores and the ONNX export both apply it from here."""
 
-from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING
-
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from pincvi.errors import InputError
-
-if TYPE_CHECKING:
-    from pincvi.calibration.storage import Contents
+from pincvi.calibration.contents import ClassRule, Contents
 
 NON_MASTER, UNDECIDED, MASTER = range(3)
 GIVEN = -1  # the reason of a class that is not withheld
@@ -31,28 +23,6 @@ WHY = {
 REASONS = pd.CategoricalDtype(list(WHY))
 
 
-@dataclass(frozen=True)
-class ClassRule:
-    """What a class needs besides the cuts and the minimum of answers. `Fit.with_classes` describes the first three."""
-
-    require_answer: bool = True
-    report_all: bool = False
-    confidence: float | None = None
-    from_encoder: bool = False  # whether `amortized` classes follow the encoder's own means even near a cut
-
-    def __post_init__(self) -> None:
-        for name in ("require_answer", "report_all"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise InputError(f"`{name}` is {value!r}. Give True or False.")
-            object.__setattr__(self, name, bool(value))
-        if (level := self.confidence) is not None:
-            if not (isinstance(level, Real) and 0 <= level < 1):
-                raise InputError(
-                    f"The confidence is {level!r}. Give a probability below 1, such as 0.8, or 0 for none."
-                )
-            object.__setattr__(self, "confidence", float(level) or None)
-
-
 def class_codes(mean: Tensor, cuts: Tensor) -> Tensor:
     """The class of each mean (person, attribute), by the `cuts` (2, attribute) alone."""
     return (mean >= cuts[0]).int() + (mean > cuts[1]).int()
@@ -65,7 +35,7 @@ def class_probability(codes: Tensor, above_lower: Tensor, above_upper: Tensor) -
     )
 
 
-def barred(contents: "Contents") -> list[str | None]:
+def barred(contents: Contents) -> list[str | None]:
     """By attribute, the reason that nobody gets a class for it, if there is one."""
     measurement = contents.measurement
     if contents.classes.report_all:
@@ -79,7 +49,7 @@ def barred(contents: "Contents") -> list[str | None]:
 class Withholding:
     """Finds why each class is withheld, as its place in `REASONS`, or else `GIVEN`."""
 
-    def __init__(self, contents: "Contents", rule: ClassRule) -> None:
+    def __init__(self, contents: Contents, rule: ClassRule) -> None:
         self._rule, self._places = rule, {reason: place for place, reason in enumerate(WHY)}
         places = [GIVEN if reason is None else self._places[reason] for reason in barred(contents)]
         self._barred = torch.tensor(places, dtype=torch.int32, device="cpu")

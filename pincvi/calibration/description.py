@@ -3,24 +3,22 @@
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from pincvi.calibration.fitted import Fitted
 from pincvi.calibration.record import filed
 from pincvi.calibration.saved_code import is_own
 from pincvi.data.output.display import plain_table
 from pincvi.data.responses.coding import Coding
-
-if TYPE_CHECKING:
-    from pincvi.calibration.result import Fit
 
 _MAX_ITEMS = 200
 _LEVEL = 0.05
 _SOME_ITEMS = f"The first {_MAX_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
 
 
-def heading(fit: "Fit") -> list[str]:
+def heading(fit: Fitted) -> list[str]:
     provenance, (items, attributes) = fit.provenance, fit.q.shape
     given = {} if is_own(fit.model) else asdict(fit.model.population)
     settings = "".join(f", {name} = {value:g}" for name, value in given.items())
@@ -41,7 +39,7 @@ def heading(fit: "Fit") -> list[str]:
     ]
 
 
-def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
+def tables(fit: Fitted) -> dict[str, pd.DataFrame]:
     """By title, starting with the items."""
     every = {
         "Items" if len(fit.q) <= _MAX_ITEMS else _SOME_ITEMS: fit.items[:_MAX_ITEMS].reset_index(),
@@ -59,7 +57,7 @@ def tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     return {title: table for title, table in every.items() if table.size and list(table) != ["item"]}
 
 
-def as_text(fit: "Fit") -> str:
+def as_text(fit: Fitted) -> str:
     return "\n\n".join(["\n".join(heading(fit)), *(plain_table(*each, 4) for each in tables(fit).items())])
 
 
@@ -88,7 +86,7 @@ def _plan(provenance: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _design(fit: "Fit") -> list[str]:
+def _design(fit: Fitted) -> list[str]:
     design, lines = fit._contents.design, []
     if kinds := ["weights"] * ("weight" in design.columns) + [f"{design.clusters:,} clusters"] * bool(design.clusters):
         lines.append(f"Sandwich standard errors, with {' and '.join(kinds)}")
@@ -98,7 +96,7 @@ def _design(fit: "Fit") -> list[str]:
     return lines
 
 
-def _classes(fit: "Fit") -> list[str]:
+def _classes(fit: Fitted) -> list[str]:
     rule = fit._contents.classes
     lines = ["A class needs no answer to the items of its attribute"] * (not rule.require_answer)
     return lines + ([f"A class needs a posterior probability of {rule.confidence:g}"] if rule.confidence else [])
@@ -114,7 +112,7 @@ def _coding(coding: Coding) -> list[str]:
     return lines
 
 
-def _mixing(fit: "Fit") -> list[str]:
+def _mixing(fit: Fitted) -> list[str]:
     if fit.divergences is None:
         return []
     table = fit.parameters

@@ -11,8 +11,8 @@ from dataclasses import asdict
 import torch
 from torch import Tensor, nn
 
-from pincvi.calibration import storage
 from pincvi.calibration.classes import GIVEN, Withholding, barred, class_codes, class_probability
+from pincvi.calibration.contents import Contents
 from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.guards import telling_needs
 from pincvi.data.formats.files import PathLike
@@ -29,7 +29,7 @@ _OPSET = 18
 class _Graph(nn.Module):
     """It gives the classes of `Scores.classify`, with NaN as a blank."""
 
-    def __init__(self, contents: storage.Contents, method: str) -> None:
+    def __init__(self, contents: Contents, method: str) -> None:
         super().__init__()
         scorer, rulings, items = contents.calibration.scorer, contents.rulings, contents.q.items
         self._cuts, self._attributes = torch.tensor(contents.cuts, dtype=torch.float32), len(contents.q.attributes)
@@ -85,7 +85,7 @@ class _Graph(nn.Module):
         return torch.stack([tails[cut][:, place] for place, cut in enumerate(cuts)], 1)
 
 
-def write_onnx(contents: storage.Contents, checksum: str, method: str, path: PathLike, *, force: bool) -> None:
+def write_onnx(contents: Contents, checksum: str, method: str, path: PathLike, *, force: bool) -> None:
     """`contents` must be on the CPU."""
     check_output(path, ONNX, force=force)
     if importlib.util.find_spec("onnxscript") is None:

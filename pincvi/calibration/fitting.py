@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 import pincvi
 from pincvi.calibration import options
-from pincvi.calibration.classes import ClassRule
+from pincvi.calibration.contents import ClassRule, Contents, Measurement
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.guards import MinimumLike, read_minimum
 from pincvi.calibration.linking import link_to
-from pincvi.calibration.measurement import Measurement, measure
+from pincvi.calibration.measurement import measure
 from pincvi.calibration.model import Model, as_model, program_for, require_declared, require_form
 from pincvi.calibration.pipeline import calibrate, plain_run
 from pincvi.calibration.programs import checked, make_encoder, traced
@@ -26,7 +26,6 @@ from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import read_settings, training
-from pincvi.calibration.storage import Contents
 from pincvi.calibration.survey import SurveyOptions, SurveyTally
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.files import PathLike

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from pincvi.calibration.contents import Contents
 from pincvi.calibration.model import Model
-from pincvi.calibration.storage import Contents
 from pincvi.data.names import hint, listing, speller
 from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import FitWarning, InputError

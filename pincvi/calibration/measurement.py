@@ -1,9 +1,7 @@
 """How well a test measures each attribute, which decides whether anyone gets a class for it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from pincvi.calibration.classes import barred
+from pincvi.calibration.contents import MIN_RELIABILITY, Contents, Measurement
 from pincvi.calibration.cuts import DEFAULT_CUTS
 from pincvi.calibration.guards import answers_by_attribute, net_by_attribute, telling_needs
 from pincvi.calibration.suitability import Misfit, population_misfit
@@ -24,10 +23,6 @@ from pincvi.inference.plan import is_form
 from pincvi.scoring.calibrated import Calibration
 from pincvi.scoring.scorer import Scorer
 
-if TYPE_CHECKING:
-    from pincvi.calibration.storage import Contents
-
-MIN_RELIABILITY = 0.5  # below it, a score's error varies more than the scores do
 _MAX_PEOPLE, _MIN_PEOPLE = 20_000, 1000  # that reliability is measured on
 _MAX_WORK = 2**27  # people × nodes, where every score is a sum over all profiles
 _SIMULATED = 4096
@@ -35,24 +30,6 @@ _NEARLY_ALL = 0.95  # of the people
 _MOSTLY = 0.75  # of the answers
 
 Floats = NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """What was found when the model was calibrated."""
-
-    reliability: Sequence[float | None]  # by attribute; None where it was not measured
-    misfit: str = ""  # how the population misfits, and which model to fit instead
-    unsuitable: bool = False  # whether that spoils the classes
-    extreme: Sequence[int] = ()  # the attributes that nearly everyone has mastered, or nearly nobody
-
-    @property
-    def weak(self) -> list[bool]:
-        """Where people hardly differ, reliability is low although their one class is sure. That is no weakness."""
-        return [
-            each is not None and each < MIN_RELIABILITY and place not in self.extreme
-            for place, each in enumerate(self.reliability)
-        ]
 
 
 def reliability(mean: Floats, sd: Floats, weights: Floats) -> Floats:
@@ -97,7 +74,7 @@ def _extreme(mean: Floats, right: Floats, takers: Floats) -> list[int]:
     return np.flatnonzero((low & (right < 1 - _MOSTLY)) | (high & (right > _MOSTLY))).tolist()
 
 
-def after_revision(old: "Contents", new: "Contents") -> Measurement:
+def after_revision(old: Contents, new: Contents) -> Measurement:
     """A revision may have no responses, so the ratio of signal to noise changes as it does for simulated people.
 
     In a bank too large to simulate, only an attribute that is left with no item changes.
@@ -122,7 +99,7 @@ def simulated_reliability(calibration: Calibration, q: QMatrix, rulings: Rulings
     return reliability(*_moments(calibration.scorer, signs), takers.astype(float))
 
 
-def attribute_table(contents: "Contents") -> pd.DataFrame:
+def attribute_table(contents: Contents) -> pd.DataFrame:
     reasons = barred(contents)
     columns = {
         "items": telling_needs(contents.q, contents.rulings).sum(0).astype(np.int64),
@@ -133,7 +110,7 @@ def attribute_table(contents: "Contents") -> pd.DataFrame:
     return pd.DataFrame(columns, contents.q.attribute_index())
 
 
-def findings(contents: "Contents") -> dict[str, str]:
+def findings(contents: Contents) -> dict[str, str]:
     """What is wrong with the scores of a model, by kind, and which classes that withholds."""
     measurement, found = contents.measurement, {}
     fate = "are given all the same" if contents.classes.report_all else "are withheld"

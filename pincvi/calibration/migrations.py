@@ -13,9 +13,8 @@ def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
     """A model's metadata in the current format. The model goes on giving the classes that it gave."""
     if metadata["format_version"] == 1:
         attributes = len(metadata["attributes"])
-        metadata = {"design": {}, "min_answered": (), "revisions": (), "encoder": None, "guide": None} | metadata
+        metadata = {"design": {}, "min_answered": (), "revisions": ()} | metadata
         metadata |= {
-            "model": {"slip_prior": None, "guess_prior": None, "own": None} | metadata["model"],
             "coding": {"blank": "not_administered"} | metadata.get("coding", {}),
             "classes": _FIRST_CLASSES | {"from_encoder": True},
             "measurement": {"reliability": attributes * [None]},

@@ -2,11 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
 
+from pincvi.calibration.fitted import Fitted
 from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.data.source import option
@@ -15,16 +15,13 @@ from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
 from pincvi.statistics.monitor import MIN_PEOPLE, Departure, Selection
 
-if TYPE_CHECKING:
-    from pincvi.calibration.result import Fit
-
 _MAX_NAMED = 8  # items in a warning
 
 
 class BatchMonitor:
     """Watches one input, which may come in pieces. Departures are sought only if they are `wanted`."""
 
-    def __init__(self, fit: "Fit", wanted: bool = True) -> None:
+    def __init__(self, fit: Fitted, wanted: bool = True) -> None:
         needs = fit._contents.q.needs
         self._fit, self._with_blanks = fit, 0
         self._sample = Selection(len(needs)) if wanted and is_form(*needs.shape) else None

@@ -12,13 +12,13 @@ from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.marginals import summarise
 from pincvi.inference.chains import Chains
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
 from pincvi.inference.integrators.choosing import probe_rows
 from pincvi.inference.pipeline import MINIBATCH_TAKERS, SUMMARY_DRAWS, Adjusted, Run
 from pincvi.inference.plan import MESSAGES, Hooks, Plan, Settings, SurveyDesign, choose_plan
+from pincvi.inference.stages.moment_matching import summarise
 from pincvi.inference.stages.newton import WORKING_TAKERS
 from pincvi.inference.stages.svi import train_proposal
 from pincvi.inference.study import Anchors, Study

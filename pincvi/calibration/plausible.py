@@ -5,7 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import for_each_group
+from pincvi.calibration.fitted import Fitted
 from pincvi.calibration.model import require_declared
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
@@ -24,9 +25,6 @@ from pincvi.errors import FitWarning, InputError
 from pincvi.numerics.precision import full_precision
 from pincvi.statistics import held_items
 from pincvi.statistics.plausible import plausible_values
-
-if TYPE_CHECKING:
-    from pincvi.calibration.result import Fit
 
 MAX_GROUPS = 1000
 _PIECE = 2**16  # people; with pieces of one size, a table gives the same values in any format
@@ -52,7 +50,7 @@ class Imputer:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def __init__(
-        self, fit: "Fit", responses: TableLike, persons: Persons, allow_subset: bool, count: int, seed: int
+        self, fit: Fitted, responses: TableLike, persons: Persons, allow_subset: bool, count: int, seed: int
     ) -> None:
         contents, rng = fit._contents, options.generator(seed)
         require_declared(contents.calibration.scorer.program, "Estimating a population")
@@ -101,7 +99,7 @@ class Imputer:
         return for_each_group(lambda *group: [work(*group).detach().cpu().numpy()], piece.signs, piece.groups)[0]
 
     def _read(
-        self, fit: "Fit", responses: TableLike, persons: Persons, allow_subset: bool
+        self, fit: Fitted, responses: TableLike, persons: Persons, allow_subset: bool
     ) -> tuple[dict[int, held_items.People], int]:
         """Keeps the pieces. Returns each group's people, and a hash of the ids and the answers."""
         contents, spool, members = fit._contents, Spool(), defaultdict(list)

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pincvi.calibration.storage import Contents
+from pincvi.calibration.contents import Contents
 from pincvi.data.q.matrix import QMatrix
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.models.program import Program

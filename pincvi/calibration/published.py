@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from pincvi.calibration import options
-from pincvi.calibration.classes import ClassRule
+from pincvi.calibration.contents import ClassRule, Contents, Measurement
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.fitting import versions
 from pincvi.calibration.guards import MinimumLike, read_minimum
-from pincvi.calibration.measurement import Measurement, simulated_reliability
+from pincvi.calibration.measurement import simulated_reliability
 from pincvi.calibration.model import Model, as_model, program_for, require_declared, require_form
 from pincvi.calibration.pipeline import calibration_of
 from pincvi.calibration.programs import checked
@@ -22,7 +22,6 @@ from pincvi.calibration.progress import progress_bar
 from pincvi.calibration.result import Fit, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import training
-from pincvi.calibration.storage import Contents
 from pincvi.calibration.values import item_values, population_values
 from pincvi.data import columns, names
 from pincvi.data.formats.memory import TableLike

@@ -7,11 +7,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 import pincvi
+from pincvi.calibration.fitted import Fitted
 from pincvi.calibration.migrations import RECORD_VERSION, migrated_record
 from pincvi.calibration.storage import described_coding
 from pincvi.data.fingerprint import Fingerprint
@@ -21,9 +22,6 @@ from pincvi.data.output.destinations import RECORD, TABLE, check_output, whole_f
 from pincvi.data.output.tables import draft_table
 from pincvi.data.source import Source
 from pincvi.errors import InputError
-
-if TYPE_CHECKING:
-    from pincvi.calibration.result import Fit
 
 INPUTS = ("responses", "persons")
 _ENDING = ".provenance.json"
@@ -75,12 +73,12 @@ class Input:
         return [(name, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for name, each in found.items()]
 
 
-def filed(fit: "Fit") -> "Fit":
+def filed(fit: Fitted) -> Fitted:
     """The saved model that `fit` is or adjusts; failing that, itself."""
     return next((each for each in fit._lineage() if each._file), fit)
 
 
-def describe_fit(fit: "Fit") -> Record:
+def describe_fit(fit: Fitted) -> Record:
     """A model that differs from its file only in how it codes and classifies is known by that file's checksum.
 
     The record travels with the scores, so it says only where the answer key came from.
@@ -102,7 +100,7 @@ def describe_fit(fit: "Fit") -> Record:
 def write_scores(
     frames: Iterable[pd.DataFrame],
     path: PathLike,
-    fit: "Fit",
+    fit: Fitted,
     inputs: Iterable[Path | None],
     rest: Callable[[], Record],
     *,

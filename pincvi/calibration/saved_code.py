@@ -45,9 +45,9 @@ def is_own(model: Model) -> bool:
 
 
 def described_model(model: Model, program: Program) -> dict[str, Any]:
-    priors = {name: getattr(model, name) for name in _PRIORS}
+    priors = {name: prior for name in _PRIORS if (prior := getattr(model, name))}
     if not is_own(model):
-        return {"name": model.name, "population": asdict(model.population), "rule": model.rule, **priors, "own": None}
+        return {"name": model.name, "population": asdict(model.population), "rule": model.rule, **priors}
     sites = list(map(asdict, program.sites)) if isinstance(program, TracedProgram) else None
     own = {"sites": sites, "fingerprint": fingerprint(program)}
     return {"name": model.name, "population": {}, "rule": model.rule, **priors, "own": own}
@@ -58,13 +58,13 @@ def population_of(described: dict[str, Any]) -> Population:
 
 
 def restored_model(described: dict[str, Any], q: QMatrix, device: torch.device, code: Code) -> tuple[Model, Program]:
-    name, own = described["name"], described["own"]
+    name, own = described["name"], described.get("own")
     sites = None if own is None or own["sites"] is None else list(map(_site, own["sites"]))
     if code.tables_only and sites is not None:
         population = Undeclared(function=refuse, name=name)
         return Model(population=population), TracedProgram(population, torch.tensor(q.needs, device=device), sites)
     if own is None or code.tables_only:
-        priors = {each: described[each] for each in _PRIORS}
+        priors = {each: described.get(each) for each in _PRIORS}
         model = Model(population=population_of(described), rule=described["rule"], **priors)
         if code.model is not None and as_model(code.model) != model:
             raise InputError(f"This file holds the built-in model {name}, and not the one given. Leave out `model`.")
@@ -92,12 +92,13 @@ def _site(saved: dict[str, Any]) -> Site:
     return replace(Site(**saved), shape=tuple(saved["shape"]), free_shape=tuple(saved["free_shape"]))
 
 
-def described_networks(encoder: Encoder) -> dict[str, str | None]:
-    """The classes of the user's encoder and guide; None for a built-in one."""
-    return {
-        "encoder": None if encoder.built_in else type(encoder.network).__name__,
-        "guide": type(encoder.evidence).__name__ if encoder.own_guide else None,
+def described_networks(encoder: Encoder) -> dict[str, str]:
+    """The classes of the user's encoder and guide, where the fit has them."""
+    own = {
+        "encoder": None if encoder.built_in else encoder.network,
+        "guide": encoder.evidence if encoder.own_guide else None,
     }
+    return {role: type(module).__name__ for role, module in own.items() if module is not None}
 
 
 def network_tensors(encoder: Encoder) -> dict[str, Tensor]:
@@ -116,9 +117,9 @@ def restored_encoder(
     if code.tables_only:
         return Encoder(program, Perceptron(program, rng, 1))
     for role, given in (("encoder", code.encoder), ("guide", code.guide)):
-        if metadata[role] is None and given is not None:
+        if role not in metadata and given is not None:
             raise InputError(f"This model has the built-in {role}. Leave out `{role}`.")
-        if metadata[role] is not None and given is None:
+        if role in metadata and given is None:
             raise InputError(
                 f"This model was fitted with its author's own {role}, a {metadata[role]}, and a file holds no code. "
                 f"Open it in Python with pincvi.load(path, {role}=module), giving a module of the same architecture."
@@ -140,6 +141,6 @@ def restored_encoder(
                 module.load_state_dict(state)
         except RuntimeError as error:
             raise InputError(
-                f"The {role} is not the {metadata[role] or 'network'} that this model saved. {error}"
+                f"The {role} is not the {metadata.get(role, 'network')} that this model saved. {error}"
             ) from None
     return encoder.requires_grad_(False)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from pincvi.calibration.by_group import estimate
 from pincvi.calibration.classes import GIVEN, REASONS, Withholding, class_codes, class_probability
 from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.description import as_html
+from pincvi.calibration.fitted import Fitted
 from pincvi.calibration.guards import answers_by_attribute, net_by_attribute, telling_needs
 from pincvi.calibration.monitoring import departure_table
 from pincvi.calibration.record import Record, describe_run, write_scores
@@ -32,9 +33,6 @@ from pincvi.numerics import beta
 from pincvi.statistics.monitor import Departure
 from pincvi.statistics.person_fit import LEVEL
 from pincvi.terminal import as_printable
-
-if TYPE_CHECKING:
-    from pincvi.calibration.result import Fit
 
 Floats = NDArray[np.float32 | np.float64]
 
@@ -76,7 +74,7 @@ def _columns(attributes: tuple[str, ...]) -> pd.Index:
 class Scores:
     """Each person's posterior for each attribute, from `Fit.score`. Tables are person × attribute."""
 
-    _fit: "Fit"
+    _fit: Fitted
     _responses: Responses  # with the kept columns as its only spare ones
     _groups: NDArray[np.int64] | None  # if people were scored under their own groups' populations
     _mean: Floats  # (person, attribute then trait)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,11 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import options
 from pincvi.calibration.by_group import Arrays, estimate, group_numbers
+from pincvi.calibration.contents import Contents
+from pincvi.calibration.fitted import Fitted
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.record import Input, Record, describe_run, write_scores
 from pincvi.calibration.scores import Scores
-from pincvi.calibration.storage import Contents
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
@@ -28,9 +28,6 @@ from pincvi.inference.process_group import ProcessGroup
 from pincvi.scoring.scorer import METHODS
 from pincvi.statistics.monitor import MIN_PEOPLE
 
-if TYPE_CHECKING:
-    from pincvi.calibration.result import Fit
-
 SUBSET_REMEDY = (
     "Add the column, or allow a subset of the calibrated items (allow_subset=True, or --allow-subset) so that "
     "the others count as missing."
@@ -44,7 +41,7 @@ def reader(contents: Contents, persons: Persons, allow_subset: bool, purpose: st
 
 
 def batches(
-    fit: "Fit",
+    fit: Fitted,
     responses: TableLike,
     persons: Persons,
     allow_subset: bool,
@@ -79,7 +76,7 @@ def find_person(every: Iterable[Batch], person: object) -> tuple[Batch, int]:
 class Job:
     """A fit, and the options of `Fit.score`."""
 
-    fit: "Fit"
+    fit: Fitted
     method: str = "auto"
     allow_subset: bool = False
     group: Column | None = None

@@ -3,8 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,12 +13,10 @@ import torch
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from pincvi.calibration.classes import ClassRule
+from pincvi.calibration.contents import ClassRule, Contents, Measurement
 from pincvi.calibration.design import Design
-from pincvi.calibration.measurement import Measurement
 from pincvi.calibration.migrations import FORMAT_VERSION, migrated
-from pincvi.calibration.model import Model
-from pincvi.calibration.revisions import Revision, rulings_of
+from pincvi.calibration.revisions import Revision
 from pincvi.calibration.saved_code import (
     Code,
     described_model,
@@ -34,7 +31,7 @@ from pincvi.data.formats.arrow import PARQUET_SUFFIXES
 from pincvi.data.formats.files import PathLike
 from pincvi.data.output.destinations import MODEL, check_output, whole_file
 from pincvi.data.q.matrix import QMatrix
-from pincvi.data.responses.coding import Coding, Rulings
+from pincvi.data.responses.coding import Coding
 from pincvi.data.responses.keys import SCORED
 from pincvi.errors import InputError
 from pincvi.guides.gaussian import Gaussian
@@ -55,30 +52,6 @@ _STUDY_TENSORS = ("mean", "draws", "held", "drift", "functioning")
 _REMEDY = "Restore it from a copy, or fit the model again."
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
-
-
-@dataclass(frozen=True)
-class Contents:
-    """All that a fit is."""
-
-    model: Model
-    q: QMatrix
-    cuts: NDArray[np.float64]  # (2, attribute)
-    calibration: Calibration
-    history: tuple[Entry, ...]
-    problems: tuple[str, ...]
-    provenance: dict[str, Any]  # settings, package versions, and the size and hash of the data
-    measurement: Measurement
-    design: Design = field(default_factory=Design)
-    coding: Coding = field(default_factory=Coding)
-    min_answered: tuple[int, ...] = ()  # by attribute; empty for none
-    revisions: tuple[Revision, ...] = ()
-    classes: ClassRule = field(default_factory=ClassRule)
-    former_checksum: str | None = None  # of the file of an older format that it was migrated from
-
-    @cached_property
-    def rulings(self) -> Rulings:
-        return rulings_of(self.revisions)
 
 
 def checksum_of(contents: Contents) -> str:
@@ -171,7 +144,7 @@ def read(path: PathLike, device: torch.device, code: Code) -> tuple[Contents, st
         if (checksum := metadata.pop("checksum")) != _checksum(metadata, arrays):
             raise InputError(f"{path} is damaged: its contents do not match its checksum. {_REMEDY}")
         metadata = migrated(metadata, checksum)
-        if metadata["model"]["own"] is None and metadata["model"]["name"] not in POPULATIONS:
+        if "own" not in metadata["model"] and metadata["model"]["name"] not in POPULATIONS:
             raise InputError(
                 f"{path} holds a {metadata['model']['name']!r} model, from a newer pincvi. Upgrade pincvi."
             )

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 from torch import Tensor
 
-from pincvi.calibration.storage import Contents
+from pincvi.calibration.contents import Contents
 from pincvi.data.names import listing
 from pincvi.data.source import option
 from pincvi.errors import InputError

@@ -24,6 +24,10 @@ def pretest(
         Path | None, typer.Option(help="Also save a model of both kinds of item, as anchors for a later form.")
     ] = None,
     counts: arguments.Counts = None,
+    weights: arguments.Weights = None,
+    cluster: arguments.Cluster = None,
+    group: arguments.Group = None,
+    persons: arguments.Persons = None,
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
@@ -32,8 +36,8 @@ def pretest(
     """Calibrate new items beside a model's own, which stay as they are. --q and --key are the new items'."""
     from pincvi.calibration.options import choice
 
-    arguments.check_output(out, [model, responses, q.q, codes.key_file])
-    arguments.check_output(linked, [model, responses, q.q, codes.key_file, out], "MODEL", force)
+    arguments.check_output(out, [model, responses, persons, q.q, codes.key_file])
+    arguments.check_output(linked, [model, responses, persons, q.q, codes.key_file, out], "MODEL", force)
     chosen, source, given = choice(table, _TABLES, "table"), reading.responses(responses), codes.changes(reading)
     result = pincvi.pretest(
         replace(codes, key=None, options=None).load(model, reading, device),
@@ -42,6 +46,10 @@ def pretest(
         key=given.get("key"),
         options=given.get("options"),
         counts=counts,
+        weights=weights,
+        cluster=cluster,
+        group=group,
+        persons=reading.table(persons),
         allow_subset=allow_subset,
         seed=seed,
     )

@@ -8,8 +8,10 @@ from pincvi.calibration.result import Fit
 from pincvi.data.formats.memory import TableLike
 from pincvi.diagnostics.evidence import Evidence
 from pincvi.errors import InputError
-from pincvi.inference.integrators.grid import MAX_NODES, ExactPosterior, least_nodes
+from pincvi.inference.integrators.grid import ExactPosterior
+from pincvi.models.program import Program
 from pincvi.numerics.precision import full_precision
+from pincvi.statistics import reference
 from pincvi.statistics.gaps import divergences, weight_quality
 
 _MAX_PARTICLES = 2**16
@@ -20,23 +22,18 @@ _MAX_PARTICLES = 2**16
 def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataFrame:
     """Splits each person's log p(responses) − ELBO, in nats.
 
-    `approximation_gap` is what the best Betas for that person would still leave, and `amortization_gap` is what
-    the encoder adds. `log_likelihood` comes from exact integration, and `elbo` is it less both gaps.
+    `approximation_gap` is what the best guide of its family for that person would still leave, and `amortization_gap`
+    is what the encoder adds. `elbo` is `log_likelihood` less both. A sum over profiles is exact, and has no gaps.
     """
-    rng, evidence = options.generator(seed), _with_guide(fit, responses)
+    rng, evidence = options.generator(seed), Evidence.read(fit, responses)
     program, calibration = evidence.program, evidence.contents.calibration
-    if program.population.family.moving:
-        raise InputError(
-            f"The gaps are measured among Betas, and {fit.model.name}'s guide is none. Use `importance_diagnostics`."
-        )
-    if least_nodes(program) > MAX_NODES:
-        raise InputError(
-            f"The gaps are measured against exact integration, which needs {least_nodes(program):,} nodes here; the "
-            f"limit is {MAX_NODES:,}. Use `importance_diagnostics`, which needs no grid."
-        )
-    exact = ExactPosterior(program, calibration.scorer.grid, calibration.mean[None])(evidence.signs)[2]
-    parameters = program.layout.split(calibration.mean)
-    total, best = divergences(program, calibration.scorer.encoder, parameters, evidence.signs, rng)
+    if _is_exact(program):
+        exact = reference.posteriors_at(calibration, evidence.signs, calibration.mean[None], rng)[2].double()
+        total = best = torch.zeros_like(exact)
+    else:
+        exact, total, best = divergences(program, calibration.scorer.encoder, calibration.mean, evidence.signs, rng)
+        if (shape := reference.grid_shape(calibration)) is not None:
+            exact = ExactPosterior(program, shape, calibration.mean[None])(evidence.signs)[2]
     gaps = {"approximation_gap": best, "amortization_gap": total - best}
     return _by_person(evidence, {"log_likelihood": exact, "elbo": exact - total, **gaps})
 
@@ -47,18 +44,16 @@ def importance_diagnostics(fit: Fit, responses: TableLike, *, particles: int = 1
     """Each person's `ess` out of `particles` draws from their guide, and the `pareto_k` of the weights."""
     if options.whole_number(particles, 64, "`particles`") > _MAX_PARTICLES:
         raise InputError(f"`particles` is {particles:,}, and the limit is {_MAX_PARTICLES:,}. Give fewer.")
-    rng, evidence = options.generator(seed), _with_guide(fit, responses)
+    rng, evidence = options.generator(seed), Evidence.read(fit, responses)
     program, calibration = evidence.program, evidence.contents.calibration
-    parameters = program.layout.split(calibration.mean)
-    ess, k = weight_quality(program, calibration.scorer.encoder, parameters, evidence.signs, particles, rng)
+    if _is_exact(program):
+        raise InputError(f"{fit.model.name} sums over profiles exactly, so it has no importance weights to diagnose.")
+    ess, k = weight_quality(program, calibration.scorer.encoder, calibration.mean, evidence.signs, particles, rng)
     return _by_person(evidence, {"ess": ess, "pareto_k": k})
 
 
-def _with_guide(fit: Fit, responses: TableLike) -> Evidence:
-    evidence = Evidence.read(fit, responses)
-    if evidence.program.population.binary:
-        raise InputError(f"{fit.model.name} sums over profiles exactly, so it has no approximation to diagnose.")
-    return evidence
+def _is_exact(program: Program) -> bool:
+    return program.population.binary or not program.latent_size
 
 
 def _by_person(evidence: Evidence, columns: dict[str, torch.Tensor]) -> pd.DataFrame:

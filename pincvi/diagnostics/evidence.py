@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pincvi.calibration import scoring
+from pincvi.calibration.contents import Contents
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_of
 from pincvi.calibration.model import require_form
 from pincvi.calibration.result import require_fit
-from pincvi.calibration.storage import Contents
 from pincvi.calibration.survey import SurveyOptions
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike

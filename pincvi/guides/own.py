@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.distributions import Beta, TransformedDistribution, biject_to
+from torch.nn.functional import logsigmoid
 
 from pincvi.errors import InputError
 from pincvi.models.evaluation import PERSON, Chooser, Evaluation, is_interval, unwrapped
@@ -91,6 +92,20 @@ class OwnGuide(Family):
 
     def log_density(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         return torch.as_tensor(self._run(self._program.continuous_values(latent.float()), a).log_density)
+
+    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+        """Those of a Beta where a site has one, and otherwise those of a normal in unconstrained coordinates."""
+        is_beta = {}
+
+        def choose(name: str, distribution: Any) -> tuple[Tensor, float]:
+            is_beta[name] = isinstance(unwrapped(distribution), Beta)
+            return _centred(distribution)[0], 0.0
+
+        self._run(choose, a)
+        betas = latent.new_tensor([is_beta[site.name] for site in self._program.continuous for _ in range(site.size)])
+        return torch.where(
+            betas.repeat(2) > 0, logsigmoid(torch.cat([latent, -latent], -1)), torch.cat([latent, latent.square()], -1)
+        )
 
     def _run(self, choose: Chooser, signs: Tensor) -> Evaluation:
         responses = (signs > 0).float().masked_fill(signs == 0, torch.nan)

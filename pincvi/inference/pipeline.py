@@ -12,9 +12,6 @@ from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.ascent import Point
-from pincvi.inference.banks.marginals import fit_low_rank
-from pincvi.inference.banks.mode import bank_mode, probe_of
 from pincvi.inference.chains import Chains
 from pincvi.inference.curvature.sandwich import SandwichTerms
 from pincvi.inference.dataset import DataSet
@@ -22,12 +19,15 @@ from pincvi.inference.history import History
 from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrators
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.plan import BLOCKS, MANY_PEOPLE, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
+from pincvi.inference.stages.bank_mode import bank_mode, probe_of
 from pincvi.inference.stages.bhhh import BhhhMode, bhhh_mode
 from pincvi.inference.stages.densities import choose_density, integrated_density
+from pincvi.inference.stages.moment_matching import fit_low_rank
 from pincvi.inference.stages.natural_gradients import Target, fit_gaussian, laplace, log_ratio_sd
 from pincvi.inference.stages.newton import WORKING_TAKERS, NewtonMode, newton_mode
 from pincvi.inference.stages.nuts import run_nuts
 from pincvi.inference.stages.plain_svi import plain_svi
+from pincvi.inference.stages.preconditioned import Point
 from pincvi.inference.stages.sandwich import adjusted
 from pincvi.inference.stages.skewing import skewed
 from pincvi.inference.stages.svi import minibatch_svi, starting_position

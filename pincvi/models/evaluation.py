@@ -1,5 +1,6 @@
 """Running a Pyro program once, at values that the engine gives to its sites."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ PyroFunction: TypeAlias = Callable[[Tensor, Tensor], object]  # of the responses
 Chooser: TypeAlias = Callable[[str, Any], tuple[Tensor, Tensor | float]]
 
 PERSON, MASTERY, RESPONSES = "person", "mastery", "responses"
+_TURN = threading.RLock()
 _MIN_MASTERY = 1e-12  # keeps the logarithm of a deterministic mastery, and so its gradient, finite
 
 
@@ -42,7 +44,7 @@ class Evaluation(Messenger):
         self.values: dict[str, Tensor] = {}
 
     def run(self, function: PyroFunction, responses: Tensor, q: Tensor) -> "Evaluation":
-        with unvalidated(), on_device(q.device), suppress(_Finished), self:
+        with running(q.device), suppress(_Finished), self:
             function(responses, q)
         return self
 
@@ -110,9 +112,14 @@ def constrain(distribution: Any, unconstrained: Tensor) -> tuple[Tensor, Tensor]
     return value, log_jacobian.flatten(-spare).sum(-1) if spare > 0 else log_jacobian
 
 
-def on_device(device: torch.device) -> Any:
-    """A program's constants, such as those of Beta(1.0, 1.0), are made on torch's default device."""
-    return nullcontext() if device == torch.get_default_device() else device
+@contextmanager
+def running(device: torch.device) -> Iterator[None]:
+    """Pyro keeps one stack of handlers for all threads, so they take turns to run a program.
+
+    Its constants, such as those of Beta(1.0, 1.0), are made on torch's default device, which is set to `device`.
+    """
+    with _TURN, unvalidated(), nullcontext() if device == torch.get_default_device() else device:
+        yield
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from pincvi.models.evaluation import (
     is_deterministic,
     is_interval,
     is_personal,
-    on_device,
+    running,
     unvalidated,
     unwrapped,
 )
@@ -58,7 +58,7 @@ def example_responses(q: Tensor) -> Tensor:
 def prior_trace(function: PyroFunction, responses: Tensor, q: Tensor) -> Any:
     """One run with every latent site drawn from its prior, by torch's global generator."""
     tracer, store = poutine.trace(), pyro.get_param_store()
-    with unvalidated(), on_device(q.device), store.scope(), poutine.block(), blamed("The program", tracer), tracer:
+    with running(q.device), store.scope(), poutine.block(), blamed("The program", tracer), tracer:
         function(responses, q)
     return tracer.trace
 
@@ -90,7 +90,7 @@ def find_sites(function: PyroFunction, q: Tensor) -> tuple[Site, ...]:
     named = {name: site for name, site in nodes.items() if site["type"] == "sample" and not site_is_subsample(site)}
     _require_mastery(named.get(MASTERY), len(responses), q.shape[1])
     _require_responses(named.get(RESPONSES), responses)
-    with unvalidated(), on_device(q.device):
+    with running(q.device):
         for name, site in named.items():
             _require_density(name, site, len(responses))
     sites = tuple(filter(None, (_described(name, site) for name, site in named.items())))

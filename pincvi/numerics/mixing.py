@@ -1,58 +1,41 @@
-"""Whether Markov chains have mixed: the rank-normalised R-hat and effective sample sizes of Vehtari et al. (2021).
+"""Diagnostics of Markov chains and of importance weights, from ArviZ. It is imported only when one is wanted."""
 
-Every function takes draws (chain, draw, parameter) and gives one number for each parameter.
-"""
+from importlib import import_module
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy import fft, special, stats
+from torch import Tensor
 
 Floats = NDArray[np.float64]
 
 
 def r_hat(draws: Floats) -> Floats:
-    """The worse of two split R-hats: for location, and for spread."""
-    halves = _split(draws)
-    folded = np.abs(halves - np.median(halves, (0, 1)))
-    within, pooled = (np.stack(part) for part in zip(*(_variances(_normal(x)) for x in (halves, folded)), strict=True))
-    return np.sqrt(pooled / within).max(0)
+    """The rank-normalised split R-hat (Vehtari et al., 2021) of each parameter of `draws` (chain, draw, parameter).
+
+    A single chain counts as its two halves, and one that never moves gets infinity.
+    """
+    half = draws.shape[1] // 2
+    chains = draws if len(draws) > 1 else draws[0, : 2 * half].reshape(2, half, -1)
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(_arviz().rhat(chains, 0, 1), nan=np.inf, posinf=np.inf)
 
 
 def bulk_ess(draws: Floats) -> Floats:
-    return _ess(_normal(_split(draws)))
+    return _arviz().ess(draws, 0, 1, "bulk")
 
 
 def tail_ess(draws: Floats) -> Floats:
     """The lesser of the effective sample sizes of the 5% and 95% quantiles."""
-    lower, upper = (_ess(_split(1.0 * (draws <= bound))) for bound in np.quantile(draws, [0.05, 0.95], (0, 1)))
-    return np.minimum(lower, upper)
+    return _arviz().ess(draws, 0, 1, "tail", prob=(0.05, 0.95))
 
 
-def _split(draws: Floats) -> Floats:
-    half = draws.shape[1] // 2
-    return np.concatenate([draws[:, :half], draws[:, -half:]])
+def pareto_k(weights: Tensor) -> Tensor:
+    """The shape (person,) of the tail of independent importance `weights` (node, person) (Vehtari et al., 2024)."""
+    shapes = _arviz().pareto_khat(weights.cpu().numpy()[None], 0, 1, r_eff=1.0, tail="right")
+    return torch.as_tensor(shapes, device=weights.device)
 
 
-def _normal(draws: Floats) -> Floats:
-    ranks = stats.rankdata(draws.reshape(-1, draws.shape[2]), axis=0)
-    return special.ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(draws.shape)
-
-
-def _variances(draws: Floats) -> tuple[Floats, Floats]:
-    """Within chains, and pooled over them. The floor gives chains that never move a huge R-hat, not NaN."""
-    length = draws.shape[1]
-    within = np.maximum(draws.var(1, ddof=1).mean(0), 1e-12)
-    return within, within * (length - 1) / length + draws.mean(1).var(0, ddof=1)
-
-
-def _ess(draws: Floats) -> Floats:
-    chains, length, _ = draws.shape
-    spectrum = fft.rfft(draws - draws.mean(1, keepdims=True), 2 * length, axis=1)
-    autocovariance = fft.irfft(np.abs(spectrum) ** 2, axis=1)[:, : length // 2 * 2].mean(0) / length
-    within, pooled = _variances(draws)
-    correlation = 1 - (within - autocovariance) / pooled
-    correlation[0] = 1
-    # Geyer's initial monotone sequence: sums of neighbouring lags, kept while they are positive and falling.
-    pairs = np.minimum.accumulate(np.maximum(correlation[::2] + correlation[1::2], 0))
-    total = chains * length
-    return total / np.maximum(2 * pairs.sum(0) - 1, 1 / np.log10(total))
+def _arviz() -> Any:
+    return import_module("arviz_stats.base").array_stats

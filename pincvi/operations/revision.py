@@ -11,6 +11,7 @@ import torch
 import pincvi
 from pincvi.calibration import options, scoring
 from pincvi.calibration.by_group import group_numbers
+from pincvi.calibration.contents import Contents
 from pincvi.calibration.guards import telling_needs
 from pincvi.calibration.measurement import after_revision
 from pincvi.calibration.model import require_declared
@@ -20,7 +21,6 @@ from pincvi.calibration.record import filed
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.revisions import Revision
 from pincvi.calibration.settings import training
-from pincvi.calibration.storage import Contents
 from pincvi.data import names
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
@@ -53,6 +53,7 @@ def revise(
     allow_subset: bool = False,
     counts: Column | None = None,
     weights: Column | None = None,
+    cluster: Column | None = None,
     group: Column | None = None,
     persons: TableLike | None = None,
     seed: int = 0,
@@ -67,7 +68,8 @@ def revise(
         rekey: the new right option by item, as in {"Q7": "c"}, or "b|c" to allow both. These are calibrated anew.
         recalibrate: items to calibrate anew under the same key, as when the `responses` were marked again elsewhere.
         reason: kept with the change.
-        counts, weights, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns given by name.
+        counts, weights, cluster, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns that
+            were given by name. Without its clusters, people count as independent.
     """
     old, rng = require_fit(fit)._contents, options.generator(seed)
     require_declared(old.calibration.scorer.program, "A revision")
@@ -89,7 +91,10 @@ def revise(
         return _measured(fit, new)
     if responses is None:
         raise InputError(f"Item {names.listing(anew)} is to be calibrated anew. Give the responses too.")
-    known = old.design.persons({"count": counts, "weight": weights, "group": group}, persons)
+    roles = {"count": counts, "weight": weights, "group": group}
+    known = old.design.persons(
+        roles | ({"cluster": cluster} if cluster is not None or old.design.columns.get("cluster") else {}), persons
+    )
     batch = known.whole(scoring.reader(new, known, allow_subset, "calibration").read(responses))
     monitor = BatchMonitor(fit)  # of the items that stay frozen, which the others are calibrated against
     monitor.add_signs(without(batch[0].signs, list(map(old.q.items.index, anew))))
@@ -187,8 +192,12 @@ def _recalibrated(
             "Give more responses, or drop the item."
         )
     chosen, priors = torch.tensor(places, device=program.device), program.item_priors.of(places)
-    groups = None if (numbers := group_numbers(contents, facts)) is None else numbers[takers]
-    draws = item_draws(old, frozen[takers], answers[takers], program.q[chosen], priors, rng, weights[takers], groups)
+    groups, clusters = (
+        None if each is None else each[takers] for each in (group_numbers(contents, facts), facts.clusters())
+    )
+    draws = item_draws(
+        old, frozen[takers], answers[takers], program.q[chosen], priors, rng, weights[takers], groups, clusters
+    )
     if flat := np.array(items)[(1 - draws.sum(1).mean(0) < MIN_DISCRIMINATION).cpu().numpy()].tolist():
         message = f"Item {names.listing(flat)} still says little about mastery. Check its key again, or drop it."
         warnings.warn(message, FitWarning, stacklevel=4)

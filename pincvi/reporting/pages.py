@@ -28,6 +28,7 @@ def report(
     only: object = None,
     title: str | None = None,
     weights: Column | None = None,
+    cluster: Column | None = None,
     counts: Column | None = None,
     persons: TableLike | None = None,
     subsample: int | None = None,
@@ -55,6 +56,7 @@ def report(
             fit,
             responses,
             weights=weights,
+            cluster=cluster,
             counts=counts,
             persons=persons,
             subsample=subsample,
@@ -62,9 +64,12 @@ def report(
             seed=seed,
         )
         template, contents = "technical", technical.contents(found)
-    elif weights is not None or counts is not None or subsample is not None or (by is None and persons is not None):
+    elif any(each is not None for each in (weights, cluster, counts, subsample)) or (
+        by is None and persons is not None
+    ):
         raise InputError(
-            "A score report takes no weights, counts or subsample, and `persons` only with `by`. Leave them out."
+            "A score report takes no weights, clusters, counts or subsample, and `persons` only with `by`. Leave "
+            "them out."
         )
     elif by is None:
         template, contents = "person", score_reports.of_person(fit, responses, person, allow_subset)

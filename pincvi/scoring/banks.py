@@ -11,8 +11,8 @@ from pincvi.data.signs import Signs, as_sparse
 from pincvi.guides.encoder import BuiltIn, Encoder
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.correction import Corrected
 from pincvi.inference.history import History
+from pincvi.inference.integrators.bias_correction import Corrected
 from pincvi.inference.integrators.grid import ExactPosterior, Shape, Table, settled_shape
 from pincvi.models.program import Program
 from pincvi.numerics import beta

@@ -36,8 +36,14 @@ def posteriors(
     calibration: Calibration, signs: Tensor, draws: int, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor, Tensor]:
     """People's means, SDs and log p(responses), averaged over fresh `draws` of the global parameters."""
+    return posteriors_at(calibration, signs, calibration.posterior.sample(draws, rng), rng)
+
+
+def posteriors_at(
+    calibration: Calibration, signs: Tensor, constrained: Tensor, rng: np.random.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The same, over the draws `constrained` (draw, parameter)."""
     program, shape = calibration.scorer.program, grid_shape(calibration)
-    constrained = calibration.posterior.sample(draws, rng)
     if shape is not None:
         return ExactPosterior(program, shape, constrained)(signs)
     points = program.points(len(constrained) * _PARTICLES_PER_DRAW, 8, rng)

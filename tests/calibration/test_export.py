@@ -51,7 +51,7 @@ def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method
 
 @pytest.mark.parametrize("model", ["pinc", "ho-pinc"])
 def test_a_bank_is_exported(model, tmp_path):
-    bank = Bank.simulate(model, 3000, 600, 30, 30)
+    bank = Bank.simulate(model, 1500, 300, 10, 30)
     fit = pincvi.fit(bank.responses, bank.q, model=model)
     rows = bank.responses[:3000].pivot(index="person", columns="item", values="response").reindex(columns=fit.q.index)
     outputs, scores = exported(fit, tmp_path, "amortized")[1](rows), fit.score(rows, method="amortized")

@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import examples
@@ -47,6 +48,14 @@ def test_a_program_is_fitted_scored_and_saved(name, own, tmp_path):
         assert rms(means - exact) < tolerance
         for copy in copies:  # in another order, and in another batch
             np.testing.assert_allclose(copy.score(some[::-7], method=method).mean, means[::-7], atol=1e-5)
+
+
+def test_threads_score_with_a_program_at_once(own):
+    responses, _, fit = own("shared_slip")
+    together = fit.score(responses[:24], method="refined").mean
+    with ThreadPoolExecutor(4) as pool:
+        alone = pool.map(lambda row: fit.score(responses[row : row + 1], method="refined").mean, range(24))
+    np.testing.assert_allclose(pd.concat(alone), together, atol=1e-5)
 
 
 def test_sites_are_named_in_the_tables(own, tmp_path, capsys):
@@ -103,6 +112,13 @@ def test_an_assessment_passes_the_true_program_and_finds_a_miskey(own):
     with pytest.warns(pincvi.BatchWarning, match="'i04'"):
         found = pincvi.assess(fit, responses.assign(i04=1 - responses["i04"]), subsample=1000)
     assert "'i04'" in found.findings["likely miskeys"]
+
+
+def test_the_gaps_of_a_program_with_a_discrete_site_start_from_its_exact_likelihood(own):
+    responses, _, fit = own("mixture")
+    gaps = pincvi.inference_gaps(fit, responses[:20])
+    np.testing.assert_allclose(gaps["log_likelihood"], OWN["mixture"].posterior(fit, responses[:20])[1], atol=0.01)
+    assert (gaps[["approximation_gap", "amortization_gap"]] > 0).all(axis=None)
 
 
 def test_simulation_follows_the_program_at_the_values_given():
@@ -175,6 +191,7 @@ def test_a_guide_of_ones_own_proposes(small, tmp_path):
     refined = fit.score(responses, method="refined").mean
     assert rms(refined - examples.exact_means(fit, responses)) < 0.004
     assert pincvi.importance_diagnostics(fit, responses[:50])["ess"].median() > 600
+    assert 0 < pincvi.inference_gaps(fit, responses[:50])["amortization_gap"].mean() < 0.2
     fit.save(tmp_path / "model")
     with pytest.raises(InputError, match="own guide, a LogitNormal"):
         pincvi.load(tmp_path / "model")

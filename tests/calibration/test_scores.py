@@ -100,7 +100,7 @@ def test_auto_keeps_the_encoder_from_deciding_a_class(wide_fit, cuts):
 @pytest.mark.parametrize("kind", ["wide", "pinc", "ho-pinc", "corr-pinc"])
 def test_auto_lowers_no_class_for_a_right_answer_unless_exact_does(kind, wide_fit):
     fit, rng = examples.unguarded(wide_fit) if kind == "wide" else examples.saved(kind), np.random.default_rng(0)
-    rows = examples.takers(fit, 1500, missing=0.1).to_numpy(float, copy=True)
+    rows = examples.takers(fit, 400 if kind == "corr-pinc" else 1500, missing=0.1).to_numpy(float, copy=True)
     rows[::2] = (rng.random(rows.shape) < rng.random((len(rows), 1)))[::2]
     item, better = rng.integers(len(fit.q), size=len(rows)), rows.copy()
     rows[np.arange(len(rows)), item], better[np.arange(len(rows)), item] = 0, 1

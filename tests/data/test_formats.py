@@ -115,7 +115,7 @@ def test_a_table_with_strays_reads_back_the_same_or_is_refused(tmp_path, name):
             parts = [table, pd.DataFrame([cells], pd.Index([person], name="id"), ITEMS, float)]
             table = pd.concat(parts[:: rng.choice([-1, 1])])
         for column in () if plain or rng.random() < 0.5 else rng.choice(list(STRAY_COLUMNS), rng.integers(3), False):
-            table.insert(rng.integers(table.shape[1] + 1), column, STRAY_COLUMNS[column](table[ITEMS]))
+            table.insert(rng.integers(table.shape[1] + 1), str(column), STRAY_COLUMNS[column](table[ITEMS]))
         write(table, path)
         with contextlib.suppress(InputError):
             responses = READER.read(Source(path, **options))

@@ -1,6 +1,7 @@
 import functools
 import os
 import tomllib
+import warnings
 from pathlib import Path
 
 import examples
@@ -165,3 +166,19 @@ def test_few_people_or_uneven_weights_raise_no_false_alarm(people, spread):
         weights = np.random.default_rng(seed).lognormal(0, spread, people)
         found = pincvi.assess(known("dina"), examples.simulate("dina", people, seed=seed).responses, weights=weights)
         assert found.findings.keys().isdisjoint(["dependent pairs", "poor fit", "misfitting items"])
+
+
+def test_clusters_of_copies_are_tested_as_one_person_each():
+    fit = examples.saved("ho-dina")
+    responses = examples.takers(fit, 500).reset_index(drop=True)
+    copies = responses.loc[responses.index.repeat(6)].reset_index(drop=True)
+    with warnings.catch_warnings(action="ignore", category=pincvi.BatchWarning):
+        once, naive, clustered = (
+            pincvi.assess(fit, table, cluster=cluster)
+            for table, cluster in ((responses, None), (copies, None), (copies, copies.index // 6))
+        )
+    for table, column in (("pairs", "z"), ("items", "discrimination_se"), ("q_review", "gain")):
+        expected, found = (getattr(each, table)[column].sort_index() for each in (once, clustered))
+        np.testing.assert_allclose(found, expected, rtol=0.03, atol=1e-3)
+    assert clustered.totals_p == pytest.approx(once.totals_p, abs=0.2)
+    assert clustered.findings.keys() == once.findings.keys() < naive.findings.keys()

@@ -110,7 +110,7 @@ def test_indices_that_would_mislead_are_refused(rivals):
         ((fits, responses), {"held_out": changed, "folds": 2}, "Choose one"),
         ((fits, responses), {"folds": 601}, "fewer folds"),
         (([], responses), {}, "no fit to compare"),
-        ((["form.pincvi"], responses), {}, "A str is no fit"),
+        ((["form.pincvi"], responses), {}, "Expected a Fit .* but got a str"),
     ]:
         with pytest.raises(pincvi.InputError, match=message):
             pincvi.compare(*arguments, **options)

@@ -1,3 +1,4 @@
+import examples
 import numpy as np
 import oracle
 import pandas as pd
@@ -54,10 +55,51 @@ def test_the_effective_sample_size_is_that_of_the_guides_weights(people):
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_a_binary_model_has_no_guide_to_diagnose(small):
+def test_a_sum_over_profiles_has_no_gaps(small):
     responses, fit = small("ho-dina")
-    with pytest.raises(pincvi.InputError, match="no approximation"):
-        pincvi.inference_gaps(fit, responses)
+    gaps = pincvi.inference_gaps(fit, responses)
+    np.testing.assert_allclose(gaps["elbo"], oracle.posterior_under(fit, responses)[2], atol=1e-4)
+    with pytest.raises(pincvi.InputError, match="no importance weights"):
+        pincvi.importance_diagnostics(fit, responses)
+
+
+def test_gaps_of_correlated_skills_match_integration_and_a_search_over_guides():
+    fit = examples.saved("corr-pinc")
+    responses, size = examples.takers(fit, 3, missing=0.2), fit.q.shape[1]
+    scorer = fit._scorer
+    mastery, prior = oracle.nodes_of(fit.model, fit.population["mean"].to_numpy(), size)
+    right, z = (
+        oracle.chance(mastery, fit.q, *fit.items[["slip", "guess"]].to_numpy().T),
+        special.ndtri(mastery.clip(1e-300, 1 - 1e-16)),
+    )
+    starts = torch.cat(scorer.encoder.proposal(examples.signs(responses)), 1).numpy()
+    for row, answers, start in zip(
+        pincvi.inference_gaps(fit, responses).itertuples(), responses.to_numpy(), starts, strict=True
+    ):
+        joint = np.log(prior) + np.log(right) @ (answers == 1) + np.log1p(-right) @ (answers == 0)
+
+        def elbo(tilt, joint=joint):
+            guide = special.log_softmax(np.log(prior) + z @ tilt[:size] - z**2 @ tilt[size:] / 2)
+            return np.exp(guide) @ (joint - guide)
+
+        best = -optimize.minimize(lambda tilt: -elbo(tilt), start.astype(float)).fun
+        assert row.log_likelihood == pytest.approx(special.logsumexp(joint), abs=5e-3)
+        assert row.elbo == pytest.approx(elbo(start), abs=5e-3)
+        assert row.approximation_gap == pytest.approx(special.logsumexp(joint) - best, abs=3e-3)
+
+
+def test_nine_skills_that_share_no_item_have_the_sum_of_their_gaps():
+    q = np.eye(9, dtype=int).repeat(3, 0)
+    fit = pincvi.from_parameters({"slip": 27 * [0.1], "guess": 27 * [0.2]}, q, model="pinc")
+    u = special.expit(theta := np.linspace(-20, 20, 4001))
+    joint = np.log(u * (1 - u) * (0.2 + 0.7 * u) ** 2 * (0.8 - 0.7 * u) * (theta[1] - theta[0]))
+    guides = lambda logs: log_guide(theta, *np.exp(logs))  # noqa: E731
+    least = optimize.minimize(
+        lambda logs: np.exp(guides(logs)) @ (guides(logs) - special.log_softmax(joint)), [0, 0]
+    ).fun
+    (row,) = pincvi.inference_gaps(fit, [9 * [1, 1, 0]]).itertuples()
+    assert row.log_likelihood == pytest.approx(9 * special.logsumexp(joint), abs=0.01)
+    assert row.approximation_gap == pytest.approx(9 * least, abs=0.01)
 
 
 def test_ranks_are_uniform_for_the_default_fit_and_not_for_an_untrained_one():

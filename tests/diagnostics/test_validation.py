@@ -12,9 +12,9 @@ SHORT = {"chains": 1, "warmup": 30, "draws": 40}
 
 
 @pytest.fixture(scope="module")
-def sound(small):
+def sound(small, shared):
     responses, fit = small("pinc")
-    return pincvi.validate(fit, responses, chains=2, warmup=80)
+    return shared("validated pinc", lambda: pincvi.validate(fit, responses, chains=2, warmup=80))
 
 
 def test_a_default_fit_passes(sound, small):

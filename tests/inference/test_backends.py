@@ -9,10 +9,10 @@ from pincvi.calibration.programs import traced
 from pincvi.guides.encoder import new_encoder
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.backends.checks import follows_its_program
-from pincvi.inference.banks.passes import GridPass, MessagePass
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.integrators.person_gradients import person_gradients
+from pincvi.inference.integrators.sparse_passes import GridPass, MessagePass
 from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.particles import BasePoints

@@ -9,7 +9,7 @@ from torch.nn.functional import logsigmoid
 
 from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.inference.backends.closed_form import Gradient
-from pincvi.inference.curvature.louis import Information
+from pincvi.inference.integrators.louis import Information
 from pincvi.inference.sample import Block
 from pincvi.inference.stages.svi import surrogate_loss
 from pincvi.numerics.particles import BasePoints

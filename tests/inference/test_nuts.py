@@ -100,7 +100,9 @@ def test_the_joint_density_is_the_pyro_programs(case):
     program, rng = case.program, np.random.default_rng(0)
     size, shape = program.layout.size, (len(case.responses), program.latent_size)
     guide = Gaussian(program.layout, torch.zeros(size).double(), torch.eye(size).double())
-    density = densities.Joint(guide, program, case.sample.signs.double(), (torch.zeros(shape), torch.ones(shape)))
+    density = densities.Joint(
+        guide, program, case.sample.signs.double(), (torch.zeros(shape), torch.ones(shape)), program.population.family
+    )
     white = torch.tensor(rng.normal(size=density.size))
     sites, latent = program.layout.sites(white[:size]), white[size:].view(shape[::-1]).T
     if program.population.site == "mastery":

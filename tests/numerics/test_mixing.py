@@ -4,7 +4,6 @@ import torch
 from scipy import signal, stats
 
 from pincvi.numerics import mixing
-from pincvi.numerics.pareto import pareto_k
 
 
 def autoregressive(correlation, shape=(4, 2000, 40)):
@@ -35,10 +34,11 @@ def test_r_hat_finds_chains_that_disagree(fault):
     else:
         draws[:] = draws[:, :1]
     assert mixing.r_hat(draws).min() > 1.02
+    assert (mixing.r_hat(draws[:1]).min() > 1.02) == (fault in ("drifting", "stuck"))
 
 
 @pytest.mark.parametrize("k", [-0.3, 0.2, 0.5, 1.0])
 def test_pareto_k_recovers_the_shape_of_pareto_weights(k):
     weights = stats.genpareto.rvs(k, size=(10_000, 200), random_state=0)
     shrunk = (300 * k + 5) / 310  # a tail of 300 draws, and the prior's ten at 0.5
-    assert pareto_k(torch.tensor(weights).log()).mean().item() == pytest.approx(shrunk, abs=0.025)
+    assert mixing.pareto_k(torch.tensor(weights)).mean().item() == pytest.approx(shrunk, abs=0.025)

@@ -47,7 +47,7 @@ def test_residuals_totals_mastery_and_convergence_show_their_tables(found):
     assert np.average(edges[1:] - 0.0125, weights=baseline - heights) == pytest.approx(
         found.scores.mean["borrow"].mean(), abs=0.003
     )
-    history = found.fit.history.query("stage == 'minibatch'")
+    history = found.fit.history.query("measure == 'objective per person'")
     np.testing.assert_array_equal(
         plots.convergence(found.fit, stage="minibatch", ax=steps).lines[0].get_ydata(), history["value"]
     )

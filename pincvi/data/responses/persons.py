@@ -58,6 +58,10 @@ class Facts:
         """1 for everyone, where none are given."""
         return self.numbers("weight", MAX_WEIGHT) if "weight" in self.by_role else np.ones(len(self.people))
 
+    def clusters(self, known: dict[str, int] | None = None) -> NDArray[np.int64] | None:
+        """Each person's by number, as in `numbered`; None where none are given."""
+        return self.numbered("cluster", {} if known is None else known) if "cluster" in self.by_role else None
+
     def rows(self, chosen: NDArray[np.intp]) -> "Facts":
         return Facts(self.people[chosen], {role: column.iloc[chosen] for role, column in self.by_role.items()})
 

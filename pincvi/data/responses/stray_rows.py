@@ -263,7 +263,7 @@ class Sieve:
         return bool(others and (own & ~np.any(others, 0)).any())
 
     def _texts(self, row: int) -> list[str]:
-        return list(map(names.label, self._rows.cells.iloc[row, self._rows.layout.items]))
+        return list(map(names.label, self._rows.cells.iloc[[row], self._rows.layout.items].astype(object).iloc[0]))
 
     def _name(self, row: int) -> str:
         """Its id; failing that, the first text beside its answers."""

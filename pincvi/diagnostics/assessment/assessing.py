@@ -34,6 +34,7 @@ def assess(
     responses: TableLike,
     *,
     weights: Column | None = None,
+    cluster: Column | None = None,
     counts: Column | None = None,
     persons: TableLike | None = None,
     subsample: int | None = None,
@@ -43,7 +44,8 @@ def assess(
     """Judges the fit of the model, its items and its people, and how well each attribute is measured.
 
     The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
-    are drawn at random. `weights`, `counts` and `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
+    are drawn at random. `weights`, `cluster`, `counts` and `persons` are as in `pincvi.fit`, and `allow_subset` as in
+    `Fit.score`.
     """
     contents, rng = require_fit(fit)._contents, for_sort_keys(options.generator(seed))
     require_form(contents.q, "An assessment takes", "Fit and assess one form of the bank.")
@@ -52,8 +54,10 @@ def assess(
         most := min(SUBSAMPLE, limit) if subsample is None else options.whole_number(subsample, 100, "`subsample`")
     ) > limit:
         raise InputError(f"`subsample` is {most:,}, and the limit for this Q-matrix is {limit:,}. Give fewer.")
-    weights = contents.design.columns.get("weight") if weights is None and persons is not None else weights
-    known, monitor = contents.design.counted({"weight": weights, "count": counts}, persons), BatchMonitor(fit)
+    given = {"weight": weights, "cluster": cluster}
+    if persons is not None:  # it holds the columns that the fit knew by name
+        given = {role: contents.design.columns.get(role) if each is None else each for role, each in given.items()}
+    known, monitor = contents.design.counted(given | {"count": counts}, persons), BatchMonitor(fit)
     people = Examinees.draw(fit, responses, known, most, allow_subset, monitor, rng)
     program, mean, posterior = contents.calibration.own
     model, draws = expectations(contents.calibration.scorer, program, mean, _SETS), posterior.sample(REPLICATIONS, rng)
@@ -76,7 +80,8 @@ def assess(
         fit,
         people.among,
         people.weighted,
-        len(people.weights) / float(people.weights.sum()),
+        len(people.weights) / float(people.weights.sum()) * found.design_effect,
+        people.clusters is not None,
         scores,
         attribute_table(people, found, model, scores, contents, rng),
         items.join(discrimination),

@@ -5,9 +5,9 @@ import pandas as pd
 import torch
 
 from pincvi.calibration.classes import class_codes
+from pincvi.calibration.contents import Contents
 from pincvi.calibration.measurement import reliability
 from pincvi.calibration.scores import Scores
-from pincvi.calibration.storage import Contents
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
 from pincvi.statistics.expectations import Expectations
 

@@ -15,6 +15,7 @@ from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.persons import Persons
 from pincvi.data.signs import answering, as_dense
 from pincvi.errors import InputError
+from pincvi.numerics.design_effects import design_effect
 from pincvi.numerics.seeding import Reservoir
 from pincvi.statistics import person_fit, q_review
 from pincvi.statistics.expectations import Expectations
@@ -29,6 +30,7 @@ class Examinees:
     weights: Tensor  # (person,): scaled so that their sum is the effective sample size
     among: int  # the count that they were drawn from
     weighted: bool
+    clusters: Tensor | None  # (person,): their numbers
 
     @classmethod
     def draw(
@@ -43,7 +45,12 @@ class Examinees:
     ) -> "Examinees":
         """At most `most`, at random, of those who have an answer and a weight. The table is read in batches."""
         contents, kept, reservoir = fit._contents, pd.Series(dtype=float), Reservoir(most)
-        signs, among = np.empty((0, len(contents.q.items)), np.int8), 0
+        signs, among, clusters, labels = (
+            np.empty((0, len(contents.q.items)), np.int8),
+            0,
+            np.empty(0, np.int64),
+            dict[str, int](),
+        )
         for batch, facts in scoring.batches(fit, table, persons, allow_subset, monitor, purpose="calibration"):
             weight = facts.weights()
             counted = (weight > 0) & (answering(batch.signs))
@@ -52,6 +59,10 @@ class Examinees:
             added = pd.Series(weight[new], batch.people[new])
             kept = pd.concat([kept.iloc[old], added]) if len(kept) else added
             signs = np.concatenate([signs[old], as_dense(batch.signs[new])])
+            if (numbers := facts.clusters(labels)) is not None:
+                clusters = np.concatenate([clusters[old], numbers[new]])
+        if len(labels) == 1:
+            raise InputError(f"Everyone is in the cluster {min(labels)!r}. Give two or more, or leave the cluster out.")
         if among < _MIN_PEOPLE:
             raise InputError(
                 f"Only {among} people have an answer and a weight above 0. An assessment needs {_MIN_PEOPLE}, and "
@@ -68,11 +79,18 @@ class Examinees:
             weights,
             among,
             "weight" in persons.sources,
+            torch.as_tensor(clusters, device=weights.device) if labels else None,
         )
 
     @property
     def signs(self) -> Tensor:
         return torch.as_tensor(as_dense(self.responses.signs), device=self.weights.device).float()
+
+    def design_effect(self, values: Tensor) -> float:
+        """What any clusters multiply the variance of the weighted means of `values` (person, statistic) by."""
+        if self.clusters is None:
+            return 1.0
+        return float(design_effect((values - self.mean(values)) * self.weights[:, None], self.clusters))
 
     def mean(self, values: Tensor) -> Tensor:
         """Over the first axis, which is the person."""
@@ -88,6 +106,7 @@ class Posteriors:
     chances: Tensor  # likewise, P(right)
     person_fit: Tensor  # its `statistics`
     predictors: Tensor  # of `q_review`
+    design_effect: float  # of any clusters, on the items' residuals
 
     @classmethod
     def of(cls, people: Examinees, model: Expectations, cuts: Tensor, rng: np.random.Generator) -> "Posteriors":
@@ -104,4 +123,6 @@ class Posteriors:
             classes = torch.stack([below, 1 - below - above, above], -1)
             own = nodes.expect(nodes.chance), classes, *nodes.pick(uniform[nodes.people])
             parts.append((*own, person_fit.statistics(nodes), q_review.predictors(nodes, model.program.q)))
-        return cls(*(torch.cat(part) for part in zip(*parts, strict=True)))
+        chance, classes, log_mastery, products, chances, fit, predictors = map(torch.cat, zip(*parts, strict=True))
+        effect = people.design_effect(people.signs.abs() * ((people.signs > 0).float() - chance))
+        return cls(chance, classes, log_mastery, products, chances, fit, predictors, effect)

@@ -49,7 +49,8 @@ def item_fit(
 def review(people: Examinees, found: Posteriors, model: Expectations, q: QMatrix) -> tuple[pd.DataFrame, pd.DataFrame]:
     """By item: the best change, and its gain. And the item's discrimination, estimated with no bound at 0."""
     likelihood, slope, error = (
-        each.double().cpu().numpy() for each in q_review.regress(found.predictors, people.signs, people.weights)
+        each.double().cpu().numpy()
+        for each in q_review.regress(found.predictors, people.signs, people.weights / found.design_effect)
     )
     taken = people.signs.any(0).cpu().numpy()
     last = (q.needs > 0) & ((q.needs.sum(1, keepdims=True) == 1) | (q.needs.sum(0) == 1))  # of its row or column

@@ -10,6 +10,7 @@ from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
 from pincvi.statistics.expectations import Expectations
 
 _MIN_TOGETHER, _MIN_EXPECTED = 10, 5
+_MEASURED_PAIRS = 256
 _POPULATION_DRAWS = 2**17
 
 
@@ -34,7 +35,9 @@ def pair_table(
         expected += _correlation(own, given.repeat_interleave(draws, 0), each, binary=True)
         expected -= _correlation(own, torch.ones_like(own), each, binary=True)
     q3 = _correlation(right - found.chance, given, weights, binary=False).masked_fill(observed.isnan(), torch.nan)
-    z = (observed - expected) / _standard_error(expected, shares @ chance / shares.sum(), effective)
+    z = (observed - expected) / _standard_error(
+        expected, shares @ chance / shares.sum(), effective / _design_effect(people, observed)
+    )
 
     first, second = np.triu_indices(len(items), 1)
     squares = {
@@ -48,6 +51,18 @@ def pair_table(
     index = pd.MultiIndex([items, items], [first, second], names=["item", "other"])
     table = pd.DataFrame({name: square.cpu().numpy()[first, second] for name, square in squares.items()}, index)
     return table.assign(adjusted_p=np.minimum(2 * stats.norm.sf(table["z"].abs()) * table["z"].count(), 1))
+
+
+def _design_effect(people: Examinees, observed: Tensor) -> float:
+    """Of any clusters on the correlations, from the influence functions of a few hundred evenly spread pairs."""
+    if people.clusters is None or not len(pairs := (~observed.isnan()).triu(1).nonzero()):
+        return 1.0
+    first, second = pairs[:: -(-len(pairs) // _MEASURED_PAIRS)].T
+    given, right = people.signs.abs(), (people.signs > 0).float()
+    share = people.mean(right) / people.mean(given)
+    one, other = (((right - share) / (share * (1 - share)).sqrt())[:, items] for items in (first, second))
+    influence = one * other - observed[first, second] * (one.square() + other.square()) / 2
+    return people.design_effect(influence * given[:, first] * given[:, second])
 
 
 def _standard_error(phi: Tensor, share: Tensor, people: Tensor) -> Tensor:

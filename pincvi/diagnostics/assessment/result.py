@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pincvi.calibration.measurement import MIN_RELIABILITY
+from pincvi.calibration.contents import MIN_RELIABILITY
 from pincvi.calibration.result import Fit
 from pincvi.calibration.scores import Scores
 from pincvi.data.names import listing
@@ -30,7 +30,8 @@ class Assessment:
     fit: Fit
     people: int  # with an answer, and with a weight above 0
     weighted: bool
-    _design_effect: float  # of the weights, by Kish
+    _design_effect: float  # of the weights, by Kish, times that of any clusters
+    _clustered: bool
     scores: Scores  # of those that the statistics are from
     attributes: pd.DataFrame
     items: pd.DataFrame
@@ -60,7 +61,9 @@ class Assessment:
         unweighted = ", without the fit's weights" * ("weight" in self.fit._contents.design.columns)
         coding, weights = self.fit.coding, " and a weight" * self.weighted
         policy = " Missing answers count as in calibration, not as in scoring." * (coding.calibration != coding.scoring)
-        return f"Computed on {whom} {self.people:,} people with an answer{weights or unweighted}.{policy}"
+        ignored = " The fit's clusters are not used." * ("cluster" in self.fit._contents.design.columns)
+        clusters = " Tests allow for their clusters." if self._clustered else ignored
+        return f"Computed on {whom} {self.people:,} people with an answer{weights or unweighted}.{clusters}{policy}"
 
     @cached_property
     def findings(self) -> dict[str, str]:

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.func import jacfwd, jacrev
 
 from pincvi.inference.backends.closed_form import item_lines
-from pincvi.inference.banks.passes import Sums
 from pincvi.inference.curvature import volume
 from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.sparse_passes import Sums
 from pincvi.models.program import Program
 
 _MIN_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.backends.closed_form import item_lines
-from pincvi.inference.banks.passes import Sums, products
 from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.sparse_passes import Sums, products
 
 # A Gaussian of scale σ, cut off so that its mean is m from the edge, is pushed from it by about exp(−0.6 m²/σ²) / m.
 # The logit scale's Jacobian pushes by 1/m at any distance.

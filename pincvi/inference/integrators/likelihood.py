@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.backends.choosing import gradient_for
-from pincvi.inference.curvature.louis import Information
 from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.louis import Information
 from pincvi.inference.sample import Block, Sample
 from pincvi.models.parameters import Layout
 from pincvi.models.populations.base import Values

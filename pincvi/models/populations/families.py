@@ -47,6 +47,10 @@ class Family(ABC):
     def log_density(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         """(node, person)."""
 
+    @abstractmethod
+    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+        """The family's sufficient statistics (node, person, ·), under one draw of the `values`."""
+
     def cross_entropy(self, nodes: WeightedNodes, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         """From the posterior to the guide, averaged over people and coordinates."""
         return -(nodes.weights * self.log_density(latent, a, b, values)).sum() / a.numel()
@@ -68,6 +72,9 @@ class Betas(Family):
 
     def log_density(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         return beta.logit_log_density(latent, a, b).sum(-1)
+
+    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+        return logsigmoid(torch.cat([latent, -latent], -1))
 
     def cross_entropy(self, nodes: WeightedNodes, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         mean_log = nodes.expect(logsigmoid(latent.movedim(-1, 0)).movedim(0, -1))
@@ -113,6 +120,10 @@ class TiltedNormal(Family):
     def cross_entropy(self, nodes: WeightedNodes, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         (precision,), (pull,) = self._natural(self.summary(a, b), values)
         return normals.cross_entropy(precision, pull, latent, nodes.weights).sum() / a.numel()
+
+    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+        z = latent @ self.normal(values)[1].T
+        return torch.cat([z, z.square()], -1)
 
     def natural(self, summary: tuple[Tensor, Tensor], location: Tensor, root: Tensor) -> tuple[Tensor, Tensor]:
         """The guide's precision matrix over the latent coordinates, and that times its mean."""

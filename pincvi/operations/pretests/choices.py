@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pincvi.calibration import scoring
 from pincvi.calibration.cuts import CLASSES
@@ -12,12 +13,17 @@ from pincvi.data.responses.coding import Coding
 from pincvi.data.responses.persons import Facts
 
 _LEVELS = list(CLASSES.categories)
+_KEYS = ["item", "option", "level"]
 _UNANSWERED = {cells.OMITTED: "(omitted)", cells.NOT_REACHED: "(not reached)"}
 _LURING = 3.0  # standard errors
 
 
-def choices(fit: Fit, batch: Responses, old: list[int], new: list[int], coding: Coding) -> pd.Series:
-    """Counts by pretest item, option and level; −1 is no level.
+def choices(
+    fit: Fit, batch: Responses, weights: NDArray[np.float64], old: list[int], new: list[int], coding: Coding
+) -> pd.DataFrame:
+    """The count of people and the sums of their weights and squared weights, by pretest item, option and level.
+
+    −1 is no level.
 
     Someone's level on an item is their lowest class among its attributes, or under the disjunctive rule their highest.
     """
@@ -39,12 +45,18 @@ def choices(fit: Fit, batch: Responses, old: list[int], new: list[int], coding: 
     labels[scored] = np.where(mark[scored] == cells.RIGHT, "1", "0")
     for kind, words in _UNANSWERED.items():
         labels[mark == kind] = words
-    return pd.DataFrame({"item": np.array(q.items, object)[item], "option": labels, "level": level}).value_counts()
+    sums = {"people": weights[person] > 0, "weight": weights[person], "square": np.square(weights[person])}
+    return pd.DataFrame(sums).groupby([np.array(q.items, object)[item], labels, level]).sum().rename_axis(_KEYS)
 
 
-def count_table(counts: pd.Series, items: pd.Index, coding: Coding) -> pd.DataFrame:
-    """By item and option: whether it is right, and the count of all who chose it and of those at each level."""
-    table = counts.groupby(level=[0, 1, 2]).sum().unstack(fill_value=0).reindex(columns=range(-1, 3), fill_value=0)
+def count_table(sums: pd.DataFrame, items: pd.Index, coding: Coding) -> pd.DataFrame:
+    """By item and option: whether it is right, how many people chose it, and their weight in all and at each level.
+
+    An item's weights are scaled to Kish's effective number of its takers.
+    """
+    totals = sums.groupby(level="item").transform("sum")
+    counts = (sums["weight"] * totals["weight"] / totals["square"]).groupby(level=_KEYS).sum()
+    table = counts.unstack(fill_value=0).reindex(columns=range(-1, 3), fill_value=0)
     seen, rows = table.reset_index().groupby("item")["option"].agg(list), dict[tuple[str, str], bool]()
     for item in items:
         right = coding.key and coding.key[item]
@@ -53,13 +65,14 @@ def count_table(counts: pd.Series, items: pd.Index, coding: Coding) -> pd.DataFr
         rows |= {(item, each): each in (right or ["1"]) for each in [*listed, *others]}
     table = table.reindex(pd.MultiIndex.from_tuples(rows, names=["item", "option"]), fill_value=0)
     levels = {name: table[code] for code, name in enumerate(_LEVELS)}
-    return pd.DataFrame({"key": list(rows.values()), "people": table.sum(axis=1), **levels})
+    people = sums["people"].groupby(level=_KEYS[:2]).sum().reindex(table.index, fill_value=0)
+    return pd.DataFrame({"key": list(rows.values()), "people": people, "share": table.sum(axis=1), **levels})
 
 
 def shares_of(counts: pd.DataFrame) -> pd.DataFrame:
-    tallied = counts[["people", *_LEVELS]]
+    tallied = counts[["share", *_LEVELS]]
     shares = tallied / tallied.groupby(level="item").transform("sum")
-    return counts[["key", "people"]].join(shares.rename(columns={"people": "share"}))
+    return counts[["key", "people"]].join(shares)
 
 
 def luring(counts: pd.DataFrame) -> pd.Index:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pincvi.calibration.storage import Contents
+from pincvi.calibration.contents import Contents
 from pincvi.data import names
 from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses import keys

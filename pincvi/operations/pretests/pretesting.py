@@ -9,12 +9,12 @@ import torch
 
 from pincvi.calibration import options as checks
 from pincvi.calibration import scoring
+from pincvi.calibration.contents import Contents
 from pincvi.calibration.fitting import fit_batches
 from pincvi.calibration.linking import link_to
 from pincvi.calibration.model import require_declared
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit, warn_of
-from pincvi.calibration.storage import Contents
 from pincvi.calibration.survey import SurveyOptions
 from pincvi.data import names
 from pincvi.data.formats.memory import TableLike
@@ -68,6 +68,10 @@ def pretest(
     key: Any = None,
     options: Any = None,
     counts: Column | None = None,
+    weights: Column | None = None,
+    cluster: Column | None = None,
+    group: Column | None = None,
+    persons: TableLike | None = None,
     allow_subset: bool = False,
     seed: int = 0,
     progress: bool = True,
@@ -79,6 +83,7 @@ def pretest(
         q: the rows of the pretest items, or of the whole form in its order.
         key, options: as in `Coding`, for the items of `q`.
         counts: how many people each row stands for; by default the fit's own column, if the table has it.
+        weights, cluster, group, persons: of these people, as in `pincvi.fit`.
     """
     contents, rng = require_fit(fit)._contents, checks.generator(seed)
     require_declared(contents.calibration.scorer.program, "A pretest")
@@ -88,17 +93,21 @@ def pretest(
     new = sorted(set(range(len(whole.items))) - set(old))
     coding, remedy = whole_coding(contents, given, whole, key, options), None if allow_subset else scoring.SUBSET_REMEDY
     coder = Coder(coding, "scoring", contents.rulings)
-    known = contents.design.counted({"count": counts}, None)
+    known = contents.design.counted({"count": counts, "weight": weights, "cluster": cluster, "group": group}, persons)
     spare = (*contents.design.spare, *known.names.values())
     reader = Reader(whole, "the model or the pretest", remedy, spare, coder, detailed=True)
 
-    parts, tallies, monitor = list[Signs](), list[pd.Series](), BatchMonitor(fit)
-    for batch, _ in known.attach(reader.batches(responses)):
-        parts.append(batch.observed[np.flatnonzero(answering(batch.observed[:, old]))])
-        tallies.append(choices(fit, batch, old, new, coding))
+    parts, sampled, tallies, monitor = list[Signs](), list[pd.DataFrame](), list[pd.DataFrame](), BatchMonitor(fit)
+    for batch, facts in known.attach(reader.batches(responses)):
+        rows = np.flatnonzero(answering(batch.observed[:, old]) & (facts.weights() > 0))
+        parts.append(batch.observed[rows])
+        own = {role: each.to_numpy() for role, each in facts.rows(rows).by_role.items() if role != "count"}
+        sampled.append(pd.DataFrame(own, batch.people[rows]))
+        tallies.append(choices(fit, batch, facts.weights(), old, new, coding))
         monitor.add_signs(batch.observed[:, old])
     monitor.judge()
     signs, index = stack(parts), whole.item_index()[new]
+    facts = Facts((table := pd.concat(sampled)).index, dict(table.items()))
     right, wrong = tally(signs)[:, new]
     if not (enough := right + wrong >= MIN_TAKERS).any():
         raise InputError(
@@ -107,16 +116,29 @@ def pretest(
         )
 
     if is_form(*whole.needs.shape):
-        linked = warn_of(_linked(contents, whole, signs, {*index[~enough]}, coding, seed, progress))
+        linked = warn_of(_linked(contents, whole, signs, facts, {*index[~enough]}, coding, seed, progress))
         places = list(map(linked._contents.q.items.index, index[enough]))
         draws = linked._contents.calibration.posterior.sample(DRAWS, rng)[:, : 2 * len(linked.q)]
         draws = draws.unflatten(1, (2, -1))[..., places]
     else:
         linked, places = None, np.array(new)[enough].tolist()
+        if group is not None:
+            raise InputError("A bank has one population for everyone, so its pretest takes no groups. Leave them out.")
         needs = contents.calibration.mean.new_tensor(whole.needs[places])
-        draws = item_draws(contents.calibration, signs[:, old], signs[:, places], needs, ItemPriors(), rng)
+        draws = item_draws(
+            contents.calibration,
+            signs[:, old],
+            signs[:, places],
+            needs,
+            ItemPriors(),
+            rng,
+            facts.weights(),
+            None,
+            facts.clusters(),
+        )
     items = pd.DataFrame({"people": right + wrong}, index)
-    items["share_correct"] = right / items["people"]
+    answers = as_dense(signs[:, new])
+    items["share_correct"] = pd.Series(facts.weights() @ (answers > 0), index) / (facts.weights() @ (answers != 0))
     for name, values in {"slip": draws[:, 0], "guess": draws[:, 1], "discrimination": 1 - draws.sum(1)}.items():
         sd, mean = (pd.Series(each.cpu().numpy(), index[enough]) for each in torch.std_mean(values, 0))
         items[name], items[f"{name}_sd"] = mean, sd
@@ -125,7 +147,14 @@ def pretest(
 
 
 def _linked(
-    contents: Contents, whole: QMatrix, signs: Signs, untaken: set[str], coding: Coding, seed: int, progress: bool
+    contents: Contents,
+    whole: QMatrix,
+    signs: Signs,
+    facts: Facts,
+    untaken: set[str],
+    coding: Coding,
+    seed: int,
+    progress: bool,
 ) -> Fit:
     """These people get a population of their own, so an abler cohort does not make the new items look easy."""
     places = [place for place, item in enumerate(whole.items) if item not in untaken | contents.rulings.items]
@@ -136,8 +165,8 @@ def _linked(
     model = replace(contents.model, slip_prior=slip, guess_prior=guess)
     processes, people = ProcessGroup(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
     link = link_to(contents, model, q, (), True, processes.device)
-    batch = Responses(np.ascontiguousarray(as_dense(signs[:, places])), people, q), Facts(people, {})
-    setting = SurveyOptions({}, None, link, f"pretest after {link.cohorts[0]}")
+    batch = Responses(np.ascontiguousarray(as_dense(signs[:, places])), people, q), facts
+    setting = SurveyOptions(dict.fromkeys(facts.by_role), None, link, f"pretest after {link.cohorts[0]}")
     linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), Hooks(), seed, processes, progress)
     rule = replace(contents.classes, from_encoder=False)
     return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered, classes=rule))

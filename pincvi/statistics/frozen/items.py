@@ -11,6 +11,7 @@ from pincvi.data.signs import Signs, as_dense
 from pincvi.inference.plan import is_form
 from pincvi.inference.study import DRAWS
 from pincvi.models.items.priors import ItemPriors
+from pincvi.numerics.design_effects import design_effect
 from pincvi.scoring.calibrated import Calibration
 from pincvi.statistics.expectations import Expectations
 from pincvi.statistics.frozen.ideals import ideals
@@ -38,16 +39,26 @@ def item_draws(
     rng: np.random.Generator,
     weights: NDArray[np.float64] | None = None,
     groups: NDArray[np.int64] | None = None,
+    clusters: NDArray[np.int64] | None = None,
 ) -> Tensor:
     """Draws (draw, slip or guess, item), from people's `answers` to the items and their `frozen` ones to the rest."""
     scorer, order, (program, mean, posterior) = calibration.scorer, rng.permutation(frozen.shape[0]), calibration.own
     model, weights = Expectations(scorer, program, mean, _SETS), np.ones(len(order)) if weights is None else weights
-    sums = mean.new_zeros(4, len(needs), _BINS)
+    sums, kept = mean.new_zeros(4, len(needs), _BINS), []
     for own, members in [(model, order)] if groups is None else _by_group(calibration, order, groups):
         for some in np.array_split(members, -(-len(members) // _AT_ONCE)):
-            sums += _binned(ideals(own, frozen[some], needs), answers[some], weights[some])
+            sums += _binned(ideal := ideals(own, frozen[some], needs), answers[some], weights[some])
+            kept += [] if clusters is None else [(some, ideal.float())]
     sums = sums[:3] * (sums[:2].sum((0, 2)) / sums[3].sum(1))[:, None]  # Kish's effective number of takers
-    draws = torch.stack([_on_grid(own, priors.of([item]), rng) for item, own in enumerate(sums.unbind(1))], 2)
+
+    def posterior_draws() -> Tensor:
+        return torch.stack([_on_grid(own, priors.of([item]), rng) for item, own in enumerate(sums.unbind(1))], 2)
+
+    draws = posterior_draws()
+    if clusters is not None:
+        people, ideal = np.concatenate([some for some, _ in kept]), torch.cat([each for _, each in kept])
+        sums /= _cluster_effects(draws.mean(0), ideal, answers[people], weights[people], clusters[people])[:, None]
+        draws = posterior_draws()
     if not is_form(program.items, program.attributes):
         return draws
 
@@ -71,6 +82,21 @@ def _by_group(
     for number in np.unique(groups):
         program, mean = study.joint.members[number], study.mean[study.joint.columns[number]]
         yield Expectations(calibration.scorer, program, mean, _SETS), people[groups[people] == number]
+
+
+def _cluster_effects(
+    mean: Tensor, ideal: Tensor, answers: Signs, weights: NDArray[np.float64], clusters: NDArray[np.int64]
+) -> Tensor:
+    """Each item's design effect, from people's gradients in its slip and guess at their `mean` (2, item)."""
+    (slip, guess), signs = mean.float(), ideal.new_tensor(as_dense(answers))
+    slopes = (
+        signs
+        / ((signs < 1).float() + signs * (guess + (1 - slip - guess) * ideal))
+        * ideal.new_tensor(weights)[:, None]
+    )
+    return design_effect(
+        slopes[..., None] * torch.stack([-ideal, 1 - ideal], -1), torch.as_tensor(clusters, device=ideal.device)
+    )
 
 
 def _binned(ideal: Tensor, answers: Signs, weights: NDArray[np.float64]) -> Tensor:

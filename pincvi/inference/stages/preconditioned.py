@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.passes import GridPass, MessagePass, Sums
 from pincvi.inference.curvature.blocks import Covariance, gradient_and_covariance
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
 from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.integrators.sparse_passes import GridPass, MessagePass, Sums
 from pincvi.models.program import Program
 from pincvi.numerics.optimisers import Secants
 

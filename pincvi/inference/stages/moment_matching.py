@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pincvi.guides.low_rank import BlockLowRankNormal, even_normal, item_runs, item_values
 from pincvi.inference.backends.closed_form import item_lines
-from pincvi.inference.banks.ascent import Point
+from pincvi.inference.stages.preconditioned import Point
 from pincvi.models.program import Program
 
 _POINTS = 256

@@ -7,11 +7,11 @@ import torch
 
 from pincvi.errors import InputError
 from pincvi.guides.messages import MessagePassing
-from pincvi.inference.banks.ascent import Point, preconditioned_lbfgs
-from pincvi.inference.banks.correction import BiasCorrection
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
+from pincvi.inference.integrators.bias_correction import BiasCorrection
 from pincvi.inference.integrators.grid import Grid, least_nodes, settled_shape
+from pincvi.inference.stages.preconditioned import Point, preconditioned_lbfgs
 from pincvi.inference.stages.svi import starting_position
 from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers
