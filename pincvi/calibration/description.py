@@ -2,14 +2,13 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 
 from pincvi.calibration.fitted import Fitted
 from pincvi.calibration.record import filed
-from pincvi.calibration.saved_code import is_own
+from pincvi.calibration.saved_code import settings_of
 from pincvi.data.output.display import plain_table
 from pincvi.data.responses.coding import Coding
 
@@ -20,8 +19,7 @@ _SOME_ITEMS = f"The first {_MAX_ITEMS} items ('pincvi show MODEL --out FILE' wri
 
 def heading(fit: Fitted) -> list[str]:
     provenance, (items, attributes) = fit.provenance, fit.q.shape
-    given = {} if is_own(fit.model) else asdict(fit.model.population)
-    settings = "".join(f", {name} = {value:g}" for name, value in given.items())
+    settings = "".join(f", {name} = {value:g}" for name, value in settings_of(fit.model.population).items())
     source = f"{provenance['people']:,} people" if provenance["people"] else "published parameters"
     settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
     state = "Converged" if fit.converged else "NOT CONVERGED" if fit._contents.problems else "LINK IN DOUBT"

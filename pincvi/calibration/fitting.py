@@ -233,11 +233,12 @@ def _require_possible(program: Program, q: QMatrix, setting: SurveyOptions, sett
         require_form(q, subject, "Fit the bank without them, and use them on one form of it.")
     if settings.steps is not None and not setting.plain:
         raise InputError("`steps` and the research objectives take no weights, groups or anchors. Leave them out.")
-    if (settings.steps is not None or not setting.plain) and (settings.backend == "pyro" or not program.declared):
-        raise InputError(
-            "A model that is fitted by its Pyro trace takes no weights, clusters, groups, anchors, `steps` or research "
-            "objective. Leave them out, or fit a built-in model with the backend 'auto'."
-        )
+    if settings.backend == "pyro" and program.declared and not setting.plain:
+        raise InputError("The backend 'pyro' takes no weights, clusters, groups or anchors. Use the backend 'auto'.")
+    if "group" in setting.columns or setting.link is not None:
+        require_declared(program, "A fit with groups or anchors")
+    if settings.steps is not None and (settings.backend == "pyro" or not program.declared):
+        raise InputError("A fit by a Pyro trace takes no `steps` and no research objective. Leave them out.")
 
 
 def versions() -> dict[str, str]:

@@ -46,11 +46,16 @@ def is_own(model: Model) -> bool:
 
 def described_model(model: Model, program: Program) -> dict[str, Any]:
     priors = {name: prior for name in _PRIORS if (prior := getattr(model, name))}
+    described = {"name": model.name, "population": settings_of(model.population), "rule": model.rule, **priors}
     if not is_own(model):
-        return {"name": model.name, "population": asdict(model.population), "rule": model.rule, **priors}
+        return described
     sites = list(map(asdict, program.sites)) if isinstance(program, TracedProgram) else None
-    own = {"sites": sites, "fingerprint": fingerprint(program)}
-    return {"name": model.name, "population": {}, "rule": model.rule, **priors, "own": own}
+    return described | {"own": {"sites": sites, "fingerprint": fingerprint(program)}}
+
+
+def settings_of(population: Population) -> dict[str, Any]:
+    """The arguments of a built-in population. The user's own comes back with their code."""
+    return asdict(population) if type(population) in POPULATIONS.values() else {}
 
 
 def population_of(described: dict[str, Any]) -> Population:

@@ -26,6 +26,7 @@ from pincvi.calibration.saved_code import (
     population_of,
     restored_encoder,
     restored_model,
+    settings_of,
 )
 from pincvi.data.formats.arrow import PARQUET_SUFFIXES
 from pincvi.data.formats.files import PathLike
@@ -123,7 +124,7 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "provenance": contents.provenance,
     }
     if study is not None:
-        populations = [{"name": each.name, "population": asdict(each)} for each in study.populations]
+        populations = [{"name": each.name, "population": settings_of(each)} for each in study.populations]
         metadata["study"] = {"populations": populations, "scoring": study.scoring}
     return metadata, arrays
 

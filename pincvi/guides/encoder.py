@@ -11,6 +11,7 @@ from torch.nn.functional import silu
 
 from pincvi.guides.own import OwnGuide
 from pincvi.models.populations.base import Values
+from pincvi.models.populations.families import Betas
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
@@ -66,6 +67,8 @@ class Encoder(nn.Module):
         self.attributes = program.attributes
         self.latent_size = program.latent_size
         self.family, self.own_guide = own or program.population.family, own is not None
+        if not self.latent_size:  # a person has discrete sites alone, and so nothing to propose
+            self.family = Betas()
         self.network, self.evidence = network, evidence
         self.built_in = isinstance(network, BuiltIn)
         # Step sizes fall with the width of the widest layer, and chunks of people shorten.
@@ -96,7 +99,7 @@ class Encoder(nn.Module):
         if self.own_guide:
             assert isinstance(signs, Tensor)
             return signs.float(), signs[:, :0]
-        a, b = (each[:, each.shape[1] - self.latent_size :] for each in self.guiding(signs))
+        a, b = (each[:, each.shape[1] - self.family.size(self.latent_size) :] for each in self.guiding(signs))
         if self._shift is not None:
             pairs = zip((a, b), self._shift, strict=True)
             a, b = ((each + shift.float()).maximum(each.clamp(max=_MIN_SHAPE)) for each, shift in pairs)
@@ -134,7 +137,11 @@ def new_encoder(
     if guide is not None:
         return Encoder(program, network, guide.module, guide)
     separate = program.population.family.moving or (not program.declared and program.latent_size > 0)
-    return Encoder(program, network, Perceptron(program, rng, width, program.latent_size) if separate else None)
+    return Encoder(
+        program,
+        network,
+        Perceptron(program, rng, width, program.population.family.size(program.latent_size)) if separate else None,
+    )
 
 
 def _shapes(network: nn.Module, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:

@@ -93,7 +93,7 @@ class OwnGuide(Family):
     def log_density(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         return torch.as_tensor(self._run(self._program.continuous_values(latent.float()), a).log_density)
 
-    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+    def statistics(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         """Those of a Beta where a site has one, and otherwise those of a normal in unconstrained coordinates."""
         is_beta = {}
 

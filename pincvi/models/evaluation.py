@@ -36,6 +36,7 @@ class Evaluation(Messenger):
 
     log_prior: Tensor | float = 0.0
     log_density: Tensor | float = 0.0  # (node, person): of all their sites but the responses
+    log_factors: Tensor | float = 0.0  # the part of that which is from `pyro.factor`
     chance: Tensor  # (node, person, item): P(right)
 
     def __init__(self, choose: Chooser, last: str | None = None) -> None:
@@ -68,6 +69,7 @@ class Evaluation(Messenger):
             term = scale_and_mask(msg["fn"].log_prob(msg["value"]), msg["scale"], msg["mask"]) + log_jacobian
             if personal:
                 self.log_density = self.log_density + term
+                self.log_factors = self.log_factors + term if msg["is_observed"] else self.log_factors
             else:
                 self.log_prior = self.log_prior + term.sum()
         if name == self._last:

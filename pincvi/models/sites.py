@@ -37,8 +37,8 @@ _PLATE = f'with pyro.plate("{PERSON}", len(responses), dim=-1)'
 class Site:
     name: str
     # A global site is a parameter, is derived from others by `pyro.deterministic`, or is a factor of the prior.
-    kind: Literal["parameter", "derived", "factor", "continuous", "discrete"]
-    shape: tuple[int, ...]  # of the value; a person's own, for the last two kinds
+    kind: Literal["parameter", "derived", "factor", "continuous", "discrete", "person factor"]
+    shape: tuple[int, ...]  # of the value; a person's own, where it is continuous or discrete
     free_shape: tuple[int, ...] = (0,)  # of its unconstrained coordinates
     support: Literal["real", "interval", "other"] = "other"
     values: int = 1  # that a discrete site can take
@@ -120,7 +120,9 @@ def _described(name: str, site: Any) -> Site | None:
     distribution, personal = site["fn"], is_personal(site)
     if site["is_observed"]:
         kind: Any = "derived" if is_deterministic(site) else "factor"
-        return None if personal else Site(name, kind, tuple(site["value"].shape))
+        if personal:
+            return Site(name, "person factor", ()) if kind == "factor" and name != RESPONSES else None
+        return Site(name, kind, tuple(site["value"].shape))
     shape, base = tuple(distribution.event_shape if personal else site["value"].shape), unwrapped(distribution)
     if personal and base.has_enumerate_support:
         entries = math.prod(shape) // math.prod(base.event_shape)

@@ -24,6 +24,7 @@ from pincvi.numerics.soft_clip import SoftClip
 
 _MAX_LOGIT = 15.0  # of a value within an interval; float32 cannot tell one beyond it from the end
 _PRIOR_DRAWS = 31
+_POOL = 16  # candidates for each person
 _AT_ONCE = 2**14  # people who are simulated
 
 
@@ -61,7 +62,7 @@ class TracedProgram(Program):
         self.layout, self.estimates_population = TracedLayout(self), True
 
     def nodes(self, particles: int, draws: int = 1) -> int:
-        return self.enumerated * (particles if self.latent_size else draws)
+        return self.enumerated * (particles * self.population.family.components if self.latent_size else draws)
 
     def points(self, count: int, sets: int, rng: np.random.Generator) -> BasePoints:
         if self.latent_size:
@@ -127,13 +128,24 @@ class TracedProgram(Program):
         return traits, mastery, torch.as_tensor(rng.random(chance.shape, np.float32), device=self.device) < chance
 
     def draw(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        """Traits, mastery and P(right) of new people, each (person, ·)."""
+        """Traits, mastery and P(right) of new people, each (person, ·).
+
+        Where a factor weights their sites, they are drawn from a larger pool by sampling importance resampling.
+        """
         function, parts = self.intervened(parameters.population), []
+        pool = _POOL if any(site.kind == "person factor" for site in self.sites) else 1
         with seeded(rng, self.device):
-            for blank in self.single_q.new_full((people, self.items), torch.nan).split(_AT_ONCE):
+            for start in range(0, people, _AT_ONCE // pool):
+                count = min(_AT_ONCE // pool, people - start)
+                blank = self.single_q.new_full((count if pool == 1 else _AT_ONCE, self.items), torch.nan)
                 found = Evaluation(lambda _, prior: (prior.sample(), 0.0)).run(function, blank, self.single_q)
-                traits = [found.values[name].reshape(-1, 1) for name in self.population.traits]
-                parts.append((torch.cat([blank[:, :0], *traits], 1), found.values[MASTERY], found.chance))
+                traits = torch.cat(
+                    [blank[:, :0], *(found.values[name].reshape(-1, 1) for name in self.population.traits)], 1
+                )
+                rows = (
+                    slice(None) if pool == 1 else torch.as_tensor(found.log_factors).softmax(0).multinomial(count, True)
+                )
+                parts.append((traits[rows], found.values[MASTERY][rows], found.chance[rows]))
         drawn, mastery, chance = (torch.cat(part) for part in zip(*parts, strict=True))
         return drawn.double(), mastery.double(), chance.float()
 

@@ -9,6 +9,7 @@ from pincvi.errors import InputError
 from pincvi.models.evaluation import PyroFunction
 from pincvi.models.items.rules import Rule
 from pincvi.models.populations.base import Population
+from pincvi.models.populations.mixture import BetaMixture
 
 
 def refuse(*_: Any, **__: Any) -> NoReturn:
@@ -28,6 +29,7 @@ class Undeclared(Population):
     traits: tuple[str, ...] = ()  # type: ignore[misc]
 
     curved: ClassVar[bool] = False
+    family: ClassVar[BetaMixture] = BetaMixture()
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
         """People share no grid."""

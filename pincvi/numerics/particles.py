@@ -12,7 +12,7 @@ from pincvi.numerics import quadrature
 
 # A logistic distribution with SD 1.1. Posterior tails follow the prior, not the guide, and this much extra
 # width cuts the bias of importance sampling by more than half.
-_SCALE = 1.1 * math.sqrt(3) / math.pi
+LOGISTIC_SCALE = 1.1 * math.sqrt(3) / math.pi
 # x (1.12 + 0.01 x²), for a normal x. Its tails outlast any normal's, so that the weights stay bounded. Narrower points
 # bias a population's scale down, and wider ones up: by 2 SE at a width of 1, for 200,000 people and 15 attributes.
 _STRETCH = 1.12, 0.01
@@ -30,8 +30,8 @@ class BasePoints:
     def draw(cls, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> "BasePoints":
         """`sets` sets of `count` logistic points in `size` dimensions, most even if `count` is a power of two."""
         uniform = _sobol(size, count, sets, rng, device)
-        offsets = _SCALE * uniform.logit()
-        log_volume = (_SCALE / (uniform * (1 - uniform))).log().sum(0) - math.log(count)
+        offsets = LOGISTIC_SCALE * uniform.logit()
+        log_volume = (LOGISTIC_SCALE / (uniform * (1 - uniform))).log().sum(0) - math.log(count)
         return cls(offsets.float().contiguous(), log_volume.float().contiguous())
 
     @classmethod
@@ -63,7 +63,7 @@ class BasePoints:
 
     def uniform(self) -> Tensor:
         """The points in the unit cube that logistic offsets stand for, in float64."""
-        return (self.offsets.double() / _SCALE).sigmoid()
+        return (self.offsets.double() / LOGISTIC_SCALE).sigmoid()
 
     def window(self, start: int, people: int) -> "BasePoints":
         """One set for each of `people` people, from set `start` on and wrapping round."""

@@ -97,7 +97,8 @@ def build_scorer(
         parts = zip(groups, signs.chunk(len(groups)), strict=True)
         return torch.cat([posterior(group, particles, part) for group, part in parts])
 
-    reference = posterior(draws, _REFERENCE_PARTICLES, probe)[:, mastery]
+    # A guide with several components places each point several times, and needs far fewer.
+    reference = posterior(draws, _REFERENCE_PARTICLES // encoder.family.components**2, probe)[:, mastery]
 
     def amortized_errors() -> Tensor:
         return encoder.moments(probe)[0][:, mastery].detach() - reference

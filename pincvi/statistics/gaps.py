@@ -27,10 +27,10 @@ def divergences(
     for chunk in signs.split(chunk_length(program.nodes(_POINTS) * program.items // 4, signs.device)):
         a, b = encoder.guide(chunk)
         latent, log_volume = family.place(points, family.summary(a, b), kernel.values)
-        nodes = kernel.weigh(chunk.T.float(), slice(None), latent, log_volume).nodes.merged(_POINTS)
+        nodes = kernel.weigh(chunk.T.float(), slice(None), latent, log_volume).nodes.merged(len(latent))
         latent, log_posterior = latent.double(), nodes.weights.double().log()
         log_guide = (family.log_density(latent, a.double(), b.double(), values) + log_volume).log_softmax(0)
-        statistics, found = family.statistics(latent, a, values), []
+        statistics, found = family.statistics(latent, a.double(), b.double(), values), []
         for _ in range(_STEPS + 1):
             found.append((log_guide.exp() * (log_guide - log_posterior)).sum(0))
             log_guide = _descended(log_guide, log_posterior, statistics)

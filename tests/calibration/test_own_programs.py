@@ -50,6 +50,28 @@ def test_a_program_is_fitted_scored_and_saved(name, own, tmp_path):
             np.testing.assert_allclose(copy.score(some[::-7], method=method).mean, means[::-7], atol=1e-5)
 
 
+def test_a_posterior_with_two_modes_is_integrated_closely():
+    """Five skills that are all low or all high, and so few answers that either may hold."""
+
+    def two_kinds(responses, q):
+        share = pyro.sample("share", dist.Beta(20.0, 20.0))
+        with pyro.plate("person", len(responses), dim=-1):
+            mastery = pyro.sample("mastery", programs.unit(5))
+            low, high = (dist.Beta(a, 7 - a).log_prob(mastery).sum(-1) for a in (2.0, 5.0))
+            pyro.factor("kinds", torch.logaddexp(low + (1 - share).log(), high + share.log()))
+            observe(responses, 0.1 + 0.8 * mastery @ q.T)
+
+    model, q = Model.from_pyro(two_kinds), np.eye(5, dtype=int)
+    fit = pincvi.fit(responses := pincvi.simulate(q, model=model, n=400).responses, q, model=model)
+    (low, weak), (high, able), share = (
+        oracle.jacobi_nodes(5, 2, 5, 2),
+        oracle.jacobi_nodes(5, 5, 2, 2),
+        fit.parameters["mean"].item(),
+    )
+    nodes = np.r_[low, high], np.r_[(1 - share) * weak, share * able]
+    assert rms(fit.score(responses, method="refined").mean - oracle.posterior(responses, q, 0.1, 0.1, nodes)[0]) < 0.004
+
+
 def test_threads_score_with_a_program_at_once(own):
     responses, _, fit = own("shared_slip")
     together = fit.score(responses[:24], method="refined").mean
@@ -131,6 +153,18 @@ def test_simulation_follows_the_program_at_the_values_given():
         pincvi.simulate(Q, model=model, n=5, population={"slope": 1})
 
 
+def test_a_persons_factor_counts_in_simulation():
+    def tilted(responses, q):
+        slip = pyro.sample("slip", programs.unit())
+        with pyro.plate("person", len(responses), dim=-1):
+            mastery = pyro.sample("mastery", programs.unit(1))
+            pyro.factor("able", (3 * mastery.square()).log().sum(-1))
+            observe(responses, (1 - slip) * mastery @ q.T)
+
+    mastery = pincvi.simulate([[1]], model=Model.from_pyro(tilted), n=20_000).mastery["A1"]
+    assert (mastery.mean(), mastery.var()) == pytest.approx((3 / 4, 3 / 80), abs=0.004)  # those of Beta(3, 1)
+
+
 def latent_classes(responses, q):
     slip, guess = (pyro.sample(name, dist.Beta(2.0, 8.0).expand([len(q)]).to_event(1)) for name in ("slip", "guess"))
     with pyro.plate("person", len(responses), dim=-1):
@@ -149,6 +183,18 @@ def test_discrete_sites_are_summed_over_and_nuts_agrees():
     np.testing.assert_allclose(fit.score(responses).mean, np.mean(exact, 0), atol=1e-5)
     found = pincvi.validate(fit, responses, chains=2, warmup=50, draws=200)
     assert found.parameters["error"].abs().max() < 0.3
+
+
+def test_a_program_takes_weights_and_clusters_as_the_built_in_model_does(tmp_path):
+    responses = pincvi.simulate(TWO_SKILLS, model="dina", n=2000).responses
+    design = {"weights": 1 + 3.0 * responses["i01"], "cluster": responses.sum(axis=1).rank(method="first") // 20}
+    model = Model.from_pyro(Model(population=pincvi.Saturated()).pyro_model(TWO_SKILLS).function)
+    own, built_in = (pincvi.fit(responses, TWO_SKILLS, model=each, **design) for each in (model, "dina"))
+    own.save(tmp_path / "model")
+    ours, theirs = pincvi.load(tmp_path / "model", model=model).items, built_in.items
+    for name in ("slip", "guess"):
+        assert ((ours[name] - theirs[name]) / theirs[f"{name}_sd"]).abs().max() < 0.2
+        np.testing.assert_allclose(ours[f"{name}_sd"], theirs[f"{name}_sd"], rtol=0.15)
 
 
 @dataclass(frozen=True)
@@ -228,11 +274,10 @@ def test_what_needs_a_built_in_model_says_so(own, tmp_path):
         lambda: fit.export_onnx(tmp_path / "model.onnx"),
         lambda: pincvi.report(fit, responses, tmp_path / "report.html"),
         lambda: pincvi.fit(responses, Q, model=model, anchors=fit),
+        lambda: pincvi.fit(responses, Q, model=model, group=np.arange(6000) % 2),
     ):
         with pytest.raises(InputError, match="shared_slip is a Pyro program of your own"):
             call()
-    with pytest.raises(InputError, match="fitted by its Pyro trace takes no weights"):
-        pincvi.fit(responses, Q, model=model, weights=np.ones(6000))
 
 
 def test_scores_of_a_program_are_explained_and_verified(own, tmp_path):

@@ -88,6 +88,8 @@ class _Pass:
                     meat.index_put_((own.tags[block.people, 1:], used), weighted.T.double(), accumulate=True)
                 else:
                     meat[used[:, None], used] += weighted @ weighted.T
+                if not items:  # a traced program has no slip and guess to test
+                    continue
                 by_item = each[: 2 * len(block.signs)].unflatten(0, (2, -1))
                 # Raising guess and lowering slip alike raises the chance by as much, which gives ±1 / P(the answer).
                 odds = block.signs.abs() / ((by_item[1] - by_item[0]).abs() - 1).abs().clamp(min=1e-4)

@@ -78,7 +78,7 @@ def surrogate_loss(
     loss = -log_prior - constrained @ gradient.total()[1]
     if program.latent_size:
         fixed = {name: value.detach() for name, value in gradient.kernel.values.items()}
-        loss = loss + family.cross_entropy(nodes.merged(points.count), latent.detach(), a, b, fixed)
+        loss = loss + family.cross_entropy(nodes.merged(len(latent)), latent.detach(), a, b, fixed)
     return loss, nodes.log_marginal @ batch.weights / batch.weights.sum()
 
 
@@ -93,7 +93,7 @@ def train_proposal(
         some = points.window(int(rng.integers(points.sets)), _BATCH)
         latent, log_volume = family.place(some, family.summary(a.detach(), b.detach()), kernel.values)
         nodes = kernel.weigh(signs[rows].T.float().contiguous(), slice(None), latent, log_volume).nodes
-        family.cross_entropy(nodes.merged(points.count), latent, a, b, kernel.values).backward()
+        family.cross_entropy(nodes.merged(len(latent)), latent, a, b, kernel.values).backward()
         optimiser.step(0.6 / encoder.width * min((step + 1) / 20, 1 - step / steps))
 
 

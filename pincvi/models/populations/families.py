@@ -26,6 +26,11 @@ class Family(ABC):
     """
 
     moving: ClassVar[bool]  # whether the guide follows the values; it then has a network of its own
+    components: ClassVar[int] = 1  # the particles that each base point becomes
+
+    def size(self, latent_size: int) -> int:
+        """The length of a person's a, and of their b."""
+        return latent_size
 
     def points(self, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> BasePoints:
         """Base points that suit it."""
@@ -48,7 +53,7 @@ class Family(ABC):
         """(node, person)."""
 
     @abstractmethod
-    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+    def statistics(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         """The family's sufficient statistics (node, person, ·), under one draw of the `values`."""
 
     def cross_entropy(self, nodes: WeightedNodes, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
@@ -73,7 +78,7 @@ class Betas(Family):
     def log_density(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         return beta.logit_log_density(latent, a, b).sum(-1)
 
-    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+    def statistics(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         return logsigmoid(torch.cat([latent, -latent], -1))
 
     def cross_entropy(self, nodes: WeightedNodes, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
@@ -121,7 +126,7 @@ class TiltedNormal(Family):
         (precision,), (pull,) = self._natural(self.summary(a, b), values)
         return normals.cross_entropy(precision, pull, latent, nodes.weights).sum() / a.numel()
 
-    def statistics(self, latent: Tensor, a: Tensor, values: Values) -> Tensor:
+    def statistics(self, latent: Tensor, a: Tensor, b: Tensor, values: Values) -> Tensor:
         z = latent @ self.normal(values)[1].T
         return torch.cat([z, z.square()], -1)
 
