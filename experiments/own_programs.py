@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))  # which holds the pro
 
 from programs import OWN, Q
 
-PEOPLE, CHECKED, SEEDS = 6000, 500, range(2)
+PEOPLE, CHECKED, SEEDS = 6000, 500, range(3)
 
 
 def own(name: str) -> dict[str, object]:

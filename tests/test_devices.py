@@ -121,7 +121,7 @@ def test_a_step_never_waits_for_the_device(case):
     position = svi.starting_position(program, sample.tally()).requires_grad_()
     likelihood, constrained = GridLikelihood(Grid(program, program.latent_size * (5,)), sample), case.constrained
     with waits() as found:
-        svi.surrogate_loss(program, encoder, position, sample, points).backward()
+        svi.surrogate_loss(program, encoder, position, sample, points)[0].backward()
         likelihood.at(constrained[None])
         encoder.moments(sample.signs)
     assert found == []

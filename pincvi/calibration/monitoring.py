@@ -39,12 +39,11 @@ class BatchMonitor:
         if self._sample:
             self._sample.add(signs)
 
-    @full_precision()
-    @torch.inference_mode()
     def judge(self) -> None:
         """Warns of what it finds."""
         if self._sample and len(self._sample.signs) >= MIN_PEOPLE:
-            self.departures = self._fit._monitor(self._sample.signs)
+            with full_precision(), torch.inference_mode():
+                self.departures = self._fit._monitor(self._sample.signs)
         if self._with_blanks:
             self.findings["unexplained blanks"] = message = (
                 f"There are blanks in {self._with_blanks:,} of the rows, and the model was not calibrated on blanks. "

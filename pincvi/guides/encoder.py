@@ -11,7 +11,6 @@ from torch.nn.functional import silu
 
 from pincvi.guides.own import OwnGuide
 from pincvi.models.populations.base import Values
-from pincvi.models.populations.families import Betas
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
@@ -67,8 +66,6 @@ class Encoder(nn.Module):
         self.attributes = program.attributes
         self.latent_size = program.latent_size
         self.family, self.own_guide = own or program.population.family, own is not None
-        if not self.latent_size:  # a person has discrete sites alone, and so nothing to propose
-            self.family = Betas()
         self.network, self.evidence = network, evidence
         self.built_in = isinstance(network, BuiltIn)
         # Step sizes fall with the width of the widest layer, and chunks of people shorten.

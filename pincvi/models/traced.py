@@ -15,6 +15,8 @@ from pincvi.models.evaluation import MASTERY, Chooser, Evaluation, constrain
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.populations.base import Values
+from pincvi.models.populations.families import Betas
+from pincvi.models.populations.mixture import BetaMixture
 from pincvi.models.program import Program
 from pincvi.models.sites import Site, enumerated, example_responses, prior_trace
 from pincvi.models.undeclared import Undeclared, UndeclaredRule, refuse
@@ -54,7 +56,8 @@ class TracedProgram(Program):
         traits = [site for site in self.continuous if (site.size, site.support) == (1, "real")]
         starts = np.cumsum([0, *(site.size for site in self.continuous)]).tolist()
         self._trait_columns = [starts[self.continuous.index(site)] for site in traits]
-        self.population = replace(population, traits=tuple(site.name for site in traits))
+        family = BetaMixture() if starts[-1] > 1 else Betas()  # on one axis, particles cover any mode
+        self.population = replace(population, traits=tuple(site.name for site in traits), family=family)
         self.function, self.rule, self.item_priors = population.function, UndeclaredRule(), ItemPriors()
         self.latent_size, self.scored_size = starts[-1], self.attributes + len(traits)
         self.enumerated = math.prod(site.values for site in sites)

@@ -9,7 +9,7 @@ from pincvi.errors import InputError
 from pincvi.models.evaluation import PyroFunction
 from pincvi.models.items.rules import Rule
 from pincvi.models.populations.base import Population
-from pincvi.models.populations.mixture import BetaMixture
+from pincvi.models.populations.families import Family
 
 
 def refuse(*_: Any, **__: Any) -> NoReturn:
@@ -27,9 +27,9 @@ class Undeclared(Population):
     function: PyroFunction = field(repr=False)
     name: str  # type: ignore[misc]  # each program has its own, where a built-in population's is its class's
     traits: tuple[str, ...] = ()  # type: ignore[misc]
+    family: Family = field(default=Population.family, repr=False, compare=False)  # type: ignore[misc]
 
     curved: ClassVar[bool] = False
-    family: ClassVar[BetaMixture] = BetaMixture()
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
         """People share no grid."""

@@ -22,7 +22,7 @@ from pincvi.data.responses.batch import Responses, joined
 from pincvi.data.responses.coding import Coder, Coding
 from pincvi.data.responses.gathering import Gatherer
 from pincvi.data.responses.marking import Marking
-from pincvi.data.responses.stray_rows import Rows, Sieve, with_ends
+from pincvi.data.responses.stray_rows import EDGE, Rows, Sieve, with_ends
 from pincvi.data.responses.wide import Layout, Wanted, lay_out
 from pincvi.data.source import Source, option
 from pincvi.data.vocabulary import LONG_HEADER, is_id_name
@@ -239,8 +239,9 @@ def _check_unnamed(batch: pd.DataFrame, table: Opened, items: Sequence[int]) -> 
 def _check_lookups(rows: Rows, coder: Coder) -> None:
     """#N/A is a blank, but a column of nothing else is a lookup that failed."""
     if len(rows.marks) > 2 and "#n/a" not in coder.codes:
-        for column in np.compress(~rows.marks.any(0), rows.layout.items):
-            if {names.label(cell) for cell in rows.cells[column].unique()} == {"#N/A"}:
+        for column in np.compress(~rows.marks[:EDGE].any(0), rows.layout.items):
+            cells = rows.cells[column]
+            if names.label(cells.iloc[0]) == "#N/A" and set(map(names.label, cells.unique())) == {"#N/A"}:
                 raise InputError(
                     f"{rows.table.where}: item {rows.table.names[column]!r} holds '#N/A' in every row. Mend the "
                     f"formula that gave it; or, if nobody took the item, declare '#N/A' with {option('missing')}."

@@ -28,6 +28,7 @@ _GRID_SPEED = 16  # shared nodes that cost as much as one person's own particle
 _OVERHEAD = 4e5  # of evaluating a batch, in particles × (answers + 4 × attributes)
 _PATIENCE = 1.6e9  # in that unit; the tolerance grows by _LENIENCE with each
 _TOLERANCE, _LENIENCE = 0.05, 0.1  # posterior SDs
+_TRACED_PATIENCE, _FEW_NODES = 8, 16  # measured on ECPE under ho-pinc, whose ridge the guide follows slowly
 _HOPELESS = 0.6  # the tolerance at which the search is given up
 _RUNAWAY = 5.0
 _RATE = 0.5
@@ -48,6 +49,8 @@ class Batches:
         overhead = _OVERHEAD * len(integrator.members)
         count = max(int(len(pool) / max(_MIN_PEOPLE, _PEOPLE_PER_PARAMETER * len(full.anchor), 2 * overhead / each)), 1)
         self.full, self.cost = full, overhead + each * len(pool) / count  # for each draw
+        # Its guide is not skewed afterwards, and with few nodes a traced program can afford to settle more closely.
+        self.patience = _PATIENCE * (_TRACED_PATIENCE if not member.program.declared and nodes <= _FEW_NODES else 1)
         self._batches = itertools.cycle(map(prepare, range(count)))
 
     def __call__(self, draws: Tensor) -> Tensor:
@@ -65,7 +68,9 @@ def fit_by_svrg(batches: Batches, guide: Gaussian, rng: np.random.Generator, his
     windows = Windows(history, antithetic_normal(_CHEAP_DRAWS, size, rng, device))
     covariation, usual = guide.mean.new_zeros(2), None
     sound, sound_norm = guide, math.inf  # the last guide whose draws met ordinary gradients, and their size
-    while windows.error > (allowed := _TOLERANCE + _LENIENCE * windows.steps * _DRAWS * batches.cost / _PATIENCE):
+    while windows.error > (
+        allowed := _TOLERANCE + _LENIENCE * windows.steps * _DRAWS * batches.cost / batches.patience
+    ):
         if allowed > _HOPELESS and windows.error < math.inf:
             break
         states, rate = [], _RATE / math.sqrt(1 + windows.steps / 24)
