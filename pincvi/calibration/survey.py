@@ -73,12 +73,12 @@ class SurveyTally:
             self._total, self._weighed = self._total + weight.sum(), self._weighed + int(np.count_nonzero(weight))
             yield batch, np.stack([weight, group, cluster], 1).astype(np.float32)
 
-    def close(self, cohort: DataSet, items: Sequence[str]) -> tuple[Design, SurveyDesign | None]:
-        """Finishes the `cohort`'s marks. There is no plan for a plain fit."""
+    def close(self, dataset: DataSet, items: Sequence[str]) -> tuple[Design, SurveyDesign | None]:
+        """Finishes the marks of the `dataset`. A plain fit has no survey design."""
         design, link = self._design(), self._setting.link
         if self._setting.plain:
             return design, None
-        cohort.shard.restate(*self._restatement())
+        dataset.shard.restate(*self._restatement())
         self._require_linked(items, None if link is None else ~link.anchors.mean[: len(items)].isnan().cpu().numpy())
         sandwich = bool({"weight", "cluster"} & set(design.columns))
         return design, SurveyDesign(len(design.groups), design.clusters, sandwich, link.anchors if link else None)

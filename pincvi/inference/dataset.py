@@ -29,9 +29,9 @@ Summand: TypeAlias = Callable[..., tuple[Any, ...]]
 
 
 class DataSet:
-    """Each person draws a lot, which makes subsamples nested and independent of the order of the file.
+    """Each person gets a random sort key, which makes subsamples nested and independent of the order of the file.
 
-    Every process of a `processes` reads all the `batches`, and keeps its own share.
+    Each of the `processes` reads all the `batches`, and keeps its own share.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class DataSet:
         return cls([(signs.cpu().numpy(), None)], rng, ProcessGroup(signs.device))
 
     def lead(self, work: Callable[[], Any]) -> Any:
-        """Runs `work`, which may use this cohort, in the team's first process. All return its result."""
+        """Runs `work`, which may use this data set, in the first process. All return its result."""
         return self._processes.lead(work, self.shard)
 
     def sample(self, takers: int) -> Sample:
@@ -98,15 +98,15 @@ class Shard:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._spool = device, Spool()
-        self._parts: list[Callable[[], tuple[Signs, NDArray[np.float32], Marks | None]]] = []  # with lots
+        self._parts: list[Callable[[], tuple[Signs, NDArray[np.float32], Marks | None]]] = []  # with sort keys
         self._unit, self._numbers, self._sizes = 1.0, np.zeros(1, np.int64), np.full(1, np.inf)
         self._rarest: list[Callable[[], NDArray[np.float32]]] = []
         self._ready: list[Summand] = []
         self._rest: Callable[[], Iterator[Summand]] = lambda: iter(())
 
-    def add(self, signs: Signs, lots: NDArray[np.float32], marks: Marks | None) -> None:
-        size = size_of(signs) + lots.nbytes + (0 if marks is None else marks.nbytes)
-        self._parts.append(self._spool.put((signs, lots, marks), size))
+    def add(self, signs: Signs, keys: NDArray[np.float32], marks: Marks | None) -> None:
+        size = size_of(signs) + keys.nbytes + (0 if marks is None else marks.nbytes)
+        self._parts.append(self._spool.put((signs, keys, marks), size))
 
     def restate(self, unit: float, numbers: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
         """What is known once everyone is read: the weight that counts as one person, and each group's final number.
@@ -116,7 +116,7 @@ class Shard:
         self._unit, self._numbers, self._sizes = unit, numbers, _GROUP_SHARE * sizes.astype(float)
 
     def close(self, takers: NDArray[np.int64] | None, people: int) -> None:
-        """`takers` (item,) are those of the whole cohort, or None if all its `people` answered every item."""
+        """`takers` (item,) are those of the whole data set, or None if all its `people` answered every item."""
         self._complete = takers is None
         for part in self._parts:
             least = np.full(1, people, np.float32) if takers is None else rarest(part()[0], takers)
@@ -143,15 +143,15 @@ class Shard:
 
     def _draw(self, takers: int) -> Iterator[Drawn]:
         for part, least in zip(self._parts, self._rarest, strict=True):
-            signs, lots, marks = part()
+            signs, keys, marks = part()
             fewest = least() if marks is None else np.minimum(least(), self._sizes[marks[:, 1].astype(int)])
-            chance = np.broadcast_to(np.minimum(np.float32(takers) / fewest, 1), lots.shape)
-            rows = np.flatnonzero(lots < chance)
+            chance = np.broadcast_to(np.minimum(np.float32(takers) / fewest, 1), keys.shape)
+            rows = np.flatnonzero(keys < chance)
             drawn = 1 / chance[rows, None]
             if marks is not None:
                 weight, group, cluster = marks[rows].T
                 drawn = np.stack([drawn[:, 0] * weight / self._unit, self._numbers[group.astype(int)], cluster], 1)
-            yield signs if len(rows) == len(lots) else signs[rows], drawn.astype(np.float32, copy=False)
+            yield signs if len(rows) == len(keys) else signs[rows], drawn.astype(np.float32, copy=False)
 
     def _merged(self, takers: int, listed: bool) -> Iterator[Drawn]:
         """The people drawn, in as few pieces as their size allows."""

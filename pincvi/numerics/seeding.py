@@ -1,4 +1,4 @@
-"""Explicit randomness: for code that can only draw from torch's global generator, and for people's lots."""
+"""Explicit randomness: for code that can only draw from torch's global generator, and for people's sort keys."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,22 +9,22 @@ from numpy.typing import NDArray
 
 
 def for_sort_keys(rng: np.random.Generator) -> np.random.Generator:
-    """A stream apart. Under a simulation's own seed, people's lots would be the numbers that made their mastery."""
+    """A stream apart. Under a simulation's own seed, people's keys would be the numbers that made their mastery."""
     return rng.spawn(1)[0]
 
 
 class Reservoir:
-    """Keeps the `most` people with the lowest lots, who are the same however the batches are cut."""
+    """A reservoir sample: the `most` people with the lowest keys, who are the same however the batches are cut."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._lots = most, np.empty(0)
+        self._most, self._keys = most, np.empty(0)
 
-    def enter(self, lots: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The places of the winners among those kept so far, and among these. An infinite lot never wins."""
-        held, pooled = len(self._lots), np.concatenate([self._lots, lots])
+    def enter(self, keys: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The places of those who are kept, among the earlier ones and among these. An infinite key is never kept."""
+        held, pooled = len(self._keys), np.concatenate([self._keys, keys])
         chosen = np.sort(pooled.argpartition(min(self._most, len(pooled) - 1))[: self._most])
         chosen = chosen[np.isfinite(pooled[chosen])]
-        self._lots = pooled[chosen]
+        self._keys = pooled[chosen]
         return chosen[chosen < held], chosen[chosen >= held] - held
 
 

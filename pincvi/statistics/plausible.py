@@ -59,5 +59,5 @@ def _on_grid(held: HeldItems, parts: list[Signs], constrained: Tensor, rng: np.r
 
 def _pick(weights: Tensor, rng: np.random.Generator) -> Tensor:
     """A node for each person, by `weights` (node, person)."""
-    lots = torch.as_tensor(rng.random(weights.shape[1]), device=weights.device)
-    return (weights[:-1].cumsum(0) < lots).sum(0)
+    uniform = torch.as_tensor(rng.random(weights.shape[1]), device=weights.device)
+    return (weights[:-1].cumsum(0) < uniform).sum(0)

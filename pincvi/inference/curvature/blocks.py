@@ -41,7 +41,7 @@ class Covariance:
 def gradient_and_covariance(
     program: Program, grid: Grid | None, unconstrained: Tensor, gradient: Tensor, sums: Sums, people: float
 ) -> tuple[Tensor, Covariance]:
-    """At an unconstrained `unconstrained`. The log posterior's `gradient` comes back corrected if there is a trait."""
+    """At `unconstrained` values. The log posterior's `gradient` comes back corrected if there is a trait."""
     items, jacobian = 2 * program.items, _line_jacobian(program, unconstrained)
     observed, chance = jacobian.mT @ sums.information @ jacobian, unconstrained[:items].sigmoid()
     edges = torch.stack([1 - chance, chance]).square()  # the curvature that the prior's two edges add at a mode

@@ -18,7 +18,7 @@ _POPULATION_DRAWS = 4096
 def fit_low_rank(program: Program, mode: Point) -> BlockLowRankNormal:
     """Each item's Gaussian takes the mean and covariance of its prior × the quadratic of its likelihood.
 
-    The scale is that of `uncertainty`, which bends only near 0 and 1.
+    The scale is that of `natural_gradients.laplace`, which bends only near 0 and 1.
     """
     items, constrained = 2 * program.items, program.layout.constrained(mode.unconstrained)
     chance = mode.unconstrained[:items].sigmoid()
