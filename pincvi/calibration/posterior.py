@@ -55,6 +55,7 @@ def vectors(q: QMatrix, members: list[tuple[Program, str | None]]) -> list[Vecto
 def _of_site(site: Site, q: QMatrix) -> Vector:
     """An axis as long as the items or the attributes takes their names, and any other is numbered from 0."""
     known = {len(q.attributes): ("attribute", q.attributes), len(q.items): ("item", q.items)}
+    known = known if len(known) > 1 or len(q.items) == 1 else {}  # with as many of each, nothing tells them apart
     axes = [known.get(size, (f"{site.name}_entry", list(map(str, range(size))))) for size in site.shape]
     entries = [
         entry if len(entry) < 3 else (entry[0], ",".join(entry[1:])) for entry in product(*(each for _, each in axes))

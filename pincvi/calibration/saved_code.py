@@ -14,6 +14,7 @@ from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.guides.messages import MessagePassing
+from pincvi.guides.own import OwnGuide
 from pincvi.inference.backends.checks import fingerprint
 from pincvi.inference.integrators.grid import Shape
 from pincvi.inference.plan import Hooks
@@ -85,7 +86,7 @@ def restored_model(described: dict[str, Any], q: QMatrix, device: torch.device, 
         differing = sorted({site.name for site in set(found or ()) ^ set(sites or ())})
         how = f"in site {listing(differing)}" if differing else "in the order of their sites"
         raise InputError(f"The program given and the one that was saved, {name}, differ {how}. Give that one.")
-    if not np.allclose(fingerprint(program), own["fingerprint"], _TOLERANCE, _TOLERANCE):
+    if not _agree(fingerprint(program), own["fingerprint"]):
         raise InputError(
             f"The program given has the sites of the one that was saved, {name}, but another density. Give it as it "
             "was when it was fitted, or fit it again."
@@ -97,13 +98,16 @@ def _site(saved: dict[str, Any]) -> Site:
     return replace(Site(**saved), shape=tuple(saved["shape"]), free_shape=tuple(saved["free_shape"]))
 
 
-def described_networks(encoder: Encoder) -> dict[str, str]:
+def described_networks(encoder: Encoder) -> dict[str, Any]:
     """The classes of the user's encoder and guide, where the fit has them."""
     own = {
         "encoder": None if encoder.built_in else encoder.network,
         "guide": encoder.evidence if encoder.own_guide else None,
     }
-    return {role: type(module).__name__ for role, module in own.items() if module is not None}
+    described = {role: type(module).__name__ for role, module in own.items() if module is not None}
+    return described | (
+        {"guide_fingerprint": encoder.family.fingerprint()} if isinstance(encoder.family, OwnGuide) else {}
+    )
 
 
 def network_tensors(encoder: Encoder) -> dict[str, Tensor]:
@@ -148,4 +152,13 @@ def restored_encoder(
             raise InputError(
                 f"The {role} is not the {metadata.get(role, 'network')} that this model saved. {error}"
             ) from None
+    if isinstance(own := encoder.family, OwnGuide) and not _agree(own.fingerprint(), metadata["guide_fingerprint"]):
+        raise InputError(
+            f"The guide given takes the weights of the {metadata['guide']} that this model saved, but makes other "
+            "distributions of them. Give it as it was when it was fitted."
+        )
     return encoder.requires_grad_(False)
+
+
+def _agree(found: list[float], saved: list[float]) -> bool:
+    return bool(np.allclose(found, saved, _TOLERANCE, _TOLERANCE))

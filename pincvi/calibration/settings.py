@@ -13,6 +13,8 @@ from pincvi.inference.stages.nuts import Sampling
 from pincvi.inference.stages.objectives import OBJECTIVES
 from pincvi.inference.stages.plain_svi import DEFAULT_STEPS
 from pincvi.models.populations.base import Population
+from pincvi.models.sites import blamed
+from pincvi.numerics.optimisers import descent
 from pincvi.numerics.seeding import seeded
 from pincvi.scoring.draws import DRAWS
 
@@ -69,11 +71,15 @@ def read_settings(
 
 
 def _require_callable(hooks: Hooks) -> None:
-    if hooks.optim is not None and not callable(hooks.optim):
-        raise InputError(
-            f"`optim` is a {type(hooks.optim).__name__}. Give one of Pyro's optimisers, or a function from tensors to "
-            "one of torch's, such as functools.partial(torch.optim.Adam, lr=0.01)."
+    if hooks.optim is not None:
+        remedy = (
+            "Give one of Pyro's optimisers with a dict of arguments, or a function from tensors to one of torch's that "
+            "needs no closure, such as functools.partial(torch.optim.Adam, lr=0.01)."
         )
+        with blamed("A trial step of `optim`", remedy=remedy), torch.inference_mode(False):
+            trial = torch.zeros(2, 2, device="cpu", requires_grad=True)
+            trial.grad = torch.ones_like(trial)
+            descent([([trial], 0.0)], hooks.optim)(1.0)
     if hooks.callback is not None and not callable(hooks.callback):
         raise InputError(f"`callback` is {hooks.callback!r}. Give a function that takes an entry of the history.")
 

@@ -34,8 +34,9 @@ class OwnGuide(Family):
         """Refuses a guide that samples other sites than the person's continuous ones, or gives them other ranges."""
         wanted, seen = {site.name: site for site in self._program.continuous}, set[str]()
         signs = (2 * example_responses(self._program.single_q) - 1).nan_to_num()
+        shapes = ", ".join(f"{name!r} with the event shape {site.shape}" for name, site in wanted.items())
         remedy = (
-            f"Write forward(responses, q) to sample {', '.join(map(repr, wanted))}, and no other site, inside "
+            f"Write forward(responses, q) to sample {shapes}, and no other site, inside "
             f'`with pyro.plate("{PERSON}", len(responses), dim=-1)`.'
         )
 
@@ -62,6 +63,11 @@ class OwnGuide(Family):
                 "The guide's density is NaN, or depends on none of the module's parameters. A missing answer is NaN, "
                 "so give the network (2 * responses - 1).nan_to_num()."
             )
+
+    def fingerprint(self) -> list[float]:
+        """The means and SDs of a few people's guides, by which a saved model knows it."""
+        signs = (2 * example_responses(self._program.single_q) - 1).nan_to_num()
+        return torch.cat(self.summary(signs, signs), 1).mean(0).tolist()
 
     @torch.no_grad()
     def summary(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

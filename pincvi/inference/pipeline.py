@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
@@ -125,6 +126,11 @@ def _svi(run: Run) -> None:
     else:
         sample = run.dataset.sample(MINIBATCH_TAKERS)
         _start_at(run, minibatch_svi(run.program, run.proposal, sample, settings.particles, *rest))
+    if not (run.guide.mean if run.start is None else run.start).isfinite().all():
+        remedy = (
+            "Lower the rate of `optim`." if run.hooks.optim else "Clamp what the model takes a logarithm or root of."
+        )
+        raise InputError(f"The SVI stage diverged, and its parameters became NaN. {remedy}")
 
 
 def _start_at(run: Run, unconstrained: Tensor) -> Tensor:

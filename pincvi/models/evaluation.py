@@ -20,7 +20,6 @@ Chooser: TypeAlias = Callable[[str, Any], tuple[Tensor, Tensor | float]]
 
 PERSON, MASTERY, RESPONSES = "person", "mastery", "responses"
 _TURN = threading.RLock()
-_MIN_MASTERY = 1e-12  # keeps the logarithm of a deterministic mastery, and so its gradient, finite
 
 
 class _Finished(Exception):
@@ -31,7 +30,7 @@ class Evaluation(Messenger):
     """Gives each latent site the value that `choose` picks, and adds up the log densities.
 
     With `last`, the name of a global site, only the prior is wanted, and the run ends at that site. Otherwise only the
-    terms of people are wanted.
+    terms of people are wanted. A deterministic mastery is raised to any `floor`.
     """
 
     log_prior: Tensor | float = 0.0
@@ -39,13 +38,13 @@ class Evaluation(Messenger):
     log_factors: Tensor | float = 0.0  # the part of that which is from `pyro.factor`
     chance: Tensor  # (node, person, item): P(right)
 
-    def __init__(self, choose: Chooser, last: str | None = None) -> None:
+    def __init__(self, choose: Chooser, last: str | None = None, floor: float = 0.0) -> None:
         super().__init__()
-        self._choose, self._last = choose, last
+        self._choose, self._last, self._floor = choose, last, floor
         self.values: dict[str, Tensor] = {}
 
     def run(self, function: PyroFunction, responses: Tensor, q: Tensor) -> "Evaluation":
-        with running(q.device), suppress(_Finished), self:
+        with running(q), suppress(_Finished), self:
             function(responses, q)
         return self
 
@@ -79,7 +78,7 @@ class Evaluation(Messenger):
         if not is_deterministic(msg):
             return self._choose(msg["name"], msg["fn"])
         value = msg["value"]
-        return value.clamp(min=_MIN_MASTERY) if msg["name"] == MASTERY and value.is_floating_point() else value, 0.0
+        return value.clamp(min=self._floor) if msg["name"] == MASTERY and self._floor else value, 0.0
 
 
 def is_personal(site: Any) -> bool:
@@ -115,13 +114,19 @@ def constrain(distribution: Any, unconstrained: Tensor) -> tuple[Tensor, Tensor]
 
 
 @contextmanager
-def running(device: torch.device) -> Iterator[None]:
+def running(q: Tensor) -> Iterator[None]:
     """Pyro keeps one stack of handlers for all threads, so they take turns to run a program.
 
-    Its constants, such as those of Beta(1.0, 1.0), are made on torch's default device, which is set to `device`.
+    Its constants, such as those of Beta(1.0, 1.0), are made on torch's default device and in its default type. The
+    device is set to that of `q`, and so is the type if that is float32.
     """
-    with _TURN, unvalidated(), nullcontext() if device == torch.get_default_device() else device:
-        yield
+    with _TURN, unvalidated(), nullcontext() if q.device == torch.get_default_device() else q.device:
+        before = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32 if q.dtype == torch.float32 else before)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(before)
 
 
 @contextmanager

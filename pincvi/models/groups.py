@@ -30,6 +30,6 @@ class Groups:
         self.columns = [torch.cat([items, each]) for each in own]  # of each member's constrained parameters
 
     def start(self, unconstrained: Tensor) -> Tensor:
-        """Unconstrained values that give every member the population of one member's `unconstrained`."""
+        """Unconstrained values that give every member the population of one member's own values."""
         items, own = unconstrained.tensor_split([2 * self.layout.items])
         return torch.cat([items, own.repeat(len(self.members))])

@@ -58,7 +58,7 @@ def example_responses(q: Tensor) -> Tensor:
 def prior_trace(function: PyroFunction, responses: Tensor, q: Tensor) -> Any:
     """One run with every latent site drawn from its prior, by torch's global generator."""
     tracer, store = poutine.trace(), pyro.get_param_store()
-    with running(q.device), store.scope(), poutine.block(), blamed("The program", tracer), tracer:
+    with running(q), store.scope(), poutine.block(), blamed("The program", tracer), tracer:
         function(responses, q)
     return tracer.trace
 
@@ -90,9 +90,10 @@ def find_sites(function: PyroFunction, q: Tensor) -> tuple[Site, ...]:
     named = {name: site for name, site in nodes.items() if site["type"] == "sample" and not site_is_subsample(site)}
     _require_mastery(named.get(MASTERY), len(responses), q.shape[1])
     _require_responses(named.get(RESPONSES), responses)
-    with running(q.device):
+    with running(q):
         for name, site in named.items():
             _require_density(name, site, len(responses))
+        _require_no_use_of_data(function, q, {name: site for name, site in named.items() if not is_personal(site)})
     sites = tuple(filter(None, (_described(name, site) for name, site in named.items())))
     if (count := math.prod(site.values for site in sites)) > MAX_ENUMERATED:
         discrete = ", ".join(repr(site.name) for site in sites if site.kind == "discrete")
@@ -191,6 +192,21 @@ def _require_responses(site: Any, responses: Tensor) -> None:
         raise InputError(f"Site {RESPONSES!r} does not count each answer once and leave out each NaN. {remedy}")
 
 
+def _require_no_use_of_data(function: PyroFunction, q: Tensor, shared: dict[str, Any]) -> None:
+    """A program only ever meets a batch, so its global sites must be the same for any other."""
+    given = {name: site["value"] for name, site in shared.items() if not site["is_observed"]}
+    other = prior_trace(poutine.condition(function, given), q.new_ones(2, len(q)), q).nodes
+    for name, site in shared.items():
+        pairs = (
+            (each["value"].sum(), each["fn"].log_prob(each["value"]).sum()) for each in (site, other.get(name, site))
+        )
+        if name not in other or not all(map(torch.allclose, *pairs)):
+            raise InputError(
+                f"Site {name!r} stands outside the plate {PERSON!r}, but depends on the responses, of which a program "
+                "is only ever given a batch. Move it into the plate, or compute what it needs beforehand."
+            )
+
+
 def _require_density(name: str, site: Any, people: int) -> None:
     with blamed(f"The density of site {name!r}", remedy="Check the shapes of its distribution and of its value."):
         density = site["fn"].log_prob(site["value"])
@@ -198,6 +214,11 @@ def _require_density(name: str, site: Any, people: int) -> None:
         raise InputError(
             f"Site {name!r} has a value or a density that is NaN or infinite, at a draw from the prior. Check that the "
             "arguments of its distribution are always within their ranges."
+        )
+    if density.requires_grad or site["value"].requires_grad:
+        raise InputError(
+            f"Site {name!r} depends on a tensor that requires a gradient, such as an nn.Parameter, which no fit would "
+            "estimate. Give it a prior with pyro.sample, or detach it if it is a constant."
         )
     if is_personal(site) and not is_deterministic(site) and density.shape != (people,):
         raise InputError(

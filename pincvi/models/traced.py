@@ -25,6 +25,7 @@ from pincvi.numerics.seeding import seeded
 from pincvi.numerics.soft_clip import SoftClip
 
 _MAX_LOGIT = 15.0  # of a value within an interval; float32 cannot tell one beyond it from the end
+_MIN_MASTERY = 1e-12
 _PRIOR_DRAWS = 31
 _POOL = 16  # candidates for each person
 _AT_ONCE = 2**14  # people who are simulated
@@ -45,6 +46,7 @@ class TracedProgram(Program):
     """
 
     declared = False
+    floor = 0.0  # of a deterministic mastery
     population: Undeclared
     layout: "TracedLayout"
 
@@ -63,6 +65,14 @@ class TracedProgram(Program):
         self.enumerated = math.prod(site.values for site in sites)
         self.tables = {} if self.function is refuse else self._enumerate()
         self.layout, self.estimates_population = TracedLayout(self), True
+
+    def guard_underflow(self, constrained: Tensor, responses: Tensor, latent: Tensor) -> None:
+        """Sets a floor under mastery, unless it can be exactly 0 at these moderate values.
+
+        A 0 farther out is then only a sigmoid's underflow, whose logarithm would turn the whole gradient into NaN.
+        """
+        positive = self.terms(self.layout.split(constrained).population, responses, latent).mastery.min() > 0
+        self.floor = _MIN_MASTERY if positive else 0.0
 
     def nodes(self, particles: int, draws: int = 1) -> int:
         return self.enumerated * (particles * self.population.family.components if self.latent_size else draws)
@@ -87,7 +97,7 @@ class TracedProgram(Program):
                 return discrete[name][:, None], 0.0
             return (shared[name], 0.0) if name in shared else own(name, distribution)
 
-        found = Evaluation(choose).run(self.function, responses, self.single_q)
+        found = Evaluation(choose, floor=self.floor).run(self.function, responses, self.single_q)
         nodes, log_density = len(latent) * self.enumerated, torch.as_tensor(found.log_density, device=self.device)
         mastery, chance = (
             each.float().expand(nodes, len(responses), -1) for each in (found.values[MASTERY], found.chance)
@@ -141,7 +151,9 @@ class TracedProgram(Program):
             for start in range(0, people, _AT_ONCE // pool):
                 count = min(_AT_ONCE // pool, people - start)
                 blank = self.single_q.new_full((count if pool == 1 else _AT_ONCE, self.items), torch.nan)
-                found = Evaluation(lambda _, prior: (prior.sample(), 0.0)).run(function, blank, self.single_q)
+                found = Evaluation(lambda _, prior: (prior.sample(), 0.0), floor=self.floor).run(
+                    function, blank, self.single_q
+                )
                 traits = torch.cat(
                     [blank[:, :0], *(found.values[name].reshape(-1, 1) for name in self.population.traits)], 1
                 )

@@ -93,7 +93,7 @@ class _LogCdf(Function):
     def backward(ctx: Any, change: Tensor) -> Tensor:
         z, log_cdf = ctx.saved_tensors
         # Below the bound this falls to zero, as the slope of the bounded function does.
-        log_slope = torch.addcmul(log_cdf, z, z, value=0.5).neg_().clamp_(min=-(_BOUND**2))
+        log_slope = torch.addcmul(log_cdf, z, z, value=0.5).neg_().clamp(min=-(_BOUND**2))
         return log_slope.sub_(math.log(2 * math.pi) / 2).exp_() * change
 
     jvp = backward

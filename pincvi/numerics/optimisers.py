@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import torch
-from pyro.optim import PyroOptim
+from pyro.optim import PyroLRScheduler, PyroOptim
 from torch import Tensor
 from torch.optim.adam import adam
 
@@ -69,7 +69,10 @@ def descent(groups: Sequence[tuple[Iterable[Tensor], float]], optim: OptimiserLi
     own = optim if isinstance(optim, PyroOptim) else optim(tensors)
 
     def own_step(decay: float) -> None:
-        own([each for each in tensors if each.grad is not None]) if isinstance(own, PyroOptim) else own.step()
+        if isinstance(own, PyroOptim):
+            own([each for each in tensors if each.grad is not None])
+        if isinstance(own, PyroLRScheduler | torch.optim.Optimizer):  # the first moves on its schedule
+            own.step()
         for each in tensors:
             each.grad = None
 

@@ -20,6 +20,8 @@ from programs import OWN, LogitNormal, observe
 import pincvi
 from pincvi import InputError, Model
 from pincvi.cli import main
+from pincvi.inference.backends.trace import TraceGradient
+from pincvi.inference.sample import Block
 
 
 @pytest.fixture
@@ -241,6 +243,10 @@ def test_a_guide_of_ones_own_proposes(small, tmp_path):
     fit.save(tmp_path / "model")
     with pytest.raises(InputError, match="own guide, a LogitNormal"):
         pincvi.load(tmp_path / "model")
+    other = LogitNormal()
+    other.layers[1] = torch.nn.ReLU()
+    with pytest.raises(InputError, match="makes other distributions"):
+        pincvi.load(tmp_path / "model", guide=other)
     again = pincvi.load(tmp_path / "model", guide=LogitNormal()).score(responses[::-5], method="refined").mean
     np.testing.assert_allclose(again, refined[::-5], atol=1e-5)
 
@@ -286,3 +292,48 @@ def test_scores_of_a_program_are_explained_and_verified(own, tmp_path):
     assert pincvi.verify(tmp_path / "scores.csv", fit, responses[:150]).passed
     assert (pincvi.explain(fit, responses[:150], 3).if_right["add"].dropna()[:1] >= 0).all()
     assert scores.person_fit["misfit"].mean() < 0.12
+
+
+def test_a_deterministic_mastery_of_zero_stays_zero():
+    def dino(responses, q):
+        slip = pyro.sample("slip", programs.unit())
+        with pyro.plate("person", len(responses), dim=-1):
+            mastery = pyro.deterministic("mastery", pyro.sample("able", dist.Bernoulli(0.25))[..., None], event_dim=1)
+            observe(responses, torch.where(mastery @ q.T > 0, 1 - slip, 0.2))
+
+    right = pincvi.simulate([[1]], model=Model.from_pyro(dino), n=20_000).responses
+    assert right.mean().item() == pytest.approx(0.25 * 0.9 + 0.75 * 0.2, abs=0.01)
+
+
+@pytest.mark.parametrize("default", [torch.float32, torch.float64])
+def test_a_mastery_that_underflows_leaves_the_gradient_finite(default):
+    def probit(responses, q):
+        scale = pyro.sample("scale", dist.HalfNormal(1.0))
+        with pyro.plate("person", len(responses), dim=-1):
+            z = pyro.sample("z", dist.Normal(0.0, 1.0).expand([2]).to_event(1))
+            mastery = pyro.deterministic("mastery", torch.special.ndtr(scale * z), event_dim=1)
+            observe(responses, 0.1 + 0.8 * (mastery.log() @ q.T).exp())
+
+    torch.set_default_dtype(default)
+    try:
+        program = Model.from_pyro(probit).pyro_model(TWO_SKILLS)
+        assert torch.get_default_dtype() == default
+    finally:
+        torch.set_default_dtype(torch.float32)
+    gradient, everyone = TraceGradient(program, torch.ones(1).double()), slice(None)
+    block = Block(everyone, everyone, torch.ones(12, 1), torch.ones(1))
+    gradient.add(block, torch.tensor([[[-40.0, 1.0]], [[0.0, 1.0]]]), torch.zeros(2, 1))
+    assert gradient.total()[1].isfinite().all()
+
+
+def test_an_optimiser_keeps_its_schedule_and_a_faulty_one_is_named(small):
+    responses = small("pinc")[0]
+    stopping = pyro.optim.ExponentialLR({"optimizer": torch.optim.Adam, "optim_args": {"lr": 0.05}, "gamma": 0.0})
+    with pytest.warns(pincvi.FitWarning):
+        bounds = pincvi.fit(responses, Q, model="pinc", steps=30, optim=stopping).history
+    assert bounds.query("measure == 'bound per person'")["value"].nunique() == 1
+    for optim in (torch.optim.LBFGS, pyro.optim.Adam, pyro.optim.Adam(lambda name: {}), 0.1):
+        with pytest.raises(InputError, match="A trial step of `optim` failed"):
+            pincvi.fit(responses, Q, model="pinc", optim=optim)
+    with pytest.raises(InputError, match=r"diverged.*Lower the rate"):
+        pincvi.fit(responses, Q, model="pinc", steps=30, optim=functools.partial(torch.optim.SGD, lr=1e3))

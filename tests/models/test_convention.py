@@ -44,6 +44,11 @@ def with_site(name, distribution):
     return lambda q: (pyro.sample(name, distribution), pyro.sample("mastery", beta(q)))[1]
 
 
+def centred_on_the_data(responses, q):
+    pyro.sample("centre", dist.Normal(responses.nanmean(), 0.1))
+    program()(responses, q)
+
+
 def refuse(model, **options):
     def trained(entry):
         pytest.fail("The training began.")
@@ -72,6 +77,8 @@ def refuse(model, **options):
         (program(with_site("count", dist.Poisson(1.0))), "'count' is neither continuous nor"),
         (program(with_site("flags", dist.Bernoulli(0.5).expand([40]).to_event(1))), "'flags' takes .* the limit"),
         (program(before=lambda: pyro.param("weight", torch.ones(()))), "'weight' is a pyro.param"),
+        (program(with_factor(lambda mastery: mastery[..., 0] * torch.nn.Parameter(torch.ones(())))), "nn.Parameter"),
+        (centred_on_the_data, "'centre' stands outside the plate 'person', but depends on the responses"),
         (lambda responses: None, r"function of \(responses, q\)"),
     ],
 )

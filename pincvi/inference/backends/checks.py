@@ -58,13 +58,17 @@ def _traced_log_joint(
 
 
 def require_sound(program: TracedProgram) -> None:
-    """Refuses a program that has NaN at some node, or that cannot take several nodes, draws or people at once."""
+    """Refuses a program that has NaN at some node, or that cannot take several nodes, draws or people at once.
+
+    On the way it settles the program's `floor`.
+    """
     responses = example_responses(program.single_q)
     signs, everyone = _signs(responses).T, slice(None)
     latent = _fixed(program, _NODES, len(responses), program.latent_size).float()
     volume, block = latent.new_zeros(latent.shape[:2]), Block(everyone, everyone, signs, torch.ones_like(signs[0]))
     with blamed("The program", remedy=_BROADCAST):
         draws = program.layout.constrained(_fixed(program, _NODES, program.layout.size))
+        program.guard_underflow(draws[0], responses, latent)
         gradient = TraceGradient(program, draws[0])
         together = gradient.add(block, latent, volume)
         alone = [TraceKernel(program, draws[:1]).weigh(signs, everyone, one, volume[:1]) for one in latent.split(1)]
