@@ -24,6 +24,7 @@ from pincvi.calibration.settings import training
 from pincvi.data import names
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
+from pincvi.data.notes import LOG
 from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses import keys
 from pincvi.data.responses.coding import for_items
@@ -91,11 +92,18 @@ def revise(
         return _measured(fit, new)
     if responses is None:
         raise InputError(f"Item {names.listing(anew)} is to be calibrated anew. Give the responses too.")
-    roles = {"count": counts, "weight": weights, "group": group}
-    known = old.design.persons(
-        roles | ({"cluster": cluster} if cluster is not None or old.design.columns.get("cluster") else {}), persons
-    )
-    batch = known.whole(scoring.reader(new, known, allow_subset, "calibration").read(responses))
+    roles, clustered = {"count": counts, "weight": weights, "group": group}, old.design.columns.get("cluster")
+    if cluster is not None or (clustered and persons is not None):
+        roles["cluster"] = cluster
+    known = old.design.persons(roles, persons)
+    read = scoring.reader(new, known, allow_subset, "calibration").read(responses)
+    if "cluster" not in roles and clustered in read.spare:
+        known = old.design.persons(roles | {"cluster": None}, persons)
+    if old.design.clusters and "cluster" not in known.sources:
+        LOG.info(
+            "The fit's clusters are not given, so the SDs of the items calibrated anew take people as independent."
+        )
+    batch = known.whole(read)
     monitor = BatchMonitor(fit)  # of the items that stay frozen, which the others are calibrated against
     monitor.add_signs(without(batch[0].signs, list(map(old.q.items.index, anew))))
     monitor.judge()

@@ -140,6 +140,21 @@ def test_recalibration_uses_the_weights_and_groups_of_the_fit():
         pincvi.revise(old, responses.drop(columns="w"), recalibrate="i05")
 
 
+def test_recalibration_uses_the_fits_clusters_where_the_table_has_them(caplog):
+    copies = (
+        examples.simulate("dina", 500).responses.loc[np.arange(1, 501).repeat(4)].rename_axis("school").reset_index()
+    )
+    old = pincvi.fit(copies, examples.Q, model="dina", cluster="school")
+    with caplog.at_level("INFO", "pincvi"):
+        clustered, naive = (
+            pincvi.revise(old, table, recalibrate="i05").items.loc["i05", "guess_sd"]
+            for table in (copies, copies.drop(columns="school"))
+        )
+    assert clustered == pytest.approx(old.items.loc["i05", "guess_sd"], rel=0.2)
+    assert naive < 0.8 * clustered
+    assert caplog.text.count("clusters are not given") == 1
+
+
 def test_statistics_of_a_population_leave_credit_out():
     fit = saved("ho-pinc")
     responses, credited = takers(fit, 200), pincvi.revise(fit, credit="item_1")
