@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,9 +38,6 @@ from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.numerics.precision import full_precision
 from pincvi.scoring.scorer import METHODS
 from pincvi.terminal import as_printable
-
-if TYPE_CHECKING:
-    pass
 
 
 class Fit(Fitted):
@@ -206,7 +203,7 @@ class Fit(Fitted):
     @property
     def guide(self) -> torch.nn.Module | None:
         """A copy of the user's own guide as the fit has trained it, if it was given one."""
-        return self._packed()[2].guide
+        return _cpu_copy(self._scorer.encoder.own_modules[1])
 
     def pyro_guide(self) -> AmortizedGuide:
         """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
@@ -236,10 +233,12 @@ class Fit(Fitted):
         )
 
     def _packed(self) -> tuple[dict[str, Any], storage.Arrays, Code]:
-        encoder = self._scorer.encoder
-        modules = None if encoder.built_in else encoder.network, encoder.evidence if encoder.own_guide else None
-        network, guide = (None if each is None else copy.deepcopy(each).cpu() for each in modules)
+        network, guide = map(_cpu_copy, self._scorer.encoder.own_modules)
         return *storage.pack(self._contents), Code(self.model if is_own(self.model) else None, network, guide)
+
+
+def _cpu_copy(module: torch.nn.Module | None) -> torch.nn.Module | None:
+    return None if module is None else copy.deepcopy(module).cpu()
 
 
 def require_fit(fit: object) -> Fit:

@@ -100,11 +100,8 @@ def _site(saved: dict[str, Any]) -> Site:
 
 def described_networks(encoder: Encoder) -> dict[str, Any]:
     """The classes of the user's encoder and guide, where the fit has them."""
-    own = {
-        "encoder": None if encoder.built_in else encoder.network,
-        "guide": encoder.evidence if encoder.own_guide else None,
-    }
-    described = {role: type(module).__name__ for role, module in own.items() if module is not None}
+    own = zip(("encoder", "guide"), encoder.own_modules, strict=True)
+    described = {role: type(module).__name__ for role, module in own if module is not None}
     return described | (
         {"guide_fingerprint": encoder.family.fingerprint()} if isinstance(encoder.family, OwnGuide) else {}
     )

@@ -58,3 +58,8 @@ def hints_at_caption(text: str) -> bool:
 def is_prose(text: str) -> bool:
     """Whether it is written as a note is: in several words, after a footnote's mark, or with a colon."""
     return bool(re.search(r"[^\W\d_]{3}\W* +\W*\w\w|^[*#†]+ *[^\W\d_]{3}|[^\W\d_]{3}:", text))
+
+
+def is_note(text: str) -> bool:
+    """Whether it is prose of three words or more, which an id or a name seldom is."""
+    return is_prose(text) and len(text.split()) > 2

@@ -87,8 +87,7 @@ class Evidence:
     def refit(self, settings: Settings, seed: int, progress: bool, *, own_encoder: bool = False) -> "Evidence":
         """The same model, fitted afresh to these responses. With `own_encoder`, a user's networks are kept."""
         old, encoder = self.contents, self.contents.calibration.scorer.encoder
-        own = None if encoder.built_in else encoder.network, encoder.evidence if encoder.own_guide else None
-        hooks = Hooks(*own) if own_encoder else Hooks()
+        hooks = Hooks(*encoder.own_modules) if own_encoder else Hooks()
         processes = ProcessGroup(self.program.device)
         design, batch = old.design, (self.responses, Facts(self.responses.people, dict(self.facts)))
         reference = design.groups[design.reference] if design.groups else None

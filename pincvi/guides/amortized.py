@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
+from pincvi.models.evaluation import as_signs
 from pincvi.models.program import Program, floating, person_plate
 
 _START_SD = 0.1
@@ -58,5 +59,5 @@ class AmortizedGuide(nn.Module):
             values[name] = pyro.sample(name, dist.Delta(value.to(responses), log_density.to(responses), event_dim=1))
         with person_plate(responses, subsample):
             batch = responses if subsample is None else responses[subsample]
-            a, b = self.encoder.guiding((2 * batch - 1).nan_to_num())
+            a, b = self.encoder.guiding(as_signs(batch))
             self._population.guide_person(a.to(responses), b.to(responses), values, self.encoder.attributes)

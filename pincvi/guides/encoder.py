@@ -75,6 +75,11 @@ class Encoder(nn.Module):
         self.sparse = False  # whether proposals are quicker from lists of answers
         self._shift: tuple[Tensor, Tensor] | None = None
 
+    @property
+    def own_modules(self) -> tuple[nn.Module | None, nn.Module | None]:
+        """The user's encoder and the user's guide, each None where it is the built-in one."""
+        return None if self.built_in else self.network, self.evidence if self.own_guide else None
+
     def under(self, program: Program, values: Values) -> "Encoder":
         """The same networks, with guides that suit the program's population at these `values`."""
         if self.population is None:

@@ -9,7 +9,7 @@ from torch.distributions import Beta, TransformedDistribution, biject_to
 from torch.nn.functional import logsigmoid
 
 from pincvi.errors import InputError
-from pincvi.models.evaluation import PERSON, Chooser, Evaluation, is_interval, unwrapped
+from pincvi.models.evaluation import PERSON, Chooser, Evaluation, as_responses, as_signs, is_interval, unwrapped
 from pincvi.models.populations.families import Family, Values
 from pincvi.models.sites import blamed, example_responses
 from pincvi.models.traced import TracedProgram
@@ -33,7 +33,7 @@ class OwnGuide(Family):
     def require_sound(self) -> None:
         """Refuses a guide that samples other sites than the person's continuous ones, or gives them other ranges."""
         wanted, seen = {site.name: site for site in self._program.continuous}, set[str]()
-        signs = (2 * example_responses(self._program.single_q) - 1).nan_to_num()
+        signs = as_signs(example_responses(self._program.single_q))
         shapes = ", ".join(f"{name!r} with the event shape {site.shape}" for name, site in wanted.items())
         remedy = (
             f"Write forward(responses, q) to sample {shapes}, and no other site, inside "
@@ -66,7 +66,7 @@ class OwnGuide(Family):
 
     def fingerprint(self) -> list[float]:
         """The means and SDs of a few people's guides, by which a saved model knows it."""
-        signs = (2 * example_responses(self._program.single_q) - 1).nan_to_num()
+        signs = as_signs(example_responses(self._program.single_q))
         return torch.cat(self.summary(signs, signs), 1).mean(0).tolist()
 
     @torch.no_grad()
@@ -114,8 +114,7 @@ class OwnGuide(Family):
         )
 
     def _run(self, choose: Chooser, signs: Tensor) -> Evaluation:
-        responses = (signs > 0).float().masked_fill(signs == 0, torch.nan)
-        return Evaluation(choose).run(self._forward, responses, self._program.single_q)
+        return Evaluation(choose).run(self._forward, as_responses(signs), self._program.single_q)
 
     def _forward(self, responses: Tensor, q: Tensor) -> object:
         return self.module(responses, q) if self._takes_q else self.module(responses)

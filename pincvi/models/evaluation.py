@@ -22,6 +22,16 @@ PERSON, MASTERY, RESPONSES = "person", "mastery", "responses"
 _TURN = threading.RLock()
 
 
+def as_signs(responses: Tensor) -> Tensor:
+    """From a program's 1, 0 and NaN to the engine's +1, −1 and 0."""
+    return (2 * responses - 1).nan_to_num()
+
+
+def as_responses(signs: Tensor) -> Tensor:
+    """From the engine's +1, −1 and 0 to a program's 1, 0 and NaN."""
+    return (signs > 0).float().masked_fill(signs == 0, torch.nan)
+
+
 class _Finished(Exception):
     pass
 

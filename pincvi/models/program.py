@@ -18,7 +18,7 @@ from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.populations.base import Population
 from pincvi.numerics.particles import BasePoints
 
-_MIN_MASTERY = 1e-12  # a binary mastery of 0 needs a logarithm too
+MIN_MASTERY = 1e-12  # a binary mastery of 0 needs a logarithm too
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class BuiltInFunction:
             pyro.factor("guess_prior", self.item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
         with pyro.plate(PERSON, len(responses), dim=-1, device=str(responses.device)):
             mastery = self.population.model_person(parameters.population, attributes)
-            log_mastery = mastery.clamp(min=_MIN_MASTERY).log()
+            log_mastery = mastery.clamp(min=MIN_MASTERY).log()
             right = dist.Bernoulli(self.rule.probability(log_mastery, q, parameters.slip, parameters.guess))
             pyro.sample(RESPONSES, right.mask(~responses.isnan()).to_event(1), obs=responses.nan_to_num())
 

@@ -17,7 +17,7 @@ from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.populations.base import Values
 from pincvi.models.populations.families import Betas
 from pincvi.models.populations.mixture import BetaMixture
-from pincvi.models.program import Program
+from pincvi.models.program import MIN_MASTERY, Program
 from pincvi.models.sites import Site, enumerated, example_responses, prior_trace
 from pincvi.models.undeclared import Undeclared, UndeclaredRule, refuse
 from pincvi.numerics.particles import BasePoints
@@ -25,7 +25,6 @@ from pincvi.numerics.seeding import seeded
 from pincvi.numerics.soft_clip import SoftClip
 
 _MAX_LOGIT = 15.0  # of a value within an interval; float32 cannot tell one beyond it from the end
-_MIN_MASTERY = 1e-12
 _PRIOR_DRAWS = 31
 _POOL = 16  # candidates for each person
 _AT_ONCE = 2**14  # people who are simulated
@@ -72,7 +71,7 @@ class TracedProgram(Program):
         A 0 farther out is then only a sigmoid's underflow, whose logarithm would turn the whole gradient into NaN.
         """
         positive = self.terms(self.layout.split(constrained).population, responses, latent).mastery.min() > 0
-        self.floor = _MIN_MASTERY if positive else 0.0
+        self.floor = MIN_MASTERY if positive else 0.0
 
     def nodes(self, particles: int, draws: int = 1) -> int:
         return self.enumerated * (particles * self.population.family.components if self.latent_size else draws)

@@ -19,7 +19,7 @@ from pincvi.data.formats import streams
 from pincvi.data.formats.header import TOP_ROWS, Clues, find_header
 from pincvi.data.formats.opened import Opened, from_rows, numbers, text_frame
 from pincvi.data.source import Source
-from pincvi.data.vocabulary import is_prose
+from pincvi.data.vocabulary import is_note
 from pincvi.errors import InputError
 
 # In order of precedence: a comma may be a decimal mark, and a space may follow any of the others.
@@ -157,7 +157,7 @@ def _parse(block: bytes, separator: str, names: list[str], where: str, line: int
         if len(row) != len(names):
             if not "".join(row).strip():
                 continue
-            note = len(row) == 1 and is_prose(row[0]) and len(row[0].split()) > 2  # it is judged with the other rows
+            note = len(row) == 1 and is_note(row[0])  # it is judged with the other rows
             if (len(row) < least and not note) or "".join(row[len(names) :]).strip():
                 raise InputError(
                     f"{where}: line {line + number - 1} ({separator.join(row)[:40]!r}) has {len(row)} cells, but the "

@@ -9,7 +9,7 @@ import pandas as pd
 from pincvi.data import cells, names
 from pincvi.data.notes import Notes
 from pincvi.data.signs import Dense
-from pincvi.data.vocabulary import is_caption, is_prose
+from pincvi.data.vocabulary import is_caption, is_note
 from pincvi.errors import InputError
 
 _COUNT = re.compile(
@@ -52,7 +52,7 @@ def _is_margin(frame: pd.DataFrame, marks: Dense, column: int, attribute: bool, 
     if cells.WRONG in own and cells.INVALID not in own:
         return False
     if not own.any():
-        return is_total(name) if attribute else is_prose(str(name)) and len(str(name).split()) > 2
+        return is_total(name) if attribute else is_note(str(name))
     if is_total(name) and (attribute or cells.INVALID in own) and cells.WRONG not in own:
         return True
     if not (is_total(name) or column == marks.shape[1] - 1):

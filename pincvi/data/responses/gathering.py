@@ -17,7 +17,7 @@ from pincvi.data.responses.marking import Marking
 from pincvi.data.responses.wide import Wanted
 from pincvi.data.source import Source, option
 from pincvi.data.spool import Spool
-from pincvi.data.vocabulary import is_caption, is_prose
+from pincvi.data.vocabulary import is_caption, is_note
 from pincvi.errors import InputError
 
 _PEOPLE = 2**14  # in a batch
@@ -55,7 +55,7 @@ class Gatherer:
             item[as_text(rows[layout.person]).isin(layout.ignored)] = _IGNORED
         for row in np.flatnonzero(item == -1)[-stray_rows.EDGE :]:
             text = names.label(rows[layout.person].iloc[row])
-            if is_caption(text) or (is_prose(text) and len(text.split()) > 2 and not tokens[codes[row]]):
+            if is_caption(text) or (is_note(text) and not tokens[codes[row]]):
                 self._notes.warn(
                     f"{where}: data row {first + row}, {cells.show(text)}, is a note or a total, and is left out."
                 )

@@ -22,7 +22,7 @@ from pincvi.data.notes import Notes
 from pincvi.data.responses.wide import Layout
 from pincvi.data.signs import Dense
 from pincvi.data.source import Source, option
-from pincvi.data.vocabulary import CAPTION, hints_at_caption, is_caption, is_prose
+from pincvi.data.vocabulary import CAPTION, hints_at_caption, is_caption, is_note, is_prose
 from pincvi.errors import InputError
 
 EDGE = 32  # rows at either end of a table, where an odd name alone is suspect
@@ -223,7 +223,7 @@ class Sieve:
         if not edge or perfect:
             return None
         if not marks.any():
-            after_gap = row > 0 and self._nameless[row - 1] and is_prose(name) and len(name.split()) > 2
+            after_gap = row > 0 and self._nameless[row - 1] and is_note(name)
             return "is a note" if name and (unlike or after_gap) else None
         return "holds labels or statistics in place of answers" if self._holds_labels(row, name, unlike) else None
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from pincvi.errors import InputError
 from pincvi.inference.backends.trace import TraceGradient, TraceKernel, gradients_by_person
 from pincvi.inference.sample import Block
-from pincvi.models.evaluation import RESPONSES, Evaluation, constrain
+from pincvi.models.evaluation import RESPONSES, Evaluation, as_signs, constrain
 from pincvi.models.populations.binary import profile_numbers
 from pincvi.models.program import Program
 from pincvi.models.sites import blamed, example_responses
@@ -29,7 +29,7 @@ def follows_its_program(program: Program) -> bool:
     latent = _fixed(program, 1, len(responses), program.latent_size)
     latent = (latent > 0).double() if program.population.binary else latent
     constrained, log_prior = layout.constrained_and_log_prior(unconstrained)
-    declared = log_prior + program.log_joint(_signs(responses), latent, layout.split(constrained))[0]
+    declared = log_prior + program.log_joint(as_signs(responses), latent, layout.split(constrained))[0]
     try:
         traced = _traced_log_joint(program, layout.sites(unconstrained), latent, responses)
     except Exception:  # a changed program may have other sites, or be at fault; checking it as traced will say
@@ -63,7 +63,7 @@ def require_sound(program: TracedProgram) -> None:
     On the way it settles the program's `floor`.
     """
     responses = example_responses(program.single_q)
-    signs, everyone = _signs(responses).T, slice(None)
+    signs, everyone = as_signs(responses).T, slice(None)
     latent = _fixed(program, _NODES, len(responses), program.latent_size).float()
     volume, block = latent.new_zeros(latent.shape[:2]), Block(everyone, everyone, signs, torch.ones_like(signs[0]))
     with blamed("The program", remedy=_BROADCAST):
@@ -98,7 +98,7 @@ def fingerprint(program: Program) -> list[float]:
     """The log prior, and a few people's log densities, at fixed values. A saved model knows its program by them."""
     responses = example_responses(program.q.float())
     constrained, log_prior = program.layout.constrained_and_log_prior(_fixed(program, program.layout.size))
-    latent, signs = _fixed(program, _NODES, len(responses), program.latent_size), _signs(responses)
+    latent, signs = _fixed(program, _NODES, len(responses), program.latent_size), as_signs(responses)
     if not isinstance(program, TracedProgram):
         latent = (latent > 0).double() if program.population.binary else latent
         return [float(log_prior), *program.log_joint(signs, latent, program.layout.split(constrained)).mean(0).tolist()]
@@ -107,10 +107,6 @@ def fingerprint(program: Program) -> list[float]:
     )
     mastery = particles.nodes.expect(particles.log_mastery.exp())
     return [float(log_prior), *particles.nodes.log_marginal.tolist(), *mastery.mean(0).tolist()]
-
-
-def _signs(responses: Tensor) -> Tensor:
-    return (2 * responses - 1).nan_to_num()
 
 
 def _fixed(program: Program, *shape: int) -> Tensor:

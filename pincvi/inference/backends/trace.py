@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pincvi.inference.backends.closed_form import MIN_CHANCE, Particles
 from pincvi.inference.sample import Block
+from pincvi.models.evaluation import as_responses
 from pincvi.models.traced import Terms, TracedProgram
 from pincvi.numerics.nodes import WeightedNodes, normalise
 
@@ -99,7 +100,7 @@ def _terms(program: TracedProgram, constrained: Tensor, latent: Tensor, response
 def _responses(program: TracedProgram, signs: Tensor, items: Tensor | slice) -> Tensor:
     """As a program takes them, (person, item) of 1, 0 and NaN, from the `signs` (person, item) of some `items`."""
     responses = signs.new_full((len(signs), program.items), torch.nan)
-    responses[:, items] = (signs > 0).float().masked_fill(signs == 0, torch.nan)
+    responses[:, items] = as_responses(signs)
     return responses
 
 

@@ -28,7 +28,7 @@ _TOLERANCE = 0.1  # rms, in standard errors: of the step that is left, among the
 
 @dataclass(frozen=True)
 class Point:
-    unconstrained: Tensor  # unconstrained
+    unconstrained: Tensor
     sums: Sums
     gradient: Tensor  # of the log posterior there
     covariance: Covariance
