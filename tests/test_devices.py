@@ -45,7 +45,7 @@ def hostile_defaults():
     ("kind", "model"), [*(("form", each) for each in MODELS), *(("bank", each) for each in MODELS + BINARY_MODELS)]
 )
 def test_no_tensor_is_made_on_torchs_default_device_or_in_its_default_type(kind, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.inference.stages.bank_mode._CORRECTED_TAKERS", 0)
+    monkeypatch.setattr("pincvi.inference.stages.mode._CORRECTED_TAKERS", 0)
     responses, q = design(kind, model)
     with hostile_defaults():
         pincvi.fit(responses, q, model=model, device="cpu").save(tmp_path / "model")

@@ -18,8 +18,8 @@ from pincvi.inference.history import History
 from pincvi.inference.integrators.choosing import probe_rows
 from pincvi.inference.pipeline import MINIBATCH_TAKERS, SUMMARY_DRAWS, Adjusted, Run
 from pincvi.inference.plan import MESSAGES, Hooks, Plan, Settings, SurveyDesign, choose_plan
+from pincvi.inference.stages.mode import WORKING_TAKERS
 from pincvi.inference.stages.moment_matching import summarise
-from pincvi.inference.stages.newton import WORKING_TAKERS
 from pincvi.inference.stages.svi import train_proposal
 from pincvi.inference.study import Anchors, Study
 from pincvi.models.groups import Groups

@@ -8,21 +8,23 @@ attributes in a loop, and the cost follows the answers given.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import BuiltIn
+from pincvi.models.items.curves import Curves
+from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
 from pincvi.numerics import beta
-from pincvi.numerics.answers import Answers, runs, starts_of
+from pincvi.numerics.answers import Answers, Edges
 from pincvi.numerics.nodes import chunk_length
 
 ROUNDS = 3
 # Gauss nodes, and the most answers about one attribute that they resolve to about 0.001.
 _NODES = {6: 14, 12: 56, 24: 224, 48: 2**31}
 _SMALL_PRODUCT = 2**14  # entries; adding up by so small a matrix beats indexing
-_MIN_CHANCE = 1e-6
 _MIN_LOG_BELIEF = -50.0  # keeps clear of slow subnormal floats
 
 
@@ -60,115 +62,143 @@ def _add_up(values: Tensor, index: Tensor, size: int) -> Tensor:
     return values.new_zeros(len(values), size, *values.shape[2:]).scatter_add_(1, index, values)
 
 
+class GaussRule(NamedTuple):
+    """Each tensor is (node, attribute), or (node, 1) where the attributes share one rule."""
+
+    mastery: Tensor
+    factor: Tensor
+    log_prior: Tensor
+
+    @classmethod
+    def of(cls, program: Program, nodes: int, values: Values) -> "GaussRule":
+        population, by_attribute = program.population, {name: each[:, None, None] for name, each in values.items()}
+        log_mastery, log_prior = population.on_grid((nodes,), population.grid((nodes,), program.device), by_attribute)
+        return cls(log_mastery[..., 0].T.exp(), program.rule.log_factors(log_mastery)[..., 0].T.exp(), log_prior.T)
+
+
 @dataclass(frozen=True)
 class Beliefs:
     graph: Graph
-    mastery: Tensor  # (node,)
-    log_prior: Tensor  # (node,)
+    rule: GaussRule  # by slot, unless all share it
     weights: Tensor  # (node, slot, ...), summing to one over nodes
     product: Tensor  # (answer, ...), of its cavity means
     chance: Tensor  # (answer, ...): its probability, given the other answers
+    pull: Tensor  # (edge, ...)
+    messages: Tensor  # (node, edge, ...)
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """Mean and SD (slot, ...) of mastery."""
-        mean, square = torch.tensordot(torch.stack([self.mastery, self.mastery.square()]), self.weights, 1)
+        mean, square = _over_nodes(torch.stack([self.rule.mastery, self.rule.mastery.square()]), self.weights)
         return mean, (square - mean.square()).clamp(min=0).sqrt()
 
 
+def _over_nodes(functions: Tensor, weights: Tensor) -> Tensor:
+    """The sums of `functions` (function, node, ...) times `weights` (node, ...). Shared ones make a matrix product."""
+    if functions.shape[2] == 1:
+        return torch.tensordot(functions.flatten(1), weights, 1)
+    return (functions * weights).sum(1)
+
+
 class MessagePassing(BuiltIn):
-    """A network for `Encoder`. Its only state is the `constrained` parameters that it reads the items from."""
+    """A network for `Encoder`. Its only state is the `constrained` parameters of the items and the population."""
 
     constrained: Tensor
 
     def __init__(self, program: Program, constrained: Tensor) -> None:
         super().__init__()
-        self.program = program
+        self.program, self._edges = program, Edges(program.q)
         self.register_buffer("constrained", constrained.detach().clone())
-        self._item, self._attribute = program.q.nonzero(as_tuple=True)
-        needs = program.q.sum(1).long()
-        self._first, self._needs = starts_of(needs)[:-1].repeat(2), needs.repeat(2)  # by code
+        self.values = program.layout.split(self.constrained).population
         self._shared_nodes = next(nodes for nodes, most in _NODES.items() if program.q.sum(0).max() <= most)
-        self._rules = {nodes: self._rule(nodes) for nodes in _NODES}
-        self._lines = self.lines(self.constrained)
+        self._rules = {self._shared_nodes: GaussRule.of(program, self._shared_nodes, self.values)}
+        # By code, and last for no answer: the constant and the slope of its chance in the product of factors.
+        curves = program.curves(self.constrained).bounded()
+        ones = torch.ones_like(curves.base)
+        self._lines = torch.cat([torch.stack(curves.of_answers(sign * ones)) for sign in (1, -1, 0)], 1)
+        self._lines = self._lines[:, : 2 * program.items + 1]
+        self._single = self._lines.float()
 
     def forward(self, signs: Tensor | Answers) -> Tensor:
-        lines = self._lines
         if isinstance(signs, Answers):
-            mean, sd = lines.new_empty(2, len(signs), self.program.attributes)
-            for people, graph in self.graphs(signs):
-                moments = self.propagate(graph, lines).moments()
+            mean, sd = self._single.new_empty(2, len(signs), self.program.attributes)
+            for people, _, graph in self.graphs(signs):
+                moments = self.propagate(graph).moments()
                 mean[people], sd[people] = (each.view(len(people), -1) for each in moments)
         else:
             blocks = [signs] if torch.compiler.is_exporting() else signs.split(self.block(signs))
-            parts = [self.propagate(self.shared(block), lines).moments() for block in blocks]
+            parts = [self.propagate(self.shared(block)).moments() for block in blocks]
             mean, sd = (torch.cat(part, 1).T for part in zip(*parts, strict=True))
         return torch.cat(beta.from_moments(*beta.feasible(mean, sd)), 1).log()
 
-    def lines(self, constrained: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        """By code, an answer's chance as constant + slope × Π factor: (2, 2 × item + 1)."""
-        parameters = self.program.layout.split(constrained)
-        base, span = self.program.rule.line(parameters.slip, parameters.guess)
-        low, high = (end.clamp(_MIN_CHANCE, 1 - _MIN_CHANCE) for end in (base, base + span))
-        none = low.new_zeros(1)
-        return torch.stack([torch.cat([low, 1 - low, 1 + none]), torch.cat([high - low, low - high, none])]).to(dtype)
-
     def block(self, signs: Tensor) -> int:
         """How many people to put in one shared graph."""
-        return chunk_length(4 * self._shared_nodes * len(self._item), signs.device)
+        return chunk_length(4 * self._shared_nodes * len(self._edges.item), signs.device)
 
     def shared(self, signs: Tensor) -> Graph:
         """One graph for the people of `signs` (person, item)."""
         items, signs = self.program.items, signs.T.contiguous()
         number = torch.arange(items, device=signs.device)[:, None]
         codes = torch.where(signs == 0, 2 * items, torch.where(signs < 0, number + items, number))
-        return Graph(codes, self._item, self._attribute, self.program.attributes, self._shared_nodes)
+        return Graph(codes, self._edges.item, self._edges.attribute, self.program.attributes, self._shared_nodes)
 
-    def graphs(self, answers: Answers, width: int = 32) -> Iterator[tuple[Tensor, Graph]]:
-        """People's numbers, and their own graphs, in pieces that fit a cache if an answer needs `width` numbers.
+    def graphs(self, answers: Answers, width: int = 32, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, Graph]]:
+        """People's numbers, answers and own graphs, in pieces that fit a cache if an answer needs `width` numbers.
 
-        How many nodes someone gets depends on their answers alone.
+        How many nodes someone gets depends on their answers alone, unless `nodes` is given.
         """
         attributes, device = self.program.attributes, answers.device
         for chunk in answers.chunks(chunk_length(width, device), attributes // 4 + 1):
             some = answers[chunk]
-            people, graph = torch.arange(chunk.start, chunk.stop, device=device), self._graph(some, min(_NODES))
+            people, graph = (
+                torch.arange(chunk.start, chunk.stop, device=device),
+                self._graph(some, nodes or min(_NODES)),
+            )
             depth = graph.slot.bincount(minlength=graph.slots).view(len(some), -1).amax(1)
             level = torch.bucketize(depth, depth.new_tensor(list(_NODES.values())))
-            if not level.any():
-                yield people, graph
+            if nodes or not level.any():
+                yield people, some, graph
                 continue
             for each in level.unique().tolist():
                 rows = (level == each).nonzero()[:, 0]
-                yield people[rows], self._graph(some[rows], list(_NODES)[each])
+                yield people[rows], (own := some[rows]), self._graph(own, list(_NODES)[each])
 
-    def propagate(self, graph: Graph, lines: Tensor) -> Beliefs:
-        mastery, factor, log_prior = (each.to(lines.dtype) for each in self._rules[graph.nodes])
-        by_node = (-1,) + graph.codes.ndim * (1,)
+    def propagate(self, graph: Graph, dtype: torch.dtype = torch.float32) -> Beliefs:
+        """The E-step by loopy belief propagation (Murphy, Weiss and Jordan, 1999)."""
+        rule, lines = self._rule(graph, dtype), self._single if dtype == torch.float32 else self._lines
+        factor, prior_mean = rule.factor, (rule.factor * rule.log_prior.exp()).sum(0, keepdim=True)
+        if factor.shape[1] > 1:
+            factor, prior_mean = graph.at_edges(factor), graph.at_edges(prior_mean)
         powers = torch.stack([torch.ones_like(factor), factor])
         constant, slope = (line.index_select(0, graph.codes.flatten()).view_as(graph.codes) for line in lines)
         ratio = (slope / constant).index_select(0, graph.answer)
-        cavity = (factor @ log_prior.exp()).expand_as(ratio)
+        cavity = prior_mean[0].expand_as(ratio)
         product = graph.by_answer(cavity.log()).exp_()
         for _ in range(ROUNDS):
             pull = ratio * product.index_select(0, graph.answer) / cavity
-            messages = (factor.view(by_node) * pull).add_(1)
-            weights = graph.by_slot(messages.log()).add_(log_prior.view(by_node))
+            messages = (factor * pull).add_(1)
+            weights = graph.by_slot(messages.log()).add_(rule.log_prior)
             weights.sub_(weights.amax(0)).clamp_(min=_MIN_LOG_BELIEF).exp_()
-            mass, first_moment = torch.tensordot(powers, graph.at_edges(weights).div_(messages), 1)
+            mass, first_moment = _over_nodes(powers, graph.at_edges(weights).div_(messages))
             cavity = first_moment / mass
             product = graph.by_answer(cavity.log()).exp_()
-        chance = torch.addcmul(constant, slope, product)
-        return Beliefs(graph, mastery, log_prior, weights / weights.sum(0), product, chance)
+        chance = Curves(constant, slope).at(product)
+        return Beliefs(graph, rule, weights / weights.sum(0), product, chance, pull, messages)
+
+    def curves(self, graph: Graph) -> Curves:
+        """The lines (answer, 1) of each answer's chance."""
+        return Curves(*self._single[:, graph.codes, None])
 
     def _graph(self, answers: Answers, nodes: int) -> Graph:
-        codes, attributes = answers.codes.long(), self.program.attributes
-        answer, entry = runs(self._first.index_select(0, codes), self._needs.index_select(0, codes))
-        slot = (answers.person * attributes).index_select(0, answer) + self._attribute.index_select(0, entry)
-        return Graph(codes, answer, slot, len(answers) * attributes, nodes)
+        answer, edge = self._edges.of(answers)
+        attributes = self.program.attributes
+        slot = (answers.person * attributes).index_select(0, answer) + self._edges.attribute.index_select(0, edge)
+        return Graph(answers.codes.long(), answer, slot, len(answers) * attributes, nodes)
 
-    def _rule(self, nodes: int) -> tuple[Tensor, Tensor, Tensor]:
-        """One attribute's mastery, factor and log prior weight, each (node,)."""
-        population = self.program.population
-        latent, log_volume = population.grid((nodes,), self.program.device)
-        log_mastery, log_density = population.evaluate(latent, {})
-        return log_mastery[:, 0].exp(), self.program.rule.log_factors(log_mastery)[:, 0].exp(), log_density + log_volume
+    def _rule(self, graph: Graph, dtype: torch.dtype) -> GaussRule:
+        """Shaped as the graph's beliefs are."""
+        if graph.nodes not in self._rules:
+            self._rules[graph.nodes] = GaussRule.of(self.program, graph.nodes, self.values)
+        rule = [each.to(dtype) for each in self._rules[graph.nodes]]
+        if graph.codes.ndim > 1:
+            return GaussRule(*(each[..., None] for each in rule))
+        return GaussRule(*(each.repeat(1, graph.slots // each.shape[1] if self.values else 1) for each in rule))

@@ -205,10 +205,15 @@ def _add(results: Iterable[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 
 def _sample(drawn: Drawn, device: torch.device, complete: bool) -> Sample:
-    signs, marks = (torch.as_tensor(each, device=device) for each in (as_dense(drawn[0]), drawn[1]))
-    order = slice(None) if complete else booklet_order(signs)
-    return Sample(signs, marks[:, 0], marks[:, 1:].long() if marks.shape[1] > 1 else None)[order]
+    signs = torch.as_tensor(as_dense(drawn[0]), device=device)
+    return Sample(signs, *_marks(drawn[1], device))[slice(None) if complete else booklet_order(signs)]
 
 
 def _listed(drawn: Drawn, device: torch.device) -> SparseBatch:
-    return SparseBatch(Answers.from_csr(as_sparse(drawn[0]), device), torch.as_tensor(drawn[1][:, 0], device=device))
+    return SparseBatch(Answers.from_csr(as_sparse(drawn[0]), device), *_marks(drawn[1], device))
+
+
+def _marks(marks: Marks, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """The weights and the tags of a batch."""
+    columns = torch.as_tensor(marks, device=device)
+    return columns[:, 0], columns[:, 1:].long() if marks.shape[1] > 1 else None

@@ -14,21 +14,20 @@ from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
+from pincvi.inference.curvature.blocks import BlockQuadratic
+from pincvi.inference.curvature.dense import expand
 from pincvi.inference.curvature.sandwich import SandwichTerms
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
-from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrators
+from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrators, probe_answers
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.plan import BLOCKS, MANY_PEOPLE, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
-from pincvi.inference.stages.bank_mode import bank_mode, probe_of
-from pincvi.inference.stages.bhhh import BhhhMode, bhhh_mode
 from pincvi.inference.stages.densities import choose_density, integrated_density
+from pincvi.inference.stages.mode import POOL_TAKERS, WORKING_TAKERS, DenseMode, bank_mode, dense_mode
 from pincvi.inference.stages.moment_matching import fit_low_rank
 from pincvi.inference.stages.natural_gradients import Target, fit_gaussian, laplace, log_ratio_sd
-from pincvi.inference.stages.newton import WORKING_TAKERS, NewtonMode, newton_mode
 from pincvi.inference.stages.nuts import run_nuts
 from pincvi.inference.stages.plain_svi import plain_svi
-from pincvi.inference.stages.preconditioned import Point
 from pincvi.inference.stages.sandwich import adjusted
 from pincvi.inference.stages.skewing import skewed
 from pincvi.inference.stages.svi import minibatch_svi, starting_position
@@ -71,7 +70,7 @@ class Run:
     start: Tensor | None = None  # unconstrained values near the mode
     skew: bool = True  # whether the guide may be skewed
 
-    mode: NewtonMode | BhhhMode | Point = field(init=False)
+    mode: DenseMode | BlockQuadratic = field(init=False)
     guide: Gaussian | BlockLowRankNormal = field(init=False)
     chains: Chains | None = field(init=False, default=None)
     adjusted: Adjusted = field(init=False)
@@ -102,7 +101,7 @@ class Run:
     @cached_property
     def answers(self) -> Answers:
         """A few hundred people, on whom a bank's choices about precision are measured."""
-        return probe_of(self.dataset, self.rng)
+        return probe_answers(self.dataset, self.rng)
 
     @cached_property
     def centre(self) -> Tensor:
@@ -135,7 +134,7 @@ def _svi(run: Run) -> None:
 
 def _start_at(run: Run, unconstrained: Tensor) -> Tensor:
     """Gives every group the population of the pooled program's `unconstrained` values."""
-    if run.design:
+    if run.design and run.encoder:
         layout = run.program.layout
         run.proposal.population = layout.split(layout.constrained(unconstrained)).population
     run.start = run.groups.start(unconstrained)
@@ -144,38 +143,42 @@ def _start_at(run: Run, unconstrained: Tensor) -> Tensor:
 
 def _mode(run: Run) -> None:
     program, dataset, rng, start = run.program, run.dataset, run.rng, run.start
+    if start is None:
+        start = _start_at(run, starting_position(program, torch.as_tensor(dataset.tally, device=program.device)))
     if run.plan.curvature == BLOCKS:
-        run.mode = bank_mode(program, dataset, dataset.takers, run.answers, rng, run.history)
+        run.mode = bank_mode(run.groups, dataset, start, dataset.takers, run.answers, rng, run.history)
         return
-    if start is None and run.plan.encoder == MESSAGES:
-        start = bank_mode(program, dataset, WORKING_TAKERS // 2, run.answers, rng, History()).unconstrained
+    if run.plan.encoder == MESSAGES:
+        start = bank_mode(run.groups, dataset, start, WORKING_TAKERS // 2, run.answers, rng, History()).unconstrained
         run.encoder = Encoder(program, MessagePassing(program, program.layout.constrained(start)))
-    elif start is None:
-        start = _start_at(run, starting_position(program, dataset.sample(MINIBATCH_TAKERS).tally()))
-    if run.plan.curvature == OBSERVED:
-        run.mode = newton_mode(program, run.proposal, dataset, start, rng, run.history)
-    else:
-        run.mode = bhhh_mode(run.groups, run.proposal, dataset, start, rng, run.history)
+    run.mode = dense_mode(run.groups, run.proposal, dataset, start, run.plan.curvature == OBSERVED, rng, run.history)
 
 
 def _guide(run: Run) -> None:
     """Fits the guide over the global parameters, from the Laplace approximation at the mode."""
     mode, takers, rng, history = run.mode, run.dataset.takers, run.rng, run.history
-    if isinstance(mode, Point):
-        run.guide = fit_low_rank(run.program, mode)
-    elif isinstance(mode, NewtonMode):
-        target, guide = mode.target, laplace(run.program.layout, mode.target.full.concave(), mode.unconstrained)
+    if isinstance(mode, BlockQuadratic):
+        run.guide = fit_low_rank(run.groups.layout, mode)
+    elif run.plan.curvature == OBSERVED:
+        precise = mode.precise.members[0]
+        quick = precise if precise.grid is not None else mode.quick.members[0]
+        whole = quick is precise and takers <= len(mode.working)
+        expansion = mode.quadratic if whole else expand(quick, mode.working, mode.quadratic.anchor)
+        patience = 640 if quick.grid is None or quick.grid.size > 1024 else 2000
+        target = Target(mode.quadratic, quick.likelihood(mode.working), expansion, patience)
+        guide = laplace(run.program.layout, target.full.concave(), mode.unconstrained)
         if takers >= MANY_PEOPLE and log_ratio_sd(target, guide, rng, history, 0) ** 2 < _GAUSSIAN * len(guide.mean):
             run.guide = replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
         else:
             run.guide = skewed(target, fit_gaussian(target, guide, rng, history), rng, history)
     else:
-        batches, quadratic = Batches(mode.quick, mode.pool, mode.quadratic), mode.quadratic
+        pool = run.dataset.sample(POOL_TAKERS)
+        batches, quadratic = Batches(mode.quick, pool, mode.quadratic), mode.quadratic
         run.guide = guide = fit_by_svrg(
             batches, laplace(run.groups.layout, quadratic, mode.unconstrained), rng, history
         )
         if run.skew and takers <= _SKEWED_TAKERS and all(member.exact for member in mode.precise.members):
-            run.guide = skewed(Target(quadratic, mode.precise.likelihood(mode.pool), quadratic, 0), guide, rng, history)
+            run.guide = skewed(Target(quadratic, mode.precise.likelihood(pool), quadratic, 0), guide, rng, history)
 
 
 def _nuts(run: Run) -> None:

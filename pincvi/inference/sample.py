@@ -1,6 +1,7 @@
 """The people that a likelihood is summed over: all of them or a weighted subsample, cut into blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from pincvi.numerics.nodes import chunk_length
 
 _GROUP = 16  # people; a block is a whole number of groups, which suits vector instructions
 _SCAN = 2**14  # people read at once when the whole table is scanned
+
+Responses = TypeVar("Responses", Tensor, Answers)
 
 
 def indicators(signs: Tensor, item_axis: int) -> Tensor:
@@ -39,26 +42,41 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Sample:
-    signs: Tensor  # (person, item), int8: +1 right, −1 wrong, 0 missing
+class Batch(Generic[Responses]):
+    """People's responses, as a table in a `Sample` or as lists of answers in a `SparseBatch`."""
+
+    signs: Responses
     weights: Tensor  # (person,): how many people each stands for
     tags: Tensor | None = None  # (person, 2): the numbers of their group and their cluster
 
     def __len__(self) -> int:
         return len(self.signs)
 
-    def __getitem__(self, people: Tensor | slice) -> "Sample":
-        return Sample(self.signs[people], self.weights[people], None if self.tags is None else self.tags[people])
+    def __getitem__(self, people: Tensor | slice) -> Self:
+        return type(self)(self.signs[people], self.weights[people], None if self.tags is None else self.tags[people])
 
-    def of_group(self, number: int) -> "Sample":
-        return self if self.tags is None else self[self.tags[:, 0] == number]
+    def of_group(self, number: int) -> Self:
+        return self if self.tags is None else self[(self.tags[:, 0] == number).nonzero()[:, 0]]
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, weights=self.weights * factor)
+
+
+class SparseBatch(Batch[Answers]):
+    def without(self, items: Tensor) -> Self:
+        """With those `items` missing for everyone."""
+        return type(self)(self.signs.without(items), self.weights, self.tags)
+
+
+class Sample(Batch[Tensor]):
+    """Its signs are (person, item), int8: +1 right, −1 wrong, 0 missing."""
+
+    def without(self, items: Tensor) -> Self:
+        return type(self)(self.signs.index_fill(1, items, 0), self.weights, self.tags)
 
     def tally(self) -> Tensor:
         """Counts (2, item) of right and of wrong answers."""
         return torch.stack([(self.signs == sign).sum(0) for sign in (1, -1)])
-
-    def scaled(self, factor: float) -> "Sample":
-        return Sample(self.signs, self.weights * factor, self.tags)
 
     def halves(self) -> tuple["Sample", "Sample"]:
         return self[::2], self[1::2]
@@ -85,11 +103,3 @@ class Sample:
             blocks.append(Block(people, items, self.signs[people].T[items].contiguous(), self.weights[people]))
             first += taken
         return blocks
-
-
-@dataclass(frozen=True)
-class SparseBatch:
-    """A `Sample` from an item bank."""
-
-    answers: Answers
-    weights: Tensor  # (person,)

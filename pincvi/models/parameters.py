@@ -36,6 +36,16 @@ class Parameters:
         return torch.cat([self.slip, self.guess, *self.population.values()], -1)
 
 
+def by_item(flat: Tensor) -> Tensor:
+    """(2 × item, ...) -> (item, slip or guess, ...)."""
+    return flat.unflatten(0, (2, len(flat) // 2)).transpose(0, 1)
+
+
+def times_blocks(blocks: Tensor, columns: Tensor) -> Tensor:
+    """The product of a matrix that has one block (item, 2, 2) for each item, and `columns` (2 × item, column)."""
+    return (blocks @ by_item(columns)).transpose(0, 1).flatten(0, 1)
+
+
 class Layout:
     """Moves between flat vectors (..., parameter) and named parameters.
 
@@ -102,6 +112,22 @@ class Layout:
             log_jacobian = self._transforms[name].log_abs_det_jacobian(part, value)
             log_prior = log_prior + self._priors[name].log_prob(value) + log_jacobian
         return values, log_prior
+
+    def item_jacobian(self, unconstrained: Tensor) -> Tensor:
+        """(item, slip or guess, unconstrained coordinate)."""
+        with torch.enable_grad():
+            free, items = unconstrained.detach().requires_grad_(), slice(2 * self.items)
+            sums = by_item(self.constrained(free)[items]).sum(0)
+            rows = [torch.autograd.grad(each, free, retain_graph=True)[0][items] for each in sums]
+        return torch.stack(list(map(by_item, rows)), 1)
+
+    def tangents(self, unconstrained: Tensor, directions: Tensor) -> Tensor:
+        """The changes in the constrained values along unconstrained `directions` (parameter, direction)."""
+        items, own = directions.tensor_split([2 * self.items])
+        if len(own):
+            jacobian = torch.func.jacrev(lambda at: self.population(at)[0])(unconstrained[2 * self.items :])
+            own = torch.cat(list(jacobian.values())) @ own
+        return torch.cat([times_blocks(self.item_jacobian(unconstrained), items), own])
 
     def unconstrained(self, constrained: Tensor) -> Tensor:
         """The inverse of `constrained`."""

@@ -12,6 +12,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pincvi.models.evaluation import PERSON, RESPONSES, PyroFunction, is_personal
+from pincvi.models.items.curves import Curves, answer_chance
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.items.rules import Rule
 from pincvi.models.parameters import Layout, Parameters
@@ -95,8 +96,13 @@ class Program:
         """
         log_mastery, log_density = self.population.evaluate(latent, parameters.population)
         right = self.rule.probability(log_mastery, self.q, parameters.slip, parameters.guess)
-        likelihood = torch.addcmul((signs < 1).to(right), signs.to(right), right)
+        likelihood = answer_chance(signs.to(right), right)
         return log_density + likelihood.clamp(min=torch.finfo(right.dtype).tiny).log().sum(-1)
+
+    def curves(self, constrained: Tensor) -> Curves:
+        """Of the items, (..., item), at constrained parameters (..., parameter)."""
+        parameters = self.layout.split(constrained)
+        return self.rule.curves(parameters.slip, parameters.guess)
 
     def scored(self, latent: Tensor, log_mastery: Tensor) -> Tensor:
         """What people are scored on, at real latent coordinates: each mastery, then each trait."""

@@ -41,4 +41,4 @@ class Undeclared(Population):
 class UndeclaredRule(Rule):
     name: ClassVar[str] = "program"
 
-    log_factors = line = refuse
+    log_factors = curves = refuse

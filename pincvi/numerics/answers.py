@@ -59,6 +59,21 @@ class Answers:
         """Whose each answer is."""
         return torch.repeat_interleave(self.counts, output_size=len(self.codes))
 
+    @property
+    def item(self) -> Tensor:
+        """Which item each answer is to."""
+        return self.codes.long() % self.items
+
+    @property
+    def signs(self) -> Tensor:
+        """Of each answer, as floats."""
+        return 1 - 2 * (self.codes >= self.items).float()
+
+    def without(self, items: Tensor) -> "Answers":
+        """With those `items` missing for everyone."""
+        kept = ~torch.isin(self.item, items)
+        return Answers(starts_of(kept)[self.starts], self.codes[kept], self.items)
+
     def split(self, length: int) -> list["Answers"]:
         return [self[start : start + length] for start in range(0, len(self), length)]
 
@@ -71,6 +86,19 @@ class Answers:
     def sums(self, table: Tensor) -> Tensor:
         """Each person's sum of the rows of `table` (2 × item, ·) that their answers pick."""
         return torch.nn.functional.embedding_bag(self.codes, table, self.starts[:-1].int(), mode="sum")
+
+
+class Edges:
+    """The 1s of a Q-matrix, item after item. Each joins an answer to an attribute that it needs."""
+
+    def __init__(self, q: Tensor) -> None:
+        self.item, self.attribute = q.nonzero(as_tuple=True)
+        needs = q.sum(1).long()
+        self._first, self._needs = starts_of(needs)[:-1].repeat(2), needs.repeat(2)  # by code
+
+    def of(self, answers: Answers) -> tuple[Tensor, Tensor]:
+        """For every edge of every answer: the answer's number, and the edge's."""
+        return runs(self._first.index_select(0, answers.codes), self._needs.index_select(0, answers.codes))
 
 
 def starts_of(counts: Tensor) -> Tensor:

@@ -1,8 +1,9 @@
 """Adam and L-BFGS on plain tensors. torch's optimiser classes import its compiler, a fifth of a small fit's time."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import torch
 from pyro.optim import PyroLRScheduler, PyroOptim
@@ -14,7 +15,6 @@ OptimiserLike: TypeAlias = PyroOptim | Callable[[list[Tensor]], torch.optim.Opti
 
 _MEMORY = 20
 _LONGEST = 3.0  # step of one coordinate
-_MIN_RISE = 1e-4
 _NOISE = 1e-6  # of a value, relative to its size
 
 
@@ -79,59 +79,60 @@ def descent(groups: Sequence[tuple[Iterable[Tensor], float]], optim: OptimiserLi
     return own_step
 
 
-class Secants:
-    """L-BFGS's memory of an ascent: recent steps, and how far each lowered the gradient."""
+class Point(NamedTuple):
+    """What an ascent knows of one position."""
 
-    def __init__(self, memory: int) -> None:
-        self._pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=memory)
+    position: Tensor
+    value: float  # NaN where there is only a gradient
+    gradient: Tensor
+    covariance: Callable[[Tensor], Tensor]  # multiplies by about the inverse curvature
 
-    def add(self, moved: Tensor, before: Tensor, after: Tensor) -> bool:
-        """Keeps a step, with the gradients `before` and `after` it, if it met a clear downward curve."""
-        curved = bool(moved @ (before - after) > 0.02 * (moved @ before).abs())
-        if curved:
-            self._pairs.append((moved, before - after))
-        return curved
 
-    def direction(self, gradient: Tensor, covariance: Callable[[Tensor], Tensor]) -> Tensor:
-        """The next step. `covariance` multiplies by a first guess at the inverse curvature."""
-        rest, shares = gradient, []
-        for moved, turned in reversed(self._pairs):
-            shares.append(moved @ rest / (moved @ turned))
-            rest = rest - shares[-1] * turned
-        step = covariance(rest)
-        for (moved, turned), share in zip(self._pairs, reversed(shares), strict=True):
-            step = step + moved * (share - turned @ step / (moved @ turned))
-        return step
+def covariance_of(root: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda vector: root @ (vector @ root)
 
 
 def lbfgs(
-    objective: Callable[[Tensor], tuple[float, Tensor]], start: Tensor, scale: Tensor, steps: int, tolerance: float
-) -> Tensor:
-    """L-BFGS (Liu and Nocedal, 1989): a maximum of `objective`, which gives a value and a gradient, in `steps` tries.
+    evaluate: Callable[[Tensor], Point],
+    here: Point,
+    tries: int,
+    done: Callable[[Point, Tensor], bool],
+    step: Tensor | None = None,
+) -> Point:
+    """L-BFGS (Liu and Nocedal, 1989): ascends from `here`, until `done` says of a point and its next step that it is.
 
-    `scale` is a square root of about the inverse curvature. In its units the gradient ends below `tolerance`.
+    It evaluates at most `tries` positions, the first of them a `step` away if one is given.
     """
-    position, (value, gradient) = start, objective(start)
-    secants, trust, step = Secants(_MEMORY), 1.0, None
-
-    def covariance(vector: Tensor) -> Tensor:
-        return trust * scale @ (vector @ scale)
-
-    for _ in range(steps):
+    secants, trust = deque[tuple[Tensor, Tensor]](maxlen=_MEMORY), 1.0
+    for _ in range(tries):
         if step is None:
-            step = secants.direction(gradient, covariance)
-            step = step / max(float(step.abs().max()) / _LONGEST, 1)
-        rise = float(step @ gradient)
-        if rise < _MIN_RISE or (gradient @ scale).abs().max() < tolerance:
-            break
-        new_value, new_gradient = objective(position + step)
-        gain, fall = new_value - value, -float(step @ new_gradient)
+            step = _direction(secants, here, trust)
+            if done(here, step):
+                break
+        # With no value to check a step by, no coordinate goes far.
+        step = step.clamp(-1, 1) if math.isnan(here.value) else step / max(float(step.abs().max()) / _LONGEST, 1)
+        there = evaluate(here.position + step)
+        rise, fall, gain = float(step @ here.gradient), -float(step @ there.gradient), there.value - here.value
         # Near the top a sum over millions is too noisy to show a gain, but its slopes still do.
-        if not (gain > 0 or (fall < 0.8 * rise and gain > -_NOISE * abs(value))):
-            step = step * (max(rise / (rise + fall), 0.1) if fall > rise else 0.3)
+        if not (gain > 0 or (fall < 0.8 * rise and (math.isnan(here.value) or gain > -_NOISE * abs(here.value)))):
+            step = step * (max(rise / (rise + fall), 0.1) if fall > rise > 0 else 0.3)
             continue
-        turned = gradient - new_gradient
-        curved = secants.add(step, gradient, new_gradient)
-        trust = float(step @ turned / (turned @ scale).square().sum()) if curved else 4 * trust
-        position, value, gradient, step = position + step, new_value, new_gradient, None
-    return position
+        turned = here.gradient - there.gradient
+        if curved := rise + fall > 0.02 * abs(rise):
+            secants.append((step, turned))
+        if not math.isnan(here.value):
+            trust = (rise + fall) / float(turned @ there.covariance(turned)) if curved else 4 * trust
+        here, step = there, None
+    return here
+
+
+def _direction(secants: deque[tuple[Tensor, Tensor]], here: Point, trust: float) -> Tensor:
+    """The two-loop recursion, over recent steps and how far each lowered the gradient."""
+    rest, shares = here.gradient, []
+    for moved, turned in reversed(secants):
+        shares.append(moved @ rest / (moved @ turned))
+        rest = rest - shares[-1] * turned
+    step = trust * here.covariance(rest)
+    for (moved, turned), share in zip(secants, reversed(shares), strict=True):
+        step = step + moved * (share - turned @ step / (moved @ turned))
+    return step

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.backends.closed_form import MIN_LOG_FACTOR, Kernel
+from pincvi.inference.backends.closed_form import Kernel
 from pincvi.inference.integrators.grid import ExactPosterior
 from pincvi.inference.sample import indicators
+from pincvi.models.items.curves import answer_chance
 from pincvi.models.populations.families import TiltedNormal
 from pincvi.numerics import beta
 from pincvi.scoring.banks import BankScorer
@@ -94,16 +95,14 @@ class _Refined(nn.Module):
         self._values = scorer.program.population.prepared(values)
         if isinstance(family := scorer.encoder.family, TiltedNormal):
             self._normal = family.normal(self._values)
-        self._base, self._span = (line[..., 0].permute(1, 2, 0) for line in (self._kernel.base, self._kernel.span))
+        self._curves = self._kernel.curves.map(lambda line: line[..., 0].permute(1, 2, 0))
 
     def forward(self, signs: Tensor) -> tuple[Tensor, Tensor]:
         program, draws = self._kernel.program, self._kernel.draws
         latent = self._place(self.encoder.family.summary(*self.encoder.guide(signs)))
         log_mastery, log_density = program.population.evaluate(latent, self._values)
-        factors = program.rule.log_factors(log_mastery).clamp(min=MIN_LOG_FACTOR)
-        right = self._base + self._span * (factors @ self._kernel.q.T).exp()
-        sign = signs[:, None, None]
-        log_joint = ((sign < 1).float() + sign * right).log().sum(-1) + log_density
+        right = self._curves.at(program.rule.product(log_mastery, self._kernel.q))
+        log_joint = answer_chance(signs[:, None, None], right).log().sum(-1) + log_density
         weights = _weights(log_joint.flatten(1) + self._log_volume, draws)[:, None] / draws
         scored = program.scored(latent, log_mastery).flatten(1, 2)
         mean = weights @ scored

@@ -15,7 +15,6 @@ from pincvi.inference.backends.closed_form import Kernel
 from pincvi.inference.backends.trace import TraceKernel
 from pincvi.inference.integrators.likelihood import GridLikelihood, Integrator
 from pincvi.inference.sample import Block, Sample, indicators
-from pincvi.numerics.nodes import normalise
 
 # A block; each person's mean and variance of log p(responses | mastery); and E[1 / p(answer | mastery)].
 Terms = tuple[Block, Tensor, Tensor, Tensor]
@@ -52,14 +51,12 @@ def conditional_deviance(integrator: Integrator, signs: Tensor, draws: Tensor) -
 
 
 def _on_grid(likelihood: GridLikelihood, constrained: Tensor) -> Iterator[Terms]:
-    table = likelihood.grid.table(constrained[None])
+    table = likelihood.grid.table(constrained[None]).to(torch.float32)
     for block in likelihood.blocks:
-        log_chance = table.log_chance.float().unflatten(1, (2, -1))[..., block.items].flatten(1)
-        answers = indicators(block.signs, 0).float()
-        log_likelihood = log_chance @ answers
-        weights, _ = normalise(log_likelihood + table.log_prior.float()[:, None])
-        right, wrong = ((-log_chance).exp().T @ weights * answers).chunk(2)
-        yield block, *_moments(weights, log_likelihood), right + wrong
+        own, answers = table.of_items(block.items), indicators(block.signs, 0).float()
+        weights = own.posterior(block.signs.T).weights
+        right, wrong = ((-own.log_chance).exp().T @ weights * answers).chunk(2)
+        yield block, *_moments(weights, own.log_chance @ answers), right + wrong
 
 
 def _on_particles(kernel: Kernel | TraceKernel, placed: Iterator[tuple[Block, Tensor, Tensor]]) -> Iterator[Terms]:

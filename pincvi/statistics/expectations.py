@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from pincvi.data.signs import Dense
-from pincvi.inference.backends.closed_form import MIN_CHANCE, MIN_LOG_FACTOR, Particles
+from pincvi.inference.backends.closed_form import Particles
 from pincvi.inference.backends.trace import TraceKernel
 from pincvi.inference.integrators.grid import Grid, Table
 from pincvi.inference.integrators.importance import SampledPosterior
+from pincvi.models.items.curves import MIN_CHANCE, MIN_LOG_FACTOR
 from pincvi.models.program import Program
 from pincvi.models.traced import TracedProgram
-from pincvi.numerics.nodes import chunk_length, normalise
+from pincvi.numerics.nodes import chunk_length
 from pincvi.numerics.particles import BasePoints
 from pincvi.scoring.scorer import Scorer
 
@@ -68,9 +69,8 @@ class Expectations:
         return (self.factors(log_mastery) @ self._q.T).clamp_(min=3 * MIN_LOG_FACTOR).exp_()
 
     def chance(self, product: Tensor, constrained: Tensor | None = None) -> Tensor:
-        parameters = self.parameters if constrained is None else self.program.layout.split(constrained)
-        base, span = (each.float() for each in self.program.rule.line(parameters.slip, parameters.guess))
-        return torch.addcmul(base, span, product).clamp_(MIN_CHANCE, 1 - MIN_CHANCE)
+        curves = self.program.curves(self.constrained if constrained is None else constrained)
+        return curves.bounded().map(Tensor.float).at(product)
 
     def chances(self, people: int, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
         """P(right) (person, item) of new people, at these parameters or at others."""
@@ -86,8 +86,7 @@ class Expectations:
 
     def ideal(self, product: Tensor) -> Tensor:
         """The ideal response: P(right) were there no slip and no guess."""
-        base, span = self.program.rule.line(*product.new_zeros(2))
-        return base + span * product
+        return self.program.rule.curves(*product.new_zeros(2)).at(product)
 
     @staticmethod
     def answer(chance: Tensor, rng: np.random.Generator) -> Tensor:
@@ -126,7 +125,7 @@ class Expectations:
         return weights, log_mastery
 
     def _profiles(self, signs: Tensor) -> tuple[Tensor, Tensor]:
-        weights = normalise(self._table.of_people(signs))[0].T.float()
+        weights = self._table.posterior(signs).weights.T.float()
         log_mastery = self.grid.nodes(self.constrained[None])[0].float()
         if self.grid.size <= _MAX_PROFILES:
             return weights.contiguous(), log_mastery

@@ -15,12 +15,13 @@ from torch import Tensor
 
 from pincvi.data.signs import Signs, as_dense, stack
 from pincvi.guides.encoder import Encoder
+from pincvi.inference.curvature.dense import OuterProduct
+from pincvi.inference.curvature.newton import newton
 from pincvi.inference.curvature.quadratic import laplace_scale
 from pincvi.inference.integrators.choosing import PRECISE, ROUGH, ROUGH_VARIANCE, allowed_variance, choose_integrator
 from pincvi.inference.integrators.likelihood import Integrator, Likelihood
 from pincvi.inference.integrators.person_gradients import person_gradients
 from pincvi.inference.sample import Sample
-from pincvi.inference.stages.bhhh import bhhh
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout
 from pincvi.models.populations.base import Values
@@ -144,15 +145,16 @@ class HeldItems:
         working = some.scaled(len(some) / len(people))
         for _ in range(_MAX_ROUNDS):
             quick, start = integrating(ROUGH, ROUGH_VARIANCE), unconstrained
-            unconstrained, quadratic, _ = bhhh(quick, quick.likelihood(lambda: [working]), working, start, _ROUGHLY)
+            unconstrained, quadratic, _ = newton(
+                OuterProduct(quick, quick.likelihood(lambda: [working]), working), start, _ROUGHLY
+            )
             if (
                 (unconstrained - start) / laplace_scale(self.layout, quadratic, unconstrained).norm(dim=1)
             ).abs().max() < _SETTLED:
                 break
         precise = integrating(PRECISE, allowed_variance(len(people)))
-        unconstrained, quadratic, _ = bhhh(
-            precise, precise.likelihood(lambda: people.samples(device)), some, unconstrained, _NEAR
-        )
+        everyone = precise.likelihood(lambda: people.samples(device))
+        unconstrained, quadratic, _ = newton(OuterProduct(precise, everyone, some), unconstrained, _NEAR)
 
         root = laplace_scale(self.layout, quadratic, unconstrained)
         root = torch.linalg.cholesky(root @ root.T)  # rounding may flip an eigenvector, and so change every draw

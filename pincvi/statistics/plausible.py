@@ -8,7 +8,7 @@ from pincvi.data.signs import Signs, as_dense
 from pincvi.inference.backends.closed_form import Particles
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.importance import SampledPosterior
-from pincvi.numerics.nodes import chunk_length, normalise
+from pincvi.numerics.nodes import chunk_length
 from pincvi.statistics.held_items import HeldItems
 
 _PARTICLES = 128  # for every eight latent coordinates; resampling errs by about the inverse of their effective number
@@ -49,7 +49,7 @@ def _on_grid(held: HeldItems, parts: list[Signs], constrained: Tensor, rng: np.r
     grid = Grid(program, max(held.scorer.grid, population.grid_shape(program.q, _LEVEL)))
     table, length = grid.table(constrained[None]), chunk_length(grid.size, constrained.device)
     chunks = (chunk for some in parts for chunk in held.scorer.take(some).split(length))
-    latent = grid.latent[torch.cat([_pick(normalise(table.of_people(each).contiguous())[0], rng) for each in chunks])]
+    latent = grid.latent[torch.cat([_pick(table.posterior(each).weights, rng) for each in chunks])]
     if population.binary:
         return latent
     latent += (grid.latent[1] - grid.latent[0]) * torch.as_tensor(rng.random(latent.shape) - 0.5, device=latent.device)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from scipy import sparse, stats
 
 from pincvi.data.signs import Signs, as_dense, as_sparse
-from pincvi.inference.backends.closed_form import MIN_CHANCE
+from pincvi.inference.curvature.dense import OuterProduct
+from pincvi.inference.curvature.newton import newton
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.sample import Sample
-from pincvi.inference.stages.bhhh import bhhh
 from pincvi.models.groups import Groups
 from pincvi.numerics.answers import Answers
 from pincvi.scoring.calibrated import Calibration
@@ -49,7 +49,9 @@ def free_population(
     constrained, points = groups.layout.constrained(start), program.points(_PARTICLES, len(sample), rng)
     integrator = Grouped(groups, [Integrator(groups.members[0], scorer.encoder, points, origin=constrained)])
     likelihood = integrator.likelihood(sample)
-    best = groups.layout.constrained(bhhh(integrator, likelihood, sample, start, _TOLERANCE)[0])
+    best = groups.layout.constrained(
+        newton(OuterProduct(integrator, likelihood, sample), start, _TOLERANCE).unconstrained
+    )
     # The items start at their posterior mean and not at their mode, so they count among the degrees of freedom.
     significant = 2 * (likelihood(best)[0] - likelihood(constrained)[0]) > stats.chi2.isf(LEVEL, len(best))
     free = groups.members[0]
@@ -76,14 +78,11 @@ def residual_variance(calibration: Calibration, signs: Signs, weights: Floats) -
     """
     program, constrained, _ = calibration.own
     grid, answers = Grid(program, calibration.scorer.grid), as_sparse(signs)
-    posterior = grid.table(constrained[None]).of_people(Answers.from_csr(answers, program.device)).softmax(0).T
-    log_mastery, parameters = grid.nodes(constrained[None])[0][0], program.layout.split(constrained)
+    posterior = grid.table(constrained[None]).posterior(Answers.from_csr(answers, program.device)).weights.T
+    log_mastery = grid.nodes(constrained[None])[0][0]
     log_factors = program.rule.log_factors(log_mastery)
-    base, span = program.rule.line(parameters.slip, parameters.guess)
-    rise = span * (log_factors @ program.q.T).exp()
-    right = (base + rise).clamp(MIN_CHANCE, 1 - MIN_CHANCE)
     # By right and then wrong answer, and by node: the derivative of its log chance in any of its log factors.
-    slopes = torch.cat([rise / right, -rise / (1 - right)], 1).T
+    slopes = (grid.slopes(constrained)[1] * program.curves(constrained).span.repeat(2)).T
     mastery = log_mastery.exp()
     arrays = posterior, slopes, mastery, mastery * (1 - mastery) / (2 * log_factors).exp().clamp(min=1e-12), program.q
     score, variance, binomial = _sums(answers, weights, *(each.cpu().numpy() for each in arrays))

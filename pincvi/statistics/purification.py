@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from pincvi.inference.curvature.dense import OuterProduct
+from pincvi.inference.curvature.newton import newton
 from pincvi.inference.curvature.quadratic import maximise
 from pincvi.inference.curvature.sandwich import SandwichTerms
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.integrators.person_gradients import person_gradients
-from pincvi.inference.stages.bhhh import bhhh
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout
 
@@ -53,8 +54,10 @@ class Purification:
                 break
             integrator = replace(integrator, left_out=(aside := [*aside, int(evidence.argmax())]))
             everyone = dataset.summed(integrator.likelihood, dataset.takers)
-            unconstrained = bhhh(
-                integrator, everyone, dataset.sample(_TAKERS), layout.unconstrained(constrained), _TOLERANCE
+            unconstrained = newton(
+                OuterProduct(integrator, everyone, dataset.sample(_TAKERS)),
+                layout.unconstrained(constrained),
+                _TOLERANCE,
             )[0]
             constrained, earlier = layout.constrained(unconstrained), tests
             tests = test(SandwichTerms.measure(integrator, dataset, constrained, spread.clusters))

@@ -3,13 +3,13 @@
 import numpy as np
 from torch import Tensor
 
+from pincvi.inference.curvature.dense import expand
 from pincvi.inference.curvature.quadratic import laplace_scale, maximise
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.integrators.grid import ExactPosterior, Grid, Shape, grid_size
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.importance import SampledPosterior
 from pincvi.inference.integrators.likelihood import Integrator
-from pincvi.inference.stages.newton import expand
 from pincvi.scoring.calibrated import Calibration
 
 _MAX_NODES = 4096  # beyond it particles are quicker, and about as precise

@@ -1,5 +1,7 @@
 """Every closed-form kernel against the trace of the Pyro program, for every model and rule."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -7,20 +9,14 @@ from examples import Q, signs
 
 from pincvi.calibration.programs import traced
 from pincvi.guides.encoder import new_encoder
-from pincvi.guides.messages import MessagePassing
 from pincvi.inference.backends.checks import follows_its_program
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.integrators.person_gradients import person_gradients
-from pincvi.inference.integrators.sparse_passes import GridPass, MessagePass
+from pincvi.inference.integrators.sparse import SparseIntegrator
 from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.particles import BasePoints
-
-
-def unconstrained_gradient(program, at, gradient):
-    """The two backends constrain their parameters differently, and have the same unconstrained ones."""
-    return torch.autograd.functional.vjp(program.layout.constrained, at, gradient.double())[1]
 
 
 def evaluated(program, likelihood, at):
@@ -31,6 +27,16 @@ def evaluated(program, likelihood, at):
         people[used, block.people] = each
     jacobian = torch.autograd.functional.jacobian(program.layout.constrained, at, vectorize=True)
     return value, gradient @ jacobian, people.double().T @ jacobian
+
+
+def from_lists(integrator, sample, at):
+    """The total gradient and each person's."""
+    layout, listed = integrator.program.layout, SparseBatch(Answers.of(sample.signs), sample.weights)
+    likelihood, people = integrator.likelihood(listed), torch.zeros(len(sample), len(at))
+    jacobian = torch.autograd.functional.jacobian(layout.constrained, at, vectorize=True)
+    for each in likelihood.by_person(layout.constrained(at)):
+        people[each.people] = each.along(jacobian.float())
+    return likelihood(layout.constrained(at))[0] @ jacobian, people.double()
 
 
 def by_trace(program, sample):
@@ -62,17 +68,16 @@ def test_each_kernel_gives_the_traces_likelihood_and_gradients(any_case):
         torch.testing.assert_close(found[1], gradient, rtol=0, atol=5 * tolerance)
         torch.testing.assert_close(found[2], people, rtol=0, atol=tolerance)
     if program.population.curved and program.estimates_population:
-        sums = GridPass(grid, SparseBatch(Answers.of(sample.signs), sample.weights))(any_case.constrained)
-        torch.testing.assert_close(unconstrained_gradient(program, at, sums.gradient), gradient, rtol=0, atol=5e-3)
+        found = from_lists(SparseIntegrator(program, grid), sample, at)
+        torch.testing.assert_close(found, (gradient, people), rtol=0, atol=5e-3)
 
 
-@pytest.mark.parametrize("any_case", [("pinc", "conjunctive"), ("pinc", "disjunctive")], indirect=True, ids="-".join)
-def test_belief_propagation_gives_the_traces_gradient_where_items_form_no_loop(any_case):
+@pytest.mark.parametrize(
+    "any_case", [*product(["pinc", "free-pinc"], ["conjunctive", "disjunctive"])], indirect=True, ids="-".join
+)
+def test_belief_propagation_gives_the_traces_gradients_where_items_form_no_loop(any_case):
     program, responses = any_case.program, any_case.responses.copy()
     responses[:, len(Q) - 2 :] = np.nan
     sample, at = Sample(signs(responses), torch.ones(60)), program.layout.unconstrained(any_case.constrained)
-    passed = MessagePass(
-        MessagePassing(program, any_case.constrained), SparseBatch(Answers.of(sample.signs), sample.weights)
-    )
-    found = unconstrained_gradient(program, at, passed(any_case.constrained).gradient)
-    torch.testing.assert_close(found, evaluated(*by_trace(program, sample), at)[1], rtol=0, atol=5e-3)
+    found = from_lists(SparseIntegrator(program), sample, at)
+    torch.testing.assert_close(found, evaluated(*by_trace(program, sample), at)[1:], rtol=0, atol=5e-3)

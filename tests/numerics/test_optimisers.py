@@ -8,7 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import rosen, rosen_der
 
-from pincvi.numerics.optimisers import Adam, lbfgs
+from pincvi.numerics.optimisers import Adam, Point, covariance_of, lbfgs
+
+
+def top_of(function, start, scale, tries):
+    def evaluate(position):
+        return Point(position, *function(position), covariance_of(scale))
+
+    return lbfgs(evaluate, evaluate(start), tries, lambda here, step: step @ here.gradient < 1e-6).position
 
 
 def test_adam_takes_torchs_steps_and_leaves_an_unused_parameter_alone():
@@ -33,7 +40,7 @@ def test_the_top_of_a_hill_is_found_from_afar_under_a_poor_scale(seed, guess):
         height = (1 + offset.square()).sqrt()
         return -float(height.sum()), -(offset / height) @ mixing
 
-    found = lbfgs(hill, 0 * top, guess / 30 * torch.eye(6).double(), 200, 1e-6)
+    found = top_of(hill, 0 * top, guess / 30 * torch.eye(6).double(), 200)
     assert hill(found)[0] == pytest.approx(-12, abs=0.005)
 
 
@@ -41,7 +48,7 @@ def test_a_curved_valley_is_followed():
     def valley(position):
         return -1000 * rosen(position.numpy()), torch.tensor(-1000 * rosen_der(position.numpy()))
 
-    found = lbfgs(valley, torch.tensor([-1.2, 1.0]).double(), 1e-3 * torch.eye(2).double(), 100, 1e-6)
+    found = top_of(valley, torch.tensor([-1.2, 1.0]).double(), 1e-3 * torch.eye(2).double(), 100)
     np.testing.assert_allclose(found, 1, atol=0.01)
 
 

@@ -11,12 +11,9 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.sample import Block
+from pincvi.models.items.curves import MIN_LOG_FACTOR
 from pincvi.models.program import Program
 from pincvi.numerics.nodes import WeightedNodes, normalise
-
-# float32 cannot tell 1 − slip from 1 below about this, and a likelihood must not round to zero.
-MIN_CHANCE = 1e-6
-MIN_LOG_FACTOR = -17.0  # as good as zero, and keeps products clear of slow subnormal floats
 
 
 @dataclass(frozen=True)
@@ -43,10 +40,8 @@ class Kernel:
         self.q = program.q.float()
         parameters = program.layout.split(draws)
         self.values = {name: value.float()[:, None, None] for name, value in parameters.population.items()}
-        base, span = program.rule.line(parameters.slip.detach(), parameters.guess.detach())
-        low, high = (end.clamp(MIN_CHANCE, 1 - MIN_CHANCE) for end in (base, base + span))
-        self.base = low.T.float()[:, :, None, None]  # (item, draw, 1, 1)
-        self.span = (high - low).T.float()[:, :, None, None]
+        # (item, draw, 1, 1)
+        self.curves = program.curves(draws.detach()).bounded().map(lambda line: line.T.float()[:, :, None, None])
 
     def weigh(self, signs: Tensor, items: Tensor | slice, latent: Tensor, log_volume: Tensor) -> Particles:
         """`signs` (item, person) holds the responses to `items`: +1 right, −1 wrong, 0 missing.
@@ -60,11 +55,8 @@ class Kernel:
         with torch.no_grad():
             factors = self.program.rule.log_factors(log_mastery).permute(2, 0, 1).flatten(1)
             product = (self.q[items] @ factors.clamp(min=MIN_LOG_FACTOR)).exp_().unflatten(1, log_volume.shape)
-            sign = signs[:, None, None]
-            constant = torch.addcmul((sign < 1).float(), sign, self.base[items])
-            likelihood = torch.addcmul(
-                constant, sign * self.span[items], product.unflatten(1, (self.draws, -1))
-            ).flatten(1, 2)
+            curves = self.curves.map(lambda line: line[items]).of_answers(signs[:, None, None])
+            likelihood = curves.at(product.unflatten(1, (self.draws, -1))).flatten(1, 2)
             log_weights = _log_product(likelihood).add_(log_density).add_(log_volume + math.log(self.draws))
             nodes = WeightedNodes(*normalise(log_weights, self.draws))
         return Particles(nodes, latent, log_mastery, log_density, product, likelihood)
@@ -85,7 +77,7 @@ class Kernel:
             return particles, by_line, None
         linear = (weights * (particles.log_density + log_volume)).sum()
         if particles.log_mastery.requires_grad:
-            scaled_q = self.q[block.items] * self.span[block.items].view(-1, 1)
+            scaled_q = self.q[block.items] * self.curves.span[block.items].view(-1, 1)
             by_factor = scaled_q.T @ terms.mul_(signs[:, None]).flatten(1)
             linear += (
                 by_factor.flatten() @ self.program.rule.log_factors(particles.log_mastery).permute(2, 0, 1).flatten()
@@ -125,13 +117,5 @@ class Gradient:
         return particles
 
     def total(self) -> tuple[Tensor, Tensor]:
-        (by_items,) = torch.autograd.grad(
-            item_lines(self.kernel.program, self._constrained), self._constrained, self._by_line
-        )
-        return self._value, by_items + self._by_population
-
-
-def item_lines(program: Program, constrained: Tensor) -> Tensor:
-    """Each item's base and span, (2, item)."""
-    parameters = program.layout.split(constrained)
-    return torch.stack(program.rule.line(parameters.slip, parameters.guess))
+        lines = torch.stack(self.kernel.program.curves(self._constrained))
+        return self._value, torch.autograd.grad(lines, self._constrained, self._by_line)[0] + self._by_population

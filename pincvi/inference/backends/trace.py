@@ -6,9 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pincvi.inference.backends.closed_form import MIN_CHANCE, Particles
+from pincvi.inference.backends.closed_form import Particles
 from pincvi.inference.sample import Block
 from pincvi.models.evaluation import as_responses
+from pincvi.models.items.curves import MIN_CHANCE, answer_chance
 from pincvi.models.traced import Terms, TracedProgram
 from pincvi.numerics.nodes import WeightedNodes, normalise
 
@@ -105,5 +106,4 @@ def _responses(program: TracedProgram, signs: Tensor, items: Tensor | slice) -> 
 
 
 def _likelihood(signs: Tensor, chance: Tensor) -> Tensor:
-    """P(the answer given), and 1 where there is none."""
-    return torch.addcmul((signs < 1).float(), signs, chance).clamp(min=MIN_CHANCE)
+    return answer_chance(signs, chance).clamp(min=MIN_CHANCE)

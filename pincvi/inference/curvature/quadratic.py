@@ -11,9 +11,10 @@ from torch import Tensor
 
 from pincvi.inference.integrators.likelihood import Likelihood
 from pincvi.models.parameters import Layout
-from pincvi.numerics.optimisers import lbfgs
+from pincvi.numerics.optimisers import Point, covariance_of, lbfgs
 
-_MIN_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
+MIN_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
+_MIN_RISE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,23 @@ def laplace_scale(layout: Layout, quadratic: Quadratic, unconstrained: Tensor) -
 
     jacobian = torch.autograd.functional.jacobian(layout.constrained, unconstrained, vectorize=True)
     bending = torch.autograd.functional.hessian(linearised, unconstrained, vectorize=True)
-    values, vectors = torch.linalg.eigh(jacobian.T @ quadratic.information @ jacobian - bending)
-    return vectors * values.abs().clamp(min=_MIN_CURVATURE).rsqrt()
+    return inverse_root(jacobian.T @ quadratic.information @ jacobian - bending)
+
+
+def inverse_root(curvature: Tensor) -> Tensor:
+    values, vectors = torch.linalg.eigh(curvature)
+    return vectors * values.abs().clamp(min=MIN_CURVATURE).rsqrt()
+
+
+def log_posterior(
+    layout: Layout, likelihood: Likelihood, unconstrained: Tensor, prior_weight: float = 1.0
+) -> tuple[float, Tensor]:
+    """The logarithm of prior^weight × likelihood, and its gradient in the unconstrained parameters."""
+    unconstrained = unconstrained.detach().requires_grad_()
+    constrained, log_prior = layout.constrained_and_log_prior(unconstrained)
+    value, gradient = likelihood(constrained.detach())
+    (slope,) = torch.autograd.grad(prior_weight * log_prior + constrained @ gradient, unconstrained)
+    return prior_weight * log_prior.item() + value, slope
 
 
 def maximise(
@@ -73,11 +89,10 @@ def maximise(
 ) -> Tensor:
     """The unconstrained mode of prior^weight × likelihood, by L-BFGS in the coordinates that `scale` whitens."""
 
-    def posterior(unconstrained: Tensor) -> tuple[float, Tensor]:
-        unconstrained = unconstrained.detach().requires_grad_()
-        constrained, log_prior = layout.constrained_and_log_prior(unconstrained)
-        value, gradient = likelihood(constrained.detach())
-        (slope,) = torch.autograd.grad(prior_weight * log_prior + constrained @ gradient, unconstrained)
-        return prior_weight * log_prior.item() + value, slope
+    def evaluate(at: Tensor) -> Point:
+        return Point(at, *log_posterior(layout, likelihood, at, prior_weight), covariance_of(scale))
 
-    return lbfgs(posterior, start.detach(), scale.detach(), steps, tolerance)
+    def done(here: Point, step: Tensor) -> bool:
+        return bool(step @ here.gradient < _MIN_RISE or (here.gradient @ scale).abs().max() < tolerance)
+
+    return lbfgs(evaluate, evaluate(start.detach()), steps, done).position

@@ -4,40 +4,47 @@ Particles are drawn from the beliefs themselves, node by node. Their weights the
 attributes depend on each other, however many attributes there are.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from pincvi.guides.messages import Beliefs, MessagePassing
+from pincvi.inference.integrators.grouped import SparseGrouped
+from pincvi.inference.integrators.sparse import RuleSlopes, listed_gradients, slots_by_person
 from pincvi.inference.sample import SparseBatch
 from pincvi.numerics.answers import Answers, starts_of
 from pincvi.numerics.particles import BasePoints
 
+_PARTICLES = 64  # of the gradient's correction
 
-class _Particles(NamedTuple):
+
+class BeliefParticles(NamedTuple):
     node: Tensor  # (slot, particle)
     product: Tensor  # (answer, particle): Π factor
-    chance: Tensor  # (answer, particle)
+    chance: Tensor  # (answer, particle), of the answer given
     weights: Tensor  # (person, particle), summing to one
 
+    @classmethod
+    def draw(cls, network: MessagePassing, beliefs: Beliefs, answers: Answers, uniform: Tensor) -> "BeliefParticles":
+        """`uniform` (slot, particle) lies in the unit interval."""
+        graph, rule = beliefs.graph, beliefs.rule
+        node = torch.searchsorted(beliefs.weights.cumsum(0)[:-1].T.contiguous(), uniform)
+        edges = starts_of(graph.answer.bincount(minlength=len(graph.codes)))[:-1]
+        product = embedding_bag(graph.slot, at_nodes(rule.factor.log().float(), node), edges, mode="sum").exp_()
+        chance, every = network.curves(graph).at(product), torch.arange(len(graph.codes), device=node.device)
+        log_weights = at_nodes(rule.log_prior - beliefs.weights.log(), node).unflatten(0, (len(answers), -1)).sum(1)
+        log_weights += embedding_bag(every, chance.log(), answers.starts[:-1], mode="sum")
+        return cls(node, product, chance, log_weights.softmax(1))
 
-def _draw(network: MessagePassing, beliefs: Beliefs, lines: Tensor, counts: Tensor, uniform: Tensor) -> _Particles:
-    """`uniform` (slot, particle) lies in the unit interval, and `counts` are of each person's answers."""
-    graph = beliefs.graph
-    node = torch.searchsorted(beliefs.weights.cumsum(0)[:-1].T.contiguous(), uniform)
-    log_factor = network.program.rule.log_factors(beliefs.mastery.log()[:, None])[:, 0].float()
-    edges = starts_of(graph.answer.bincount(minlength=len(graph.codes)))[:-1]
-    product = embedding_bag(graph.slot, log_factor.take(node), edges, mode="sum").exp_()
-    constant, slope = lines.float()[:, graph.codes, None]
-    chance = torch.addcmul(constant, slope, product)
-    every = torch.arange(len(graph.codes), device=node.device)
-    log_ratio = (beliefs.log_prior[:, None] - beliefs.weights.log()).T.contiguous()  # (slot, node)
-    log_weights = log_ratio.gather(1, node).view(len(counts), -1, node.shape[1]).sum(1)
-    log_weights += embedding_bag(every, chance.log(), starts_of(counts)[:-1], mode="sum")
-    return _Particles(node, product, chance, log_weights.softmax(1))
+
+def at_nodes(values: Tensor, node: Tensor) -> Tensor:
+    """The `values` (node, slot or 1) at each slot's `node` (slot, particle)."""
+    return values.take(node) if values.shape[1] == 1 else values.T.contiguous().gather(1, node)
 
 
 @dataclass(frozen=True)
@@ -49,47 +56,68 @@ class Corrected:
     def __call__(self, answers: Answers) -> tuple[Tensor, Tensor]:
         """Means and SDs (person, attribute) of mastery."""
         network, count, uniform = self.network, self.points.count, self.points.uniform()[:, :, 0]
-        # A particle jumps from node to node, so in float32 a score would depend on the machine's rounding.
-        lines = network.lines(network.constrained, torch.float64)
-        mean, square = lines.new_empty(2, len(answers), network.program.attributes)
-        for people, graph in network.graphs(answers, count):
-            beliefs = network.propagate(graph, lines)
-            particles = _draw(network, beliefs, lines, answers.counts[people], uniform.repeat(len(people), 1))
+        mean, square = network.constrained.new_empty(2, len(answers), network.program.attributes)
+        for people, some, graph in network.graphs(answers, count):
+            # A particle jumps from node to node, so in float32 a score would depend on the machine's rounding.
+            beliefs = network.propagate(graph, torch.float64)
+            particles = BeliefParticles.draw(network, beliefs, some, uniform.repeat(len(people), 1))
             # Equal weights would give back the beliefs, so only the departure from them needs sampling.
             departure = self.trust * (particles.weights - 1 / count)[..., None]
-            mastery = beliefs.mastery.take(particles.node).view(len(people), -1, count)
+            mastery = at_nodes(beliefs.rule.mastery, particles.node).view(len(people), -1, count)
             rough, sd = (each.view(len(people), -1) for each in beliefs.moments())
             mean[people] = rough + (mastery @ departure)[..., 0]
             square[people] = sd.square() + rough.square() + (mastery.square() @ departure)[..., 0]
         return mean, (square - mean.square()).clamp(min=0).sqrt()
 
 
-@dataclass(frozen=True)
-class BiasCorrection:
-    """What the gradient from messages lacks, (parameter,).
+def measured_bias(integrator: SparseGrouped, seed: int, batch: SparseBatch) -> Callable[[Tensor], tuple[Tensor]]:
+    """A function of the constrained parameters that gives what the gradient from messages lacks there."""
 
-    Loops bias it by a fixed amount a person, which in standard errors grows as √takers. That amount hardly changes
-    near the mode, so it is measured once.
+    def total(constrained: Tensor) -> tuple[Tensor]:
+        bias, rng = torch.zeros_like(constrained), np.random.default_rng(seed)
+        for _, columns, member, own in integrator.split(batch):
+            points = BasePoints.draw(member.program.attributes, _PARTICLES, 1, rng, constrained.device)
+            bias[columns] += _gradient_bias(MessagePassing(member.program, constrained[columns]), points, seed, own)
+        return (bias,)
+
+    return total
+
+
+def _gradient_bias(network: MessagePassing, points: BasePoints, seed: int, batch: SparseBatch) -> Tensor:
+    """Each person shifts the one set of `points` at random.
+
+    Loops bias the gradient by a fixed amount a person, which in standard errors grows as √takers.
     """
+    uniform, slopes = points.uniform()[:, :, 0].float(), RuleSlopes(network)
+    generator, total = torch.Generator(uniform.device).manual_seed(seed), torch.zeros_like(network.constrained)
+    for people, answers, graph in network.graphs(batch.signs, points.count // 2):
+        beliefs = network.propagate(graph)
+        shifts = torch.rand(len(people), len(uniform), 1, generator=generator, device=total.device, dtype=uniform.dtype)
+        particles = BeliefParticles.draw(network, beliefs, answers, (uniform + shifts).frac_().flatten(0, 1))
+        terms = particles.weights.index_select(0, answers.person).div_(particles.chance)
+        sampled = torch.stack([terms.sum(1), terms.mul_(particles.product).sum(1)])
+        passed = torch.stack([1 / beliefs.chance, beliefs.product / beliefs.chance])
+        by_population = terms.new_empty(0, len(people))
+        if network.values:
+            by_population = slots_by_person(_population_bias(network, beliefs, particles, terms, slopes), len(people))
+        gradients = listed_gradients(
+            network.program, people, answers, (sampled - passed) * answers.signs, by_population
+        )
+        total += gradients.total(batch.weights[people])
+    return total
 
-    network: MessagePassing
-    points: BasePoints  # one set, which each person shifts at random
-    seed: int
-    sample: SparseBatch
 
-    def __call__(self, constrained: Tensor) -> tuple[Tensor, ...]:
-        network, answers, count = self.network, self.sample.answers, self.points.count
-        constrained = constrained.detach().requires_grad_()
-        lines, uniform = network.lines(constrained), self.points.uniform()[:, :, 0].float()
-        generator = torch.Generator(constrained.device).manual_seed(self.seed)
-        by_code = constrained.new_zeros(lines.shape)
-        for people, graph in network.graphs(answers, count // 2):
-            beliefs, counts = network.propagate(graph, lines.detach()), answers.counts[people]
-            shifts = torch.rand(len(people), len(uniform), 1, generator=generator, device=constrained.device)
-            particles = _draw(network, beliefs, lines.detach(), counts, (uniform + shifts).frac_().flatten(0, 1))
-            person = torch.repeat_interleave(counts, output_size=len(graph.codes))
-            terms = particles.weights.index_select(0, person).div_(particles.chance)
-            sampled = torch.stack([terms.sum(1), terms.mul_(particles.product).sum(1)])
-            passed = torch.stack([1 / beliefs.chance, beliefs.product / beliefs.chance])
-            by_code.index_add_(1, graph.codes, ((sampled - passed) * self.sample.weights[people][person]).double())
-        return torch.autograd.grad(lines, constrained, by_code.float())
+def _population_bias(
+    network: MessagePassing, beliefs: Beliefs, particles: BeliefParticles, terms: Tensor, slopes: RuleSlopes
+) -> Tensor:
+    """(vector, slot). `terms` (answer, particle) are the weights times the product over the chance."""
+    graph, node, (factor, log_prior) = beliefs.graph, particles.node, slopes(beliefs)
+    by_edge = (terms * network.curves(graph).span).index_select(0, graph.answer)
+    by_log_factor = terms.new_zeros(node.shape).index_add_(0, graph.slot, by_edge)
+    # Equal weights would give back the beliefs, so only the departure from them needs sampling.
+    departure = (particles.weights - 1 / node.shape[1]).repeat_interleave(network.program.attributes, 0)
+    sampled = [
+        (at_nodes(moved / beliefs.rule.factor, node) * by_log_factor + at_nodes(reweighted, node) * departure).sum(1)
+        for moved, reweighted in zip(factor, log_prior, strict=True)
+    ]
+    return torch.stack(sampled) - (factor * graph.by_slot(beliefs.pull / beliefs.messages) * beliefs.weights).sum(1)

@@ -12,7 +12,7 @@ from pincvi.errors import InputError
 from pincvi.inference.sample import indicators
 from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers
-from pincvi.numerics.nodes import chunk_length, normalise
+from pincvi.numerics.nodes import WeightedNodes, chunk_length, normalise
 
 MAX_NODES = 2**16
 _MAX_LEVELS = 6
@@ -47,12 +47,22 @@ class Table:
 
     log_chance: Tensor  # (node, 2 × item): log P(right), then log P(wrong)
     log_prior: Tensor  # (node,): log of density × volume
+    draws: int
 
-    def of_people(self, signs: Tensor | Answers) -> Tensor:
-        """The log joint density (node, person) of each node and people's responses."""
+    def posterior(self, signs: Tensor | Answers) -> WeightedNodes:
+        """The E-step on a grid, for responses (person, item)."""
         if isinstance(signs, Answers):
-            return signs.sums(self._by_code).add_(self.log_prior).T
-        return torch.addmm(self.log_prior[:, None], self.log_chance, indicators(signs, 1).to(self.log_prior.dtype).T)
+            log_joint = signs.sums(self._by_code).add_(self.log_prior).T
+        else:
+            answers = indicators(signs, 1).to(self.log_prior.dtype)
+            log_joint = torch.addmm(self.log_prior[:, None], self.log_chance, answers.T)
+        return WeightedNodes(*normalise(log_joint, self.draws))
+
+    def to(self, dtype: torch.dtype) -> "Table":
+        return Table(self.log_chance.to(dtype), self.log_prior.to(dtype), self.draws)
+
+    def of_items(self, items: Tensor | slice) -> "Table":
+        return Table(self.log_chance.unflatten(1, (2, -1))[..., items].flatten(1), self.log_prior, self.draws)
 
     @cached_property
     def _by_code(self) -> Tensor:
@@ -78,7 +88,15 @@ class Grid:
         log_mastery, log_prior = self.nodes(draws)
         right = program.rule.probability(log_mastery, program.q, parameters.slip, parameters.guess)
         log_chance = torch.cat([right, 1 - right], -1).clamp(min=1e-15).log()
-        return Table(log_chance.flatten(0, 1), log_prior.flatten())
+        return Table(log_chance.flatten(0, 1), log_prior.flatten(), len(draws))
+
+    def slopes(self, constrained: Tensor) -> Tensor:
+        """The derivatives (base or span, node, 2 × item) of `Table.log_chance`, for one draw."""
+        program = self.program
+        product = program.rule.product(self.nodes(constrained[None])[0][0], program.q)
+        right = program.curves(constrained).bounded().at(product)
+        by_base = torch.cat([1 / right, -1 / (1 - right)], 1)
+        return torch.stack([by_base, by_base * product.repeat(1, 2)])
 
     def powers(self, draws: Tensor) -> Tensor:
         """(node, 2 × quantity), with nodes as in `table`: the mean of each mastery and trait, then its mean square."""
@@ -114,9 +132,9 @@ class ExactPosterior:
             share = len(slab) / len(self.draws)
             parts = []
             for chunk in signs.split(chunk_length(4 * len(powers), signs.device, _MIN_CHUNK)):
-                weights, log_marginal = normalise(table.of_people(chunk), len(slab))
-                runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (weights, powers))
-                parts.append(((values.mT @ runs).sum(0).T, log_marginal))
+                nodes = table.posterior(chunk)
+                runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (nodes.weights, powers))
+                parts.append(((values.mT @ runs).sum(0).T, nodes.log_marginal))
             moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
             moments.append(moment.mul_(share))
             log_marginals.append(log_marginal.add_(math.log(share)))
@@ -130,15 +148,14 @@ class ExactPosterior:
             chance = self._slabs[0].new_zeros(self.grid.size, len(chunk))
             for slab in self._slabs:
                 table = self._kept[0] if self._kept else self.grid.table(slab)
-                weights = normalise(table.of_people(chunk), len(slab))[0]
+                weights = table.posterior(chunk).weights
                 chance += weights.view(len(slab), *chance.shape).sum(0) * (len(slab) / len(self.draws))
             results.append(chance.max(0))
         chance, node = (torch.cat(part) for part in zip(*results, strict=True))
         return node, chance
 
     def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
-        table, dtype = self.grid.table(draws), self._dtype
-        return Table(table.log_chance.to(dtype), table.log_prior.to(dtype)), self.grid.powers(draws).to(dtype)
+        return self.grid.table(draws).to(self._dtype), self.grid.powers(draws).to(self._dtype)
 
 
 def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> Shape:

@@ -1,16 +1,42 @@
 """The log-likelihood of several groups, each integrated over its own population."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
+from pincvi.inference.dataset import DataSet
+from pincvi.inference.integrators.gradients import Gradients, TableGradients
 from pincvi.inference.integrators.likelihood import Integrator, ManyLikelihoods
 from pincvi.inference.integrators.person_gradients import person_gradients
-from pincvi.inference.sample import Sample
+from pincvi.inference.integrators.sparse import SparseIntegrator, SparseLikelihood
+from pincvi.inference.sample import Batch, Sample, SparseBatch
 from pincvi.models.groups import Groups
 from pincvi.models.parameters import Layout
+
+Member = TypeVar("Member", Integrator, SparseIntegrator)
+People = TypeVar("People", Sample, SparseBatch)
+
+
+@dataclass(frozen=True)
+class _ByGroup(Generic[Member]):
+    groups: Groups
+    members: Sequence[Member]
+    left_out: Sequence[int] = ()  # items that count as missing for everyone
+
+    @property
+    def layout(self) -> Layout:
+        return self.groups.layout
+
+    def split(self, batch: People) -> Iterator[tuple[int, Tensor, Member, People]]:
+        """For each group that has someone in the `batch`: its number, columns, integrator and people."""
+        if self.left_out:
+            batch = batch.without(torch.tensor(self.left_out, device=batch.weights.device))
+        for number, (columns, member) in enumerate(zip(self.groups.columns, self.members, strict=True)):
+            if len(own := batch.of_group(number) if len(self.members) > 1 else batch):
+                yield number, columns, member, own
 
 
 @dataclass(frozen=True)
@@ -30,33 +56,30 @@ class GroupedLikelihood:
         return values, gradients
 
 
-@dataclass(frozen=True)
-class Grouped:
-    """An `Integrator` for `groups`, or for one population that is given no curvature."""
+class Grouped(_ByGroup[Integrator]):
+    """The integrator of a table of responses."""
 
-    groups: Groups
-    members: Sequence[Integrator]
-    left_out: Sequence[int] = ()  # items that count as missing for everyone
+    listed = False
 
     @classmethod
     def single(cls, integrator: Integrator) -> "Grouped":
         return cls(Groups(integrator.program, [integrator.program.population]), [integrator])
 
-    @property
-    def layout(self) -> Layout:
-        return self.groups.layout
-
-    def split(self, sample: Sample) -> Iterator[tuple[int, Tensor, Integrator, Sample]]:
-        """For each group that has someone in `sample`: its number, columns, integrator and people."""
-        if self.left_out:
-            items = torch.tensor(self.left_out, device=sample.signs.device)
-            sample = replace(sample, signs=sample.signs.index_fill(1, items, 0))
-        for number, (columns, member) in enumerate(zip(self.groups.columns, self.members, strict=True)):
-            if len(own := sample.of_group(number) if len(self.members) > 1 else sample):
-                yield number, columns, member, own
+    def sample(self, dataset: DataSet, takers: int) -> Sample:
+        return dataset.sample(takers)
 
     def likelihood(self, sample: Sample) -> GroupedLikelihood:
         return GroupedLikelihood([(columns, each.likelihood(own)) for _, columns, each, own in self.split(sample)])
+
+    def gradients(self, sample: Any, constrained: Tensor) -> Iterator[tuple[int, Batch[Any], Gradients]]:
+        """Some people of one group at a time: its number, their weights and tags, and their gradients."""
+        items = torch.arange(self.layout.items, device=constrained.device)
+        for number, columns, member, own in self.split(sample):
+            for block, _, each in person_gradients(member.likelihood(own), constrained[columns]):
+                item = items[block.items] if len(items) else items  # a traced program has no slip and guess
+                by_item, by_population = each.tensor_split([2 * len(item)])
+                signs, by_item = block.signs[: len(item)].float(), by_item.view(2, len(item), each.shape[1])
+                yield number, own, TableGradients(block.people, len(items), item, signs, by_item, by_population)
 
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:
         """The outer product of people's gradients. It is the curvature only for many people under a true model."""
@@ -65,3 +88,36 @@ class Grouped:
             for block, used, gradients in person_gradients(member.likelihood(own), constrained[columns]):
                 total[columns[used, None], columns[used]] += (gradients * block.weights) @ gradients.T
         return total
+
+
+@dataclass(frozen=True)
+class _SparseSums:
+    groups: int
+    parts: list[tuple[int, Tensor, SparseLikelihood]]
+
+    def __call__(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient, and each group's information (group, item, 2, 2) about each item."""
+        gradient = torch.zeros_like(constrained)
+        information = constrained.new_zeros(self.groups, self.parts[0][2].program.items, 2, 2)
+        for number, columns, likelihood in self.parts:
+            own, information[number] = likelihood(constrained[columns])
+            gradient[columns] += own
+        return gradient, information
+
+
+class SparseGrouped(_ByGroup[SparseIntegrator]):
+    """The integrator of lists of answers."""
+
+    listed = True
+
+    def sample(self, dataset: DataSet, takers: int) -> SparseBatch:
+        return dataset.listed(takers)
+
+    def likelihood(self, batch: SparseBatch) -> _SparseSums:
+        parts = [(number, columns, member.likelihood(own)) for number, columns, member, own in self.split(batch)]
+        return _SparseSums(len(self.members), parts)
+
+    def gradients(self, batch: Any, constrained: Tensor) -> Iterator[tuple[int, Batch[Any], Gradients]]:
+        for number, columns, member, own in self.split(batch):
+            for gradients in member.likelihood(own).by_person(constrained[columns]):
+                yield number, own, gradients

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.functional import hessian, jacobian, vjp
 
-from pincvi.inference.backends.closed_form import Kernel, item_lines
+from pincvi.inference.backends.closed_form import Kernel
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import Block
 from pincvi.models.program import Program
@@ -48,7 +48,7 @@ class Information:
     def total(self) -> Tensor:
         """Square, over the constrained parameters that it covers: slips first."""
         program = self._kernel.program
-        lines = jacobian(partial(item_lines, program), self._constrained, vectorize=True)
+        lines = jacobian(lambda at: torch.stack(program.curves(at)), self._constrained, vectorize=True)
         lines = lines.flatten(0, 1)[:, : 2 * program.items]
         items = lines.T @ self._by_line @ lines
         if self._shares is None:

@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 from torch.func import jacfwd
 
-from pincvi.inference.backends.closed_form import MIN_CHANCE, Kernel, item_lines
+from pincvi.inference.backends.closed_form import Kernel
 from pincvi.inference.backends.trace import gradients_by_person
 from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.sample import Block, indicators
-from pincvi.models.program import Program
 from pincvi.models.traced import TracedProgram
-from pincvi.numerics.nodes import normalise
 
 # A block; its people's gradients in base and span (2, item, person); and in the population (parameter, person).
 _Parts = Iterator[tuple[Block, Tensor, Tensor]]
@@ -34,16 +32,10 @@ def person_gradients(
         program, parts = likelihood.program, _on_particles(likelihood, constrained.detach())
     numbers = torch.arange(len(constrained), device=constrained.device)
     items, own = numbers[: 2 * program.items].view(2, -1), numbers[2 * program.items :]
-    slopes = _line_slopes(program)
+    slopes = program.rule.slopes(constrained).float()
     for block, by_line, by_population in parts:
         by_item = (slopes.T @ by_line.flatten(1)).view(-1, by_line.shape[2])
         yield block, torch.cat([items[:, block.items].flatten(), own]), torch.cat([by_item, by_population])
-
-
-def _line_slopes(program: Program) -> Tensor:
-    """(base or span, slip or guess)."""
-    lines = torch.stack(program.rule.line(*torch.eye(2, 3, dtype=torch.float32, device=program.device)))
-    return lines[:, :2] - lines[:, 2:]
 
 
 def _on_particles(likelihood: ParticleLikelihood, constrained: Tensor) -> _Parts:
@@ -68,19 +60,15 @@ def _on_grid(likelihood: GridLikelihood, constrained: Tensor) -> _Parts:
         log_mastery, log_prior = grid.nodes(torch.cat([items, own])[None])
         return program.rule.log_factors(log_mastery[0]), log_prior[0]
 
-    log_factors, log_prior = nodes(own)
-    by_prior = (jacfwd(lambda own: nodes(own)[1])(own) if len(own) else log_prior[:, None][:, :0]).float()
+    table = grid.table(constrained[None]).to(torch.float32)
+    by_prior = (jacfwd(lambda own: nodes(own)[1])(own) if len(own) else table.log_prior[:, None][:, :0]).float()
     by_factor = jacfwd(lambda own: nodes(own)[0])(own).flatten(0, 1).float() if moves_mastery else None
-    (base, span), product = item_lines(program, constrained), (log_factors @ program.q.T).exp()
-    right = (base + span * product).clamp(MIN_CHANCE, 1 - MIN_CHANCE)
-    chance = torch.stack([right, 1 - right], 1)  # (node, right or wrong, item)
-    by_base = torch.stack([1 / right, -1 / (1 - right)], 1)
-    ratios, log_chance = torch.stack([by_base, by_base * product[:, None]]).float(), chance.log().float()
-    levers = (program.q * span[:, None]).float()
+    slopes = grid.slopes(constrained).float().unflatten(2, (2, -1))
+    levers = (program.q * program.curves(constrained).span[:, None]).float()
 
     for block in likelihood.blocks:
-        answers, some = indicators(block.signs, 0).float(), ratios[..., block.items].flatten(2)
-        weights, _ = normalise(log_chance[..., block.items].flatten(1) @ answers + log_prior.float()[:, None])
+        answers, some = indicators(block.signs, 0).float(), slopes[..., block.items].flatten(2)
+        weights = table.of_items(block.items).posterior(block.signs.T).weights
         by_line = (some.mT @ weights * answers).unflatten(1, (2, -1)).sum(1)
         by_population = by_prior.T @ weights
         if by_factor is not None:

@@ -92,7 +92,7 @@ def integrated_density(integrator: Grouped, guide: Gaussian, sample: Sample, rng
     for number, columns, member, own in integrator.split(sample):
         shape = _marginal_shape(member.program, draws[:, columns], own, rng)
         members[number] = replace(member, grid=None if shape is None else Grid(member.program, shape))
-    return Marginal(guide, replace(integrator, members=members).likelihood(sample))
+    return Marginal(guide, Grouped(integrator.groups, members).likelihood(sample))
 
 
 def _marginal_shape(program: Program, draws: Tensor, sample: Sample, rng: np.random.Generator) -> Shape | None:

@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.low_rank import BlockLowRankNormal, even_normal, item_runs, item_values
-from pincvi.inference.backends.closed_form import item_lines
-from pincvi.inference.stages.preconditioned import Point
-from pincvi.models.program import Program
+from pincvi.inference.curvature.blocks import BlockQuadratic
+from pincvi.models.parameters import Layout
 
 _POINTS = 256
 _WIDER = 1.3  # than the guide, for the points that it is matched on
@@ -15,31 +14,30 @@ _ROUNDS = 2
 _POPULATION_DRAWS = 4096
 
 
-def fit_low_rank(program: Program, mode: Point) -> BlockLowRankNormal:
+def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
     """Each item's Gaussian takes the mean and covariance of its prior × the quadratic of its likelihood.
 
     The scale is that of `natural_gradients.laplace`, which bends only near 0 and 1.
     """
-    items, constrained = 2 * program.items, program.layout.constrained(mode.unconstrained)
+    items, constrained = 2 * logits.items, logits.constrained(mode.unconstrained)
     chance = mode.unconstrained[:items].sigmoid()
     rate = chance * (1 - chance)
-    layout = program.layout.sharpened(1 / (rate * mode.covariance.sd()[:items]))
+    layout = logits.sharpened(1 / (rate * mode.covariance.sd()[:items]))
     mean = layout.unconstrained(constrained)
     stretch = torch.ones_like(mean)  # from the logit scale to this one
     log_rate = item_values(layout, slice(None), mean[:items].view(2, -1))[1]
     stretch[:items] = rate / log_rate.flatten().exp()
     roots = stretch[:items].view(2, -1).T[..., None] * torch.linalg.cholesky(mode.covariance.blocks)
 
-    noise = _WIDER * torch.as_tensor(even_normal(_POINTS, 2), device=program.device)
+    noise = _WIDER * torch.as_tensor(even_normal(_POINTS, 2), device=logits.device)
     log_volume = noise.square().sum(1, keepdim=True) / (2 * _WIDER**2)
-    centres, anchor, slope = (each[:items].view(2, -1) for each in (mean, constrained, mode.sums.gradient))
-    lines = item_lines(program, constrained)
-    for some in _ROUNDS * item_runs(program.items, _POINTS):
+    centres, anchor, slope = (each[:items].view(2, -1) for each in (mean, constrained, mode.slope))
+    for some in _ROUNDS * item_runs(logits.items, _POINTS):
         points = centres[:, some] + torch.einsum("iab,db->dai", roots[some], noise)
         values, log_slopes = item_values(layout, some, points)
-        change = torch.stack(program.rule.line(*values.unbind(1)), 1) - lines[:, some]
-        bend = (torch.einsum("iab,dbi->dai", mode.sums.information[some], change) * change).sum(1)
-        rise = ((values - anchor[:, some]) * slope[:, some] + log_slopes).sum(1)
+        change = values - anchor[:, some]
+        bend = (torch.einsum("iab,dbi->dai", mode.information[some], change) * change).sum(1)
+        rise = (change * slope[:, some] + log_slopes).sum(1)
         weights = (rise - bend / 2 + log_volume).softmax(0)
         centres[:, some] = (weights[:, None] * points).sum(0)
         offsets = points - centres[:, some]

@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+import torch
 from torch import Tensor
+
+from pincvi.models.items.curves import MIN_LOG_FACTOR, Curves
 
 _MIN_FACTOR = 1e-20  # as good as zero, yet its logarithm can be multiplied by a 0 of the Q-matrix
 
@@ -19,13 +22,24 @@ class Rule(ABC):
         """Each attribute's log factor, shaped as `log_mastery`."""
 
     @abstractmethod
-    def line(self, slip: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
+    def curves(self, slip: Tensor, guess: Tensor) -> Curves:
         """Each item's base and span. Both must be affine in that item's slip and guess."""
+
+    def product(self, log_mastery: Tensor, q: Tensor) -> Tensor:
+        """Π factor^q: (..., attribute) -> (..., item)."""
+        log_factors = self.log_factors(log_mastery)
+        if log_factors.dtype.itemsize < 8:
+            return (log_factors.clamp(min=MIN_LOG_FACTOR) @ q.T.to(log_factors)).clamp(min=3 * MIN_LOG_FACTOR).exp()
+        return (log_factors @ q.T.to(log_factors)).exp()
+
+    def slopes(self, like: Tensor) -> Tensor:
+        """The derivatives (base or span, slip or guess) of the curves, which are the same for all items."""
+        lines = torch.stack(self.curves(*torch.eye(2, 3, dtype=like.dtype, device=like.device)))
+        return lines[:, :2] - lines[:, 2:]
 
     def probability(self, log_mastery: Tensor, q: Tensor, slip: Tensor, guess: Tensor) -> Tensor:
         """P(right): (..., attribute) -> (..., item)."""
-        base, span = self.line(slip, guess)
-        return base + span * (self.log_factors(log_mastery) @ q.T.to(log_mastery.dtype)).exp()
+        return self.curves(slip, guess).at(self.product(log_mastery, q))
 
 
 @dataclass(frozen=True)
@@ -37,8 +51,8 @@ class Conjunctive(Rule):
     def log_factors(self, log_mastery: Tensor) -> Tensor:
         return log_mastery
 
-    def line(self, slip: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-        return guess, 1 - slip - guess
+    def curves(self, slip: Tensor, guess: Tensor) -> Curves:
+        return Curves(guess, 1 - slip - guess)
 
 
 @dataclass(frozen=True)
@@ -50,5 +64,5 @@ class Disjunctive(Rule):
     def log_factors(self, log_mastery: Tensor) -> Tensor:
         return log_mastery.expm1().neg().clamp(min=_MIN_FACTOR).log()
 
-    def line(self, slip: Tensor, guess: Tensor) -> tuple[Tensor, Tensor]:
-        return 1 - slip, slip + guess - 1
+    def curves(self, slip: Tensor, guess: Tensor) -> Curves:
+        return Curves(1 - slip, slip + guess - 1)

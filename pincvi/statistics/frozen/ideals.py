@@ -35,6 +35,6 @@ def _nodes(model: Expectations, signs: Signs) -> tuple[Tensor, Tensor]:
     if is_form(model.program.items, model.program.attributes):
         return model.weighted(as_dense(signs))
     if scorer.points is None:
-        return model.grid.table(at).of_people(scorer.take(signs)).softmax(0).T.float(), model.grid.nodes(at)[0].float()
+        return model.grid.table(at).posterior(scorer.take(signs)).weights.T.float(), model.grid.nodes(at)[0].float()
     mean = scorer.encoder.moments(scorer.take(signs))[0]  # messages treat a bank's attributes as independent
     return mean.new_ones(len(mean), 1), mean.log()[:, None]

@@ -1,0 +1,36 @@
+"""The one mode finder: Newton's method under any curvature, with L-BFGS where the expansion is no guide."""
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple
+
+from torch import Tensor
+
+from pincvi.inference.curvature.expansion import Curvature, Local
+from pincvi.numerics.optimisers import lbfgs
+
+MAX_EXPANSIONS = 8
+
+
+class Found(NamedTuple, Generic[Local]):
+    unconstrained: Tensor
+    local: Local  # the last curvature
+    settled: bool
+
+
+def newton(
+    curvature: Curvature[Local], start: Tensor, tolerance: float, record: Callable[[float], None] = lambda error: None
+) -> Found[Local]:
+    """The mode, to within `tolerance` standard errors. Each expansion's error goes to `record`."""
+    for _ in range(MAX_EXPANSIONS):
+        expansion = curvature.expand(start)
+        record(expansion.error)
+        if expansion.error < tolerance:
+            return Found(start + expansion.step, expansion.local, True)
+        start = lbfgs(
+            curvature.evaluate,
+            expansion.here,
+            curvature.patience,
+            lambda _, step: curvature.distance(step) < tolerance / 2,
+            expansion.step,
+        ).position
+    return Found(start, expansion.local, False)

@@ -1,0 +1,200 @@
+"""The gradient of the log-likelihood of lists of answers, at a cost that follows the answers given.
+
+Attributes that are independent are integrated by belief propagation, and any others on their grid.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.func import jacfwd
+from torch.nn.functional import embedding_bag
+
+from pincvi.guides.messages import Beliefs, GaussRule, MessagePassing
+from pincvi.inference.integrators.gradients import ListedGradients
+from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.sample import SparseBatch
+from pincvi.models.populations.base import Values
+from pincvi.models.program import Program
+from pincvi.numerics.answers import Answers, Edges, starts_of
+from pincvi.numerics.nodes import chunk_length
+
+_DIFFERENCE = 1e-5
+
+
+@dataclass(frozen=True)
+class SparseIntegrator:
+    program: Program
+    grid: Grid | None = None
+
+    def likelihood(self, batch: SparseBatch) -> "SparseLikelihood":
+        return _ByMessages(self.program, batch) if self.grid is None else _OnGrid(self.grid, batch)
+
+
+@dataclass
+class SparseLikelihood(ABC):
+    program: Program
+    batch: SparseBatch
+
+    @abstractmethod
+    def by_person(self, constrained: Tensor) -> Iterator[ListedGradients]:
+        """Each person's gradient at the constrained parameters."""
+
+    def __call__(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient, and the observed information (item, 2, 2) about each item's slip and guess.
+
+        A person's likelihood is linear in those two, so that information is the outer product of their gradients.
+        """
+        return self._summed(self.by_person(constrained), constrained)
+
+    def _summed(self, parts: Iterator[ListedGradients], constrained: Tensor) -> tuple[Tensor, Tensor]:
+        gradient, information = torch.zeros_like(constrained), constrained.new_zeros(self.program.items, 2, 2)
+        for part in parts:
+            weights = self.batch.weights[part.people]
+            total = part.total(weights)
+            gradient[: len(total)] += total
+            information += part.blocks(part.per_answer(weights))
+        return gradient, information
+
+
+def listed_gradients(
+    program: Program, people: Tensor | slice, answers: Answers, by_line: Tensor, by_population: Tensor
+) -> ListedGradients:
+    """From each answer's derivatives (base or span, answer)."""
+    by_item = program.rule.slopes(by_line).T @ by_line
+    return ListedGradients(people, program.items, answers.item, answers.signs, by_item, by_population, answers.person)
+
+
+def by_attribute(function: Callable[[Values], Tensor], values: Values) -> Tensor:
+    """The derivatives (vector, ..., attribute) of a `function` in which each attribute has only its own entries.
+
+    That holds for the mastery of every continuous population that a bank can have.
+    """
+    ends = [function({**values, name: values[name] + sign * _DIFFERENCE}) for name in values for sign in (1, -1)]
+    return torch.sub(*torch.stack(ends).unflatten(0, (-1, 2)).unbind(1)) / (2 * _DIFFERENCE)
+
+
+class RuleSlopes:
+    """How the Gauss rules of a network move with its population."""
+
+    def __init__(self, network: MessagePassing) -> None:
+        self._network, self._known = network, dict[int, Tensor]()
+
+    def __call__(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
+        """The derivatives (vector, node, slot) of the factors, and of the log prior weights."""
+        nodes, program = beliefs.graph.nodes, self._network.program
+        if nodes not in self._known:
+            slopes = by_attribute(lambda at: torch.stack(GaussRule.of(program, nodes, at)[1:]), self._network.values)
+            self._known[nodes] = slopes.float()
+        factor, log_prior = self._known[nodes].repeat(1, 1, 1, beliefs.graph.slots // program.attributes).unbind(1)
+        return factor, log_prior
+
+
+def slots_by_person(by_slot: Tensor, people: int) -> Tensor:
+    """(vector, slot) -> (parameter, person)."""
+    return by_slot.unflatten(1, (people, -1)).mT.flatten(0, 1)
+
+
+class _ByMessages(SparseLikelihood):
+    """Given the cavity means, an answer's gradient is that of a regression on their product."""
+
+    def by_person(self, constrained: Tensor) -> Iterator[ListedGradients]:
+        network = MessagePassing(self.program, constrained)
+        slopes = RuleSlopes(network)
+        for people, answers, graph in network.graphs(self.batch.signs):
+            beliefs = network.propagate(graph)
+            by_base, by_population = answers.signs / beliefs.chance, beliefs.chance.new_empty(0, len(people))
+            if network.values:
+                by_factor, (factor, log_prior) = graph.by_slot(beliefs.pull / beliefs.messages), slopes(beliefs)
+                by_population = slots_by_person(
+                    (log_prior.addcmul(factor, by_factor) * beliefs.weights).sum(1), len(people)
+                )
+            by_line = torch.stack([by_base, by_base * beliefs.product])
+            yield listed_gradients(self.program, people, answers, by_line, by_population)
+
+
+class _OnGrid(SparseLikelihood):
+    def __init__(self, grid: Grid, batch: SparseBatch) -> None:
+        super().__init__(grid.program, batch)
+        length = 4 * chunk_length(grid.size, batch.signs.device)
+        self._grid, self._parts = grid, [slice(start, start + length) for start in range(0, len(batch), length)]
+
+    def __call__(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
+        """The population's part comes from the expected counts at the nodes, which is quicker than by person."""
+        counts = constrained.new_zeros(2 * self.program.items + 1, self._grid.size)
+
+        def parts() -> Iterator[ListedGradients]:
+            for takers, (people, answers, posterior, by_line) in zip(
+                self._takers, self._posteriors(constrained), strict=True
+            ):
+                weighted = posterior * self.batch.weights[people, None]
+                counts.add_(torch.cat([takers.sums(weighted), weighted.sum(0, keepdim=True)]))
+                yield listed_gradients(self.program, people, answers, by_line, posterior.T[:0])
+
+        information, constrained = self._summed(parts(), constrained)[1], constrained.detach().requires_grad_()
+        table = self._grid.table(constrained[None])
+        expected = (counts[:-1].T * table.log_chance).sum() + counts[-1] @ table.log_prior
+        return torch.autograd.grad(expected, constrained)[0], information
+
+    def by_person(self, constrained: Tensor) -> Iterator[ListedGradients]:
+        program, latent, edges = self.program, self._grid.latent, Edges(self.program.q)
+        values = program.layout.split(constrained).population
+        if program.population.binary:  # its parameters move the profiles' shares
+            columns = jacfwd(lambda at: program.population.evaluate(latent, at)[1])(values)
+            slopes = torch.cat(list(columns.values()), 1).float()
+        else:  # and a trait's move mastery: (vector, right or wrong × edge, node)
+            levers = self._grid.slopes(constrained)[1].unflatten(1, (2, -1)) * program.curves(constrained).span
+            slopes = levers[..., edges.item] * factor_slopes(self._grid, values)[:, :, None, edges.attribute]
+            slopes = slopes.flatten(2).mT.float().contiguous()
+        for people, answers, posterior, by_line in self._posteriors(constrained):
+            if program.population.binary:
+                by_population = (posterior @ slopes).T
+            else:
+                answer, edge = edges.of(answers)
+                codes, person = (edge + len(edges.item) * (answers.signs[answer] < 0)).int(), answers.person[answer]
+                listed = Answers(starts_of(person.bincount(minlength=len(answers))), codes, len(edges.item))
+                by_edge = torch.stack([_expected(listed, each, posterior) for each in slopes])
+                by_slot = by_edge.new_zeros(len(slopes), len(answers) * program.attributes)
+                by_slot.index_add_(1, person * program.attributes + edges.attribute[edge], by_edge)
+                by_population = slots_by_person(by_slot, len(answers))
+            yield listed_gradients(program, people, answers, by_line, by_population)
+
+    def _posteriors(self, constrained: Tensor) -> Iterator[tuple[slice, Answers, Tensor, Tensor]]:
+        """People, their answers and posteriors (person, node), and their answers' derivatives in base and span."""
+        table = self._grid.table(constrained[None]).to(torch.float32)
+        slopes = self._grid.slopes(constrained).mT.float().contiguous()
+        for people in self._parts:
+            posterior = table.posterior(answers := self.batch.signs[people]).weights.T.contiguous()
+            yield people, answers, posterior, torch.stack([_expected(answers, each, posterior) for each in slopes])
+
+    @cached_property
+    def _takers(self) -> list[Answers]:
+        """The transpose of each part: for each code, the people who gave that answer."""
+        return [
+            Answers(
+                starts_of(some.codes.bincount(minlength=2 * some.items)),
+                some.person.int()[some.codes.argsort(stable=True)],
+                len(some),
+            )
+            for some in (self.batch.signs[people] for people in self._parts)
+        ]
+
+
+def factor_slopes(grid: Grid, values: Values) -> Tensor:
+    """The derivatives (vector, node, attribute) of the log factors in the population's parameters."""
+    program = grid.program
+    return by_attribute(lambda at: program.rule.log_factors(program.population.evaluate(grid.latent, at)[0]), values)
+
+
+@torch.enable_grad()
+def _expected(answers: Answers, table: Tensor, posterior: Tensor) -> Tensor:
+    """For each answer, its row of `table` (code, node) averaged over its person's `posterior` (person, node).
+
+    That is the derivative of a weighted `Answers.sums`, for which torch has a kernel.
+    """
+    ones = table.new_ones(len(answers.codes)).requires_grad_()
+    sums = embedding_bag(answers.codes, table, answers.starts[:-1].int(), mode="sum", per_sample_weights=ones)
+    return torch.autograd.grad(sums, ones, posterior)[0]
