@@ -13,7 +13,9 @@ from pincvi.data.names import listing
 from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import Signs, as_dense
 from pincvi.errors import InputError
+from pincvi.inference.study import Draws
 from pincvi.numerics.precision import full_precision
+from pincvi.scoring.banks import BankScorer, untrained_encoder
 from pincvi.scoring.scorer import Scorer
 from pincvi.statistics.person_fit import PersonFit
 
@@ -46,12 +48,20 @@ def for_each_group(work: Callable[[int, Signs], Arrays], signs: Signs, numbers: 
 
 
 def group_scorer(contents: Contents, number: int) -> Scorer:
-    """The encoder knows only the common population, so `auto` recomputes everyone."""
+    """A trained encoder knows only the common population, so with one `auto` recomputes everyone."""
     scorer, study = contents.calibration.scorer, contents.calibration.study
     assert study is not None
-    draws = study.under(number).constrained[: len(scorer.draws)]
-    draws = study.mean[None, study.joint.columns[number]] if len(draws) == 1 else draws
-    return replace(scorer, program=study.joint.members[number], draws=draws, margin=1.0)
+    own = study.of([number])
+    program, draws = own.joint.members[0], own.mean[None]
+    if isinstance(own.posterior, Draws):
+        draws = draws if len(scorer.draws) == 1 else own.posterior.constrained[: len(scorer.draws)].double()
+        return replace(scorer, program=program, draws=draws, margin=1.0)
+    assert isinstance(scorer, BankScorer)
+    spread = (
+        None if scorer.spread is None else own.posterior.population_draws(len(scorer.spread), np.random.default_rng(0))
+    )
+    encoder = untrained_encoder(program, own.mean, scorer.grid)
+    return replace(scorer, program=program, draws=draws, encoder=encoder, spread=spread)
 
 
 @full_precision()
@@ -78,6 +88,6 @@ def estimate(
     common = contents.calibration.scorer
     if groups is None:
         return under(common, signs)
-    if method == "amortized" and not common.is_exact(method):
+    if method == "amortized" and not (common.is_exact(method) or isinstance(common, BankScorer)):
         raise InputError("The encoder knows only the common population. Leave out the group, or use the method 'auto'.")
     return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, groups)

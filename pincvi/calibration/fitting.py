@@ -228,9 +228,8 @@ def _require_possible(program: Program, q: QMatrix, setting: SurveyOptions, sett
     """Refuses the options that do not go together."""
     if settings != Settings() or hooks.change_the_fit:
         require_form(q, "NUTS, the research options and an encoder of your own take", "Fit by the default method.")
-    if not suits_banks(program) or not setting.plain:
-        subject = "Weights, groups, anchors, priors of your own, corr-pinc and free-pinc take"
-        require_form(q, subject, "Fit the bank without them, and use them on one form of it.")
+    if not suits_banks(program):
+        require_form(q, "Priors of your own and corr-pinc take", "Fit the bank with the default priors, under ho-pinc.")
     if settings.steps is not None and not setting.plain:
         raise InputError("`steps` and the research objectives take no weights, groups or anchors. Leave them out.")
     if settings.backend == "pyro" and program.declared and not setting.plain:

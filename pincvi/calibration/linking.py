@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from pincvi.calibration.contents import Contents
-from pincvi.calibration.model import Model
+from pincvi.calibration.model import Model, program_for
 from pincvi.data.names import hint, listing, speller
 from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import FitWarning, InputError
-from pincvi.inference.study import DRAWS, Anchors, Draws, exactly
+from pincvi.inference.study import Anchors
 
 
 @dataclass(frozen=True)
@@ -38,35 +38,10 @@ def link_to(
     if not (q.named and old.q.named):
         raise InputError("Anchors are matched by name. Name the items in both Q-matrices.")
     old_rows = _shared(old.q, q, [release] if isinstance(release, str) else release, old.rulings.items)
-    held = torch.as_tensor(np.flatnonzero(old_rows >= 0), device=device)
-    sources = torch.as_tensor(old_rows, device=device)[held]
-    here, there = torch.cat([held, held + len(q.items)]), torch.cat([sources, sources + len(old.q.items)])
-
-    calibration, study = old.calibration, old.calibration.study
-    if study is None:
-        populations, scoring, first = [calibration.scorer.program.population], 0, 2 * len(old.q.items)
-        mean, rng = calibration.mean.to(device), np.random.default_rng(0)
-        kept = torch.cat([there, torch.arange(first, len(mean), device=device)])
-        # A bank's draws are taken a few at a time, for the sake of memory.
-        pieces = [DRAWS] if calibration.chains else DRAWS // 256 * [256]
-        draws = torch.cat([calibration.posterior.sample(count, rng).to(device)[:, kept] for count in pieces])
-    else:
-        populations, scoring, mean = (
-            study.populations[study.groups :],
-            study.scoring - study.groups,
-            study.mean.to(device),
-        )
-        first = len(mean) - sum(len(columns) - 2 * len(old.q.items) for columns in study.joint.columns[study.groups :])
-        draws = study.draws.to(device).double()[:, torch.cat([there, torch.arange(first, len(mean), device=device)])]
-    # Under the same seed the new fit may draw the same noise as the old, and their errors would cancel in the growth.
-    draws = Draws(exactly(draws)).sample(DRAWS, np.random.default_rng(len(old.design.cohorts)))
-    item_mean, item_draws = mean.new_full((2 * len(q.items),), torch.nan), mean.new_zeros(DRAWS, 2 * len(q.items))
-    item_mean[here], item_draws[:, here] = mean[there], draws[:, : len(there)]
-    own = mean[first:], draws[:, len(there) :]
-    return Link(
-        Anchors(item_mean, item_draws, populations, *own, scoring if keep_population else None),
-        tuple(old.design.cohorts),
-    )
+    program, study = program_for(model, q, device), old.calibration.study
+    scoring = (study.scoring - study.groups if study else 0) if keep_population else None
+    earlier = old.calibration.cohorts().to(device)
+    return Link(Anchors(program, earlier, torch.as_tensor(old_rows, device=device), scoring), tuple(old.design.cohorts))
 
 
 def link_of(fitted: Contents) -> Link | None:
@@ -74,12 +49,10 @@ def link_of(fitted: Contents) -> Link | None:
     study = fitted.calibration.study
     if study is None or not study.held.any():
         return None
-    items, earlier = 2 * len(study.held), slice(study.groups + 1, None)
-    first = len(study.mean) - sum(len(columns) - items for columns in study.joint.columns[earlier])
-    mean, draws = study.mean[:items].masked_fill(~study.held.repeat(2), torch.nan), exactly(study.draws.double())
-    scoring = None if study.scoring == study.groups else study.scoring - earlier.start
-    anchors = Anchors(mean, draws[:, :items], study.populations[earlier], study.mean[first:], draws[:, first:], scoring)
-    return Link(anchors, tuple(fitted.design.cohorts[1:]))
+    earlier = study.of(range(study.groups + 1, len(study.populations)))
+    rows = torch.arange(len(study.held), device=study.held.device).masked_fill(~study.held, -1)
+    scoring = None if study.scoring == study.groups else study.scoring - study.groups - 1
+    return Link(Anchors(study.joint.members[0], earlier, rows, scoring), tuple(fitted.design.cohorts[1:]))
 
 
 def _shared(old: QMatrix, new: QMatrix, release: Iterable[object], unfit: Collection[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A calibration from start to finish: the plan, the stages, the tests of anchors and groups, and the scorer."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,14 +16,13 @@ from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
-from pincvi.inference.integrators.choosing import probe_rows
-from pincvi.inference.pipeline import MINIBATCH_TAKERS, SUMMARY_DRAWS, Adjusted, Run
+from pincvi.inference.pipeline import MINIBATCH_TAKERS, SUMMARY_DRAWS, Run
 from pincvi.inference.plan import MESSAGES, Hooks, Plan, Settings, SurveyDesign, choose_plan
 from pincvi.inference.stages.mode import WORKING_TAKERS
-from pincvi.inference.stages.moment_matching import summarise
 from pincvi.inference.stages.svi import train_proposal
-from pincvi.inference.study import Anchors, Study
+from pincvi.inference.study import Anchors, Draws, JointPosterior, Study
 from pincvi.models.groups import Groups
+from pincvi.models.parameters import by_item
 from pincvi.models.program import Program
 from pincvi.scoring.banks import build_bank_scorer
 from pincvi.scoring.building import PROPOSAL_STEPS, build_scorer
@@ -53,13 +53,15 @@ def calibrate(run: Run, design: SurveyDesign | None, scored: Program) -> tuple[C
     if design is None:
         run.through(run.plan.stages)
         return with_scorer(run if run.program.declared == scored.declared else _declared(run, scored)), run.plan
-    real, plan = (
-        run.dataset.sample(MINIBATCH_TAKERS),
-        choose_plan(run.program, run.dataset, run.settings, run.hooks, design),
-    )
-    study, chains = _study(replace(run, plan=plan, design=design, probe=probe_rows(real, run.rng)), design)
+    plan = choose_plan(run.program, run.dataset, run.settings, run.hooks, design)
+    study, chains = _study(replace(run, plan=plan, design=design), design)
+    scoring = study.of([study.scoring])
+    if isinstance(guide := scoring.posterior, BlockLowRankNormal):
+        scorer = build_bank_scorer(scoring.joint.members[0], guide, scoring.mean, run.answers, run.rng, run.history)
+        return Calibration(guide, None, scoring.mean, study.sd[study.joint.columns[study.scoring]], scorer, study), plan
     run.proposal.population = None  # it is about to learn the population that it will score under
-    return calibration_of(study, run.proposal, chains, real.signs, run.rng, run.history), plan
+    real = run.dataset.sample(MINIBATCH_TAKERS).signs
+    return calibration_of(study, run.proposal, chains, real, run.rng, run.history), plan
 
 
 def _declared(run: Run, program: Program) -> Run:
@@ -82,7 +84,7 @@ def with_scorer(run: Run) -> Calibration:
     """The last stage, for a run that has found its posterior."""
     program, guide, chains, rng = run.program, run.guide, run.chains, run.rng
     if isinstance(guide, BlockLowRankNormal):
-        mean, sd = summarise(guide, rng)
+        mean, sd = guide.moments()
         return Calibration(
             guide, None, mean, sd, build_bank_scorer(program, guide, mean, run.answers, rng, run.history)
         )
@@ -98,78 +100,72 @@ def with_scorer(run: Run) -> Calibration:
 def calibration_of(
     study: Study, encoder: Encoder, chains: Chains | None, real: Tensor, rng: np.random.Generator, history: History
 ) -> Calibration:
-    """The last stage, for a study. `real` (person, item) is a sample of the responses."""
+    """The last stage, for a form's study. `real` (person, item) is a sample of the responses."""
     program, columns = study.joint.members[study.scoring], study.joint.columns[study.scoring]
-    source = study.under(study.scoring)
+    source = study.of([study.scoring]).posterior
+    assert isinstance(source, Draws)
     scorer = build_scorer(program, encoder, source, real, rng, history)
-    guide = Gaussian.matching(program.layout, source.constrained)
+    guide = Gaussian.matching(program.layout, source.constrained.double())
     return Calibration(guide, chains, study.mean[columns], study.sd[columns], scorer, study)
 
 
 def _study(base: Run, design: SurveyDesign) -> tuple[Study, Chains | None]:
     """The joint posterior of the items and of every population, with the tests of drift and of functioning."""
-    program, anchors = base.program, design.anchors
-    free, items = program.population.freed(), slice(2 * program.items)
-    populations = [free if design.frees_population else program.population] * (design.groups or 1)
-    base = replace(base, anchor_draws=anchors.draws if anchors else None)
-    run = replace(base, groups=Groups(program, populations, anchors.mean if anchors else None))
-    run.through(run.plan.stages)
+    program, anchors, groups = base.program, design.anchors, design.groups
+    populations = [program.population.freed() if design.frees_population else program.population] * (groups or 1)
+    run = _fitted(base, Groups(program, populations), anchors)
     drift = run.adjusted.mean.new_full((program.items, 5), torch.nan)
-    functioning = drift.expand(0, -1, -1)
+    functioning, held = drift.expand(0, -1, -1), torch.zeros_like(drift[:, 0], dtype=torch.bool)
     if anchors:
-        run, drift = _without_drifted(run, anchors)
-    if design.groups:
-        functioning = _functioning(run, Groups(program, populations))
-
-    means, draws, scoring = [run.adjusted.mean], [run.adjusted.draws], design.groups
-    if design.groups:
-        whole = _common_population(run)
-        populations.append(free)
-        means.append(whole.mean[items.stop :])
-        draws.append(whole.draws[:, items.stop :])
-    if anchors:
-        scoring = scoring if anchors.scoring is None else len(populations) + anchors.scoring
-        populations += anchors.populations
-        means.append(anchors.population_mean)
-        draws.append(anchors.population_draws)
-    held = run.groups.layout.held
-    is_held = torch.zeros_like(drift[:, 0], dtype=torch.bool) if held is None else ~held[: program.items].isnan()
-    joint, posterior = Groups(program, populations), (torch.cat(means), torch.cat(draws, 1).float())
-    return Study(joint, design.groups, scoring, *posterior, is_held, drift, functioning), run.chains
+        run, drift, held = _without_drifted(run, anchors)
+    found = run.adjusted
+    if groups:
+        functioning, found = _functioning(run, Groups(program, populations)), _with_common_population(run)
+    scoring = groups if anchors is None or anchors.scoring is None else groups + 1 + anchors.scoring
+    return Study(found.joint, found.mean, found.posterior, groups, scoring, held, drift, functioning), run.chains
 
 
-def _without_drifted(run: Run, anchors: Anchors) -> tuple[Run, Tensor]:
-    """The run, made again without any anchors that have drifted, and the tests (item, 5) of drift."""
-    test = partial(item_tests.drift, layout=run.groups.layout, anchors=anchors.draws)
-    purified = Purification.run(test, run.adjusted.terms, run.integrator, run.dataset)
-    if not (released := list(purified.integrator.left_out)):
-        return run, purified.tests
+def _fitted(run: Run, groups: Groups, anchors: Anchors | None, stages: Sequence[str] = ()) -> Run:
+    """A new run for those `groups` with the `anchors` held, taken through the `stages`, or else through its plan's."""
+    assert run.design is not None
+    if anchors is not None:
+        populations = [member.population for member in groups.members]
+        groups = Groups(groups.members[0], populations, anchors.of_items(anchors.earlier.mean))
+    return replace(run, groups=groups, design=replace(run.design, anchors=anchors)).through(stages or run.plan.stages)
+
+
+def _without_drifted(run: Run, anchors: Anchors) -> tuple[Run, Tensor, Tensor]:
+    """The run, made again without any anchors that have drifted; the tests (item, 5) of drift; and what is held."""
+    purified = Purification.run(partial(item_tests.drift, anchors=anchors), run.terms)
+    if not (released := list(purified.terms.integrator.left_out)):
+        return run, purified.tests, anchors.held
     run.history.problems.clear()
-    held, members = anchors.mean.clone(), run.groups.members
-    held.view(2, -1)[:, released] = torch.nan
-    run = replace(run, groups=Groups(members[0], [each.population for each in members], held), start=None)
-    refit, items = run.through(run.plan.stages).adjusted, slice(len(held))
-    drift = item_tests.drift(refit.terms, run.groups.layout, anchors.draws)
+    run = _fitted(replace(run, start=None), run.groups, kept := anchors.releasing(released))
+    drift, refit, items = item_tests.drift(run.terms, kept), run.adjusted, slice(2 * len(anchors.rows))
     # A released item keeps the test that found it, and takes its differences from the refit.
-    change, error = refit.mean[items] - anchors.mean, (refit.draws[:, items] - anchors.draws).std(0)
-    drift[released] = torch.cat([change.view(2, -1).T, error.view(2, -1).T, purified.tests[:, -1:]], 1)[released]
-    return run, drift
+    change = refit.mean[items] - anchors.of_items(anchors.earlier.mean)
+    error = refit.sd[items].hypot(anchors.of_items(anchors.earlier.sd))
+    drift[released] = torch.cat([by_item(change), by_item(error), purified.tests[:, -1:]], 1)[released]
+    return run, drift, kept.held
 
 
 def _functioning(run: Run, unheld: Groups) -> Tensor:
     """The tests (group, item, 5) of differential item functioning."""
-    test = partial(item_tests.functioning, layout=unheld.layout)
-    purified = Purification.run(test, run.adjusted.terms, run.integrator, run.dataset)
+    purified = Purification.run(partial(item_tests.functioning, layout=unheld.layout), run.terms)
     tests = purified.tests
-    for item in purified.integrator.left_out:
-        tests[:, item, :2] = torch.sub(*purified.refits(item)).masked_fill(tests[:, item, :2].isnan(), torch.nan)
+    for item, differences in purified.differences():
+        tests[:, item, :2] = differences.masked_fill(tests[:, item, :2].isnan(), torch.nan)
     return tests
 
 
-def _common_population(run: Run) -> Adjusted:
-    """One population for the people of all the groups, given the items."""
-    first, fitted, items = run.groups.members[0], run.adjusted, slice(2 * run.program.items)
-    common = Groups(first, [first.population], fitted.mean[items])
+def _with_common_population(run: Run) -> JointPosterior:
+    """With one more population after the groups': that of all their people together, given the items."""
+    first, fitted, groups = run.groups.members[0], run.adjusted, len(run.groups.members)
+    common, anchors = (
+        Groups(first, [first.population]),
+        Anchors(first, fitted, torch.arange(first.items, device=first.device)),
+    )
     start = common.layout.unconstrained(fitted.mean[run.groups.columns[0]])
-    again = replace(run, groups=common, start=start, skew=False, anchor_draws=fitted.draws[:, items])
-    return again.through(("mode", "guide", "sandwich")).adjusted
+    start[: 2 * first.items] = 0  # as `Layout` has it for items that are held
+    found = _fitted(replace(run, start=start, skew=False), common, anchors, ("mode", "guide", "sandwich")).adjusted
+    return found.of([*range(1, groups + 1), 0, *range(groups + 1, len(found.populations))])

@@ -125,13 +125,12 @@ def datatree(contents: Contents) -> "xarray.DataTree":
 
     calibration, (named, mean, _) = contents.calibration, _reported(contents)
     diverging: Tensor | None = None
-    if calibration.study is not None:
-        draws = calibration.study.draws[::2, : len(mean)].double().unflatten(0, (4, -1))
-    elif calibration.chains is not None:
+    if calibration.study is None and calibration.chains is not None:
         draws, diverging = calibration.chains.draws, calibration.chains.diverging
     else:
+        source = calibration.study.posterior if calibration.study else calibration.guide
         count = min(_EXPORTED_DRAWS, _EXPORTED_VALUES // len(mean) // 4 * 4)
-        draws = calibration.guide.sample(2 * count, np.random.default_rng(0))[::2].unflatten(0, (4, -1))
+        draws = source.sample(2 * count, np.random.default_rng(0))[::2, : len(mean)].unflatten(0, (4, -1))
     parts = draws.cpu().split([len(each.entries) for each in named], -1)
     steps = {"chain": np.arange(draws.shape[0]), "draw": np.arange(draws.shape[1])}
     variables = {each.name: ((*steps, each.axis), part.numpy().copy()) for each, part in zip(named, parts, strict=True)}

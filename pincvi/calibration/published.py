@@ -31,7 +31,7 @@ from pincvi.errors import InputError
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference.history import History
 from pincvi.inference.stages.svi import train_proposal
-from pincvi.inference.study import DRAWS, Study
+from pincvi.inference.study import DRAWS, Draws, Study
 from pincvi.models.groups import Groups
 from pincvi.models.parameters import Parameters
 from pincvi.numerics.precision import full_precision
@@ -79,7 +79,9 @@ def from_parameters(
     draws[:, : 2 * program.items] = torch.as_tensor(_item_draws(table, rng), device=program.device)
     untested = mean.new_full((1, program.items, 5), torch.nan)
     held = torch.zeros_like(slip, dtype=torch.bool)
-    study = Study(Groups(program, [model.population]), 0, 0, mean, draws.float(), held, untested[0], untested[:0])
+    study = Study(
+        Groups(program, [model.population]), mean, Draws(draws.float()), 0, 0, held, untested[0], untested[:0]
+    )
 
     with progress_bar(progress) as listener, training(seed, program.device):
         encoder, history = new_encoder(program, rng), History(listener)

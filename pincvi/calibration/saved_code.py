@@ -24,7 +24,7 @@ from pincvi.models.program import Program
 from pincvi.models.sites import Site
 from pincvi.models.traced import TracedProgram
 from pincvi.models.undeclared import Undeclared, refuse
-from pincvi.scoring.banks import GridNetwork
+from pincvi.scoring.banks import GridNetwork, untrained_encoder
 
 _PRIORS = ("slip_prior", "guess_prior")
 _TOLERANCE = 1e-4  # of a fingerprint, which is computed in float32
@@ -131,8 +131,7 @@ def restored_encoder(
                 f"Open it in Python with pincvi.load(path, {role}=module), giving a module of the same architecture."
             )
     if code.encoder is None and (at := scoring.get("natural")) is not None:
-        network = GridNetwork(program, at, grid) if program.estimates_population else MessagePassing(program, at)
-        return Encoder(program, network)
+        return untrained_encoder(program, at, grid)
     widths = (
         len(each["biases.0"])
         for each, own in zip(weights.values(), (code.encoder, code.guide), strict=True)

@@ -40,16 +40,17 @@ from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.skew import Skew
 from pincvi.inference.chains import Chains
 from pincvi.inference.history import Entry
-from pincvi.inference.study import Study
+from pincvi.inference.study import Draws, Study
 from pincvi.models.catalogue import POPULATIONS
 from pincvi.models.groups import Groups
+from pincvi.models.parameters import Layout
 from pincvi.numerics.particles import BasePoints
 from pincvi.scoring.banks import BankScorer
 from pincvi.scoring.calibrated import Calibration
 from pincvi.scoring.scorer import Scorer
 
 _KEY = "pincvi"
-_STUDY_TENSORS = ("mean", "draws", "held", "drift", "functioning")
+_STUDY_TENSORS = ("mean", "held", "drift", "functioning")
 _REMEDY = "Restore it from a copy, or fit the model again."
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -83,9 +84,8 @@ def _stated_checksums(path: PathLike) -> set[str]:
 
 def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     calibration, scorer, guide = contents.calibration, contents.calibration.scorer, contents.calibration.guide
-    tensors = {
-        **{f"guide.{name}": value for name, value in vars(guide).items() if isinstance(value, torch.Tensor)},
-        "guide.sharpness": guide.layout.sharpness,
+    tensors: dict[str, torch.Tensor | None] = {
+        **_guide_tensors("guide", guide),
         "summary.mean": calibration.mean,
         "summary.sd": calibration.sd,
         "scoring.draws": scorer.draws,
@@ -93,6 +93,8 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     }
     if (study := calibration.study) is not None:
         tensors |= {f"study.{name}": getattr(study, name) for name in _STUDY_TENSORS}
+        joint = study.posterior
+        tensors |= {"study.draws": joint.constrained} if isinstance(joint, Draws) else _guide_tensors("joint", joint)
     if isinstance(guide, Gaussian) and guide.skew is not None:
         tensors |= {f"skew.{name}": value for name, value in vars(guide.skew).items()}
     if isinstance(scorer, BankScorer):
@@ -127,6 +129,15 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         populations = [{"name": each.name, "population": settings_of(each)} for each in study.populations]
         metadata["study"] = {"populations": populations, "scoring": study.scoring}
     return metadata, arrays
+
+
+def _guide_tensors(prefix: str, guide: Gaussian | BlockLowRankNormal) -> dict[str, torch.Tensor | None]:
+    own = {name: value for name, value in vars(guide).items() if isinstance(value, torch.Tensor)}
+    return {f"{prefix}.{name}": value for name, value in (own | {"sharpness": guide.layout.sharpness}).items()}
+
+
+def _low_rank(layout: Layout, saved: dict[str, torch.Tensor]) -> BlockLowRankNormal:
+    return BlockLowRankNormal(layout.sharpened(saved["sharpness"]), saved["mean"], saved["roots"], saved["loadings"])
 
 
 def read(path: PathLike, device: torch.device, code: Code) -> tuple[Contents, str]:
@@ -176,7 +187,9 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, code:
                 for each in saved["populations"]
             ],
         )
-        study = Study(joint, len(design.groups), saved["scoring"], **_under("study.", tensors))
+        own = _under("study.", tensors)
+        posterior = Draws(own.pop("draws")) if "draws" in own else _low_rank(joint.layout, _under("joint.", tensors))
+        study = Study(joint, posterior=posterior, groups=len(design.groups), scoring=saved["scoring"], **own)
         program = joint.members[study.scoring]
 
     scoring = metadata["scoring"]
@@ -193,7 +206,7 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, code:
         guide = Gaussian(layout, tensors["guide.mean"], tensors["guide.scale"], skew)
         scorer = Scorer(program, encoder, own["draws"], points, **scoring)
     else:
-        guide = BlockLowRankNormal(layout, tensors["guide.mean"], tensors["guide.roots"], tensors["guide.loadings"])
+        guide = _low_rank(program.layout, _under("guide.", tensors))
         scoring |= {"trust": own["trust"].item(), "spread": own.get("spread")}
         scorer = BankScorer(program, encoder, own["draws"], points, **scoring)
     return Contents(

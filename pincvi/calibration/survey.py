@@ -12,7 +12,7 @@ from pincvi.calibration.linking import Link
 from pincvi.data.names import as_among, in_order, listing
 from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.persons import Facts
-from pincvi.data.signs import as_dense
+from pincvi.data.signs import tally
 from pincvi.errors import InputError
 from pincvi.inference.dataset import DataSet, Marks
 from pincvi.inference.plan import SurveyDesign
@@ -69,7 +69,7 @@ class SurveyTally:
             )
             self._sizes += np.bincount(group, minlength=MAX_GROUPS)
             for number in map(int, np.unique(group)):
-                self._taken[number] |= as_dense(batch.signs)[(group == number) & (weight > 0)].any(0)
+                self._taken[number] |= tally(batch.signs[np.flatnonzero((group == number) & (weight > 0))]).any(0)
             self._total, self._weighed = self._total + weight.sum(), self._weighed + int(np.count_nonzero(weight))
             yield batch, np.stack([weight, group, cluster], 1).astype(np.float32)
 
@@ -79,7 +79,7 @@ class SurveyTally:
         if self._setting.plain:
             return design, None
         dataset.shard.restate(*self._restatement())
-        self._require_linked(items, None if link is None else ~link.anchors.mean[: len(items)].isnan().cpu().numpy())
+        self._require_linked(items, None if link is None else link.anchors.held.cpu().numpy())
         sandwich = bool({"weight", "cluster"} & set(design.columns))
         return design, SurveyDesign(len(design.groups), design.clusters, sandwich, link.anchors if link else None)
 

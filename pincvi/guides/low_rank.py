@@ -9,11 +9,12 @@ from scipy.stats import qmc
 from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
-from pincvi.models.parameters import Layout, Parameters
+from pincvi.models.parameters import Layout, Parameters, by_item
 from pincvi.numerics.soft_clip import SoftClip
 
 _AT_ONCE = 2**20  # draws × parameters
-_MARGINAL_DRAWS = 1024
+_MARGINAL_DRAWS, _POPULATION_DRAWS = 1024, 4096
+_MIN_OWN = 1e-3  # of an item's variance, which keeps its root positive
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,56 @@ class BlockLowRankNormal:
     mean: Tensor  # (parameter,)
     roots: Tensor  # (item, 2, 2): lower Cholesky factors of each item's own covariance
     loadings: Tensor  # (parameter, factor)
+
+    @classmethod
+    def reduced(cls, layout: Layout, mean: Tensor, marginals: Tensor, loadings: Tensor) -> "BlockLowRankNormal":
+        """With the items' covariances `marginals`, and only as many factors as the populations have parameters.
+
+        Those keep all that `loadings` say of the populations, alone and with each item.
+        """
+        return cls._along(layout, mean, marginals, loadings, loadings[2 * layout.items :])
+
+    @classmethod
+    def matching(cls, logits: Layout, draws: Tensor, q: Tensor) -> "BlockLowRankNormal":
+        """From constrained `draws`. Its factors also keep the errors that each attribute's items share."""
+        items = 2 * logits.items
+        sd = logits.unconstrained(draws)[:, :items].sigmoid().nan_to_num(0).std(0)
+        layout = logits.sharpened(1 / sd.clamp(min=1e-6))
+        unconstrained = layout.unconstrained(draws).nan_to_num(0)
+        offsets = (unconstrained - unconstrained.mean(0)).T / len(draws) ** 0.5
+        kept = torch.cat([(q.T @ offsets[:items].unflatten(0, (2, -1))).flatten(0, 1), offsets[items:]])
+        return cls._along(layout, unconstrained.mean(0), item_blocks(offsets[:items]), offsets, kept)
+
+    @classmethod
+    def _along(
+        cls, layout: Layout, mean: Tensor, marginals: Tensor, loadings: Tensor, kept: Tensor
+    ) -> "BlockLowRankNormal":
+        loadings = loadings @ torch.linalg.qr(kept.T).Q
+        own = marginals - item_blocks(loadings[: 2 * layout.items])
+        own += (_MIN_OWN * marginals.diagonal(dim1=1, dim2=2) + 1e-18).diag_embed()
+        return cls(layout, mean, torch.linalg.cholesky(own), loadings)
+
+    @property
+    def sharpness(self) -> Tensor:
+        assert self.layout.sharpness is not None
+        return self.layout.sharpness
+
+    @property
+    def marginals(self) -> Tensor:
+        """Each item's covariance (item, 2, 2)."""
+        return self.roots @ self.roots.mT + item_blocks(self.loadings[: 2 * len(self.roots)])
+
+    def part(self, layout: Layout, places: Tensor) -> "BlockLowRankNormal":
+        """The marginal of the unconstrained `places`, which make up a vector of that `layout`."""
+        layout, roots = layout.sharpened(self.sharpness[places[: 2 * layout.items]]), self.roots[places[: layout.items]]
+        return BlockLowRankNormal(layout, self.mean[places], roots, self.loadings[places])
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and SD (parameter,) of the constrained parameters."""
+        items = torch.cat([torch.stack(torch.std_mean(draws, 0)) for draws in self.item_draws()], -1).flatten(1)
+        draws = self.population_draws(_POPULATION_DRAWS, np.random.default_rng(0))
+        sd, mean = torch.cat([items, torch.stack(torch.std_mean(draws, 0))], 1) if draws.numel() else items
+        return mean, sd
 
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
         """Antithetic draws (count, parameter) of the constrained parameters."""
@@ -40,8 +91,7 @@ class BlockLowRankNormal:
 
     def item_draws(self) -> Iterator[Tensor]:
         """Evenly spread draws (draw, slip or guess, item) from the marginals of successive items."""
-        shared = self.loadings[: 2 * len(self.roots)].unflatten(0, (2, -1)).transpose(0, 1)
-        roots = torch.linalg.cholesky(self.roots @ self.roots.mT + shared @ shared.mT)
+        roots = torch.linalg.cholesky(self.marginals)
         noise = torch.as_tensor(even_normal(_MARGINAL_DRAWS, 2), device=roots.device)
         for items in item_runs(len(roots), len(noise)):
             centre = self.mean[: 2 * len(roots)].view(2, -1)[:, items]
@@ -52,13 +102,18 @@ class BlockLowRankNormal:
         own = slice(2 * len(self.roots), None)
         noise = antithetic_normal(count, self.loadings.shape[1], rng, self.mean.device)
         values, _ = self.layout.population(self.mean[own] + noise @ self.loadings[own].T)
-        return torch.cat(list(values.values()), -1)
+        return torch.cat([noise[:, :0], *values.values()], -1)
 
     def dense(self) -> Gaussian:
         covariance = self.loadings @ self.loadings.T
         index = torch.arange(2 * len(self.roots), device=self.mean.device).view(2, -1).T
         covariance[index[:, :, None], index[:, None]] += self.roots @ self.roots.mT
         return Gaussian(self.layout, self.mean, torch.linalg.cholesky(covariance))
+
+
+def item_blocks(loadings: Tensor) -> Tensor:
+    """The covariance (item, 2, 2) that `loadings` (2 × item, factor) give each item."""
+    return by_item(loadings) @ by_item(loadings).mT
 
 
 def even_normal(count: int, size: int) -> np.ndarray:

@@ -14,12 +14,20 @@ from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
+from pincvi.inference.curvature.block_sandwich import BlockTerms
 from pincvi.inference.curvature.blocks import BlockQuadratic
 from pincvi.inference.curvature.dense import expand
-from pincvi.inference.curvature.sandwich import SandwichTerms
+from pincvi.inference.curvature.dense_sandwich import DenseTerms
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
-from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrators, probe_answers
+from pincvi.inference.integrators.choosing import (
+    PRECISE,
+    allowed_variance,
+    choose_integrators,
+    probe_answers,
+    probe_rows,
+    sparse_integrators,
+)
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.plan import BLOCKS, MANY_PEOPLE, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
 from pincvi.inference.stages.densities import choose_density, integrated_density
@@ -28,11 +36,10 @@ from pincvi.inference.stages.moment_matching import fit_low_rank
 from pincvi.inference.stages.natural_gradients import Target, fit_gaussian, laplace, log_ratio_sd
 from pincvi.inference.stages.nuts import run_nuts
 from pincvi.inference.stages.plain_svi import plain_svi
-from pincvi.inference.stages.sandwich import adjusted
 from pincvi.inference.stages.skewing import skewed
 from pincvi.inference.stages.svi import minibatch_svi, starting_position
 from pincvi.inference.stages.svrg import Batches, fit_by_svrg
-from pincvi.inference.study import DRAWS, exactly
+from pincvi.inference.study import DRAWS, Draws, JointPosterior, exactly
 from pincvi.models.groups import Groups
 from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers
@@ -41,15 +48,6 @@ MINIBATCH_TAKERS = 2**16
 SUMMARY_DRAWS = 2**14
 _GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
 _SKEWED_TAKERS = 2**13
-
-
-@dataclass(frozen=True)
-class Adjusted:
-    """A posterior that allows for weights, clusters and the uncertainty of anchors."""
-
-    mean: Tensor  # (parameter,), constrained
-    draws: Tensor
-    terms: SandwichTerms
 
 
 @dataclass
@@ -65,15 +63,14 @@ class Run:
     rng: np.random.Generator
     history: History
     design: SurveyDesign | None = None
-    probe: Tensor | None = None  # with a design: the responses on which precision is measured
-    anchor_draws: Tensor | None = None  # (draw, 2 × item), of the held items
     start: Tensor | None = None  # unconstrained values near the mode
     skew: bool = True  # whether the guide may be skewed
 
     mode: DenseMode | BlockQuadratic = field(init=False)
     guide: Gaussian | BlockLowRankNormal = field(init=False)
     chains: Chains | None = field(init=False, default=None)
-    adjusted: Adjusted = field(init=False)
+    terms: DenseTerms | BlockTerms = field(init=False)
+    adjusted: JointPosterior = field(init=False)  # for the weights, the clusters and the uncertainty of anchors
 
     def through(self, stages: Collection[str]) -> "Run":
         """Runs those of the `stages` that concern the global parameters, in order."""
@@ -106,14 +103,18 @@ class Run:
     @cached_property
     def centre(self) -> Tensor:
         """The guide's constrained mean."""
+        if isinstance(self.guide, BlockLowRankNormal):
+            return self.guide.moments()[0]
         return self.guide.sample(SUMMARY_DRAWS, self.rng).mean(0)
 
     @cached_property
     def integrator(self) -> Grouped:
         """A precise integrator for each group, near the guide's mean."""
-        assert self.probe is not None
-        variance = allowed_variance(self.dataset.takers)
-        return choose_integrators(self.groups, self.proposal, self.centre, self.probe, PRECISE, variance, self.rng)
+        probe, variance = (
+            probe_rows(self.dataset.sample(WORKING_TAKERS), self.rng),
+            allowed_variance(self.dataset.takers),
+        )
+        return choose_integrators(self.groups, self.proposal, self.centre, probe, PRECISE, variance, self.rng)
 
 
 def _svi(run: Run) -> None:
@@ -194,12 +195,22 @@ def _nuts(run: Run) -> None:
 
 def _sandwich(run: Run) -> None:
     assert run.design is not None
-    integrator, mean = run.integrator, run.centre if run.chains is None else run.chains.draws.mean((0, 1))
+    guide, anchors, clusters, sandwich = run.guide, run.design.anchors, run.design.clusters, run.design.sandwich
+    mean = run.centre if run.chains is None else run.chains.draws.mean((0, 1))
     mean = run.groups.layout.holding(mean)  # a mean of equal values can differ from them in its last digit
-    terms = SandwichTerms.measure(integrator, run.dataset, mean, run.design.clusters)
-    draws = exactly((run.chains or run.guide).sample(DRAWS, run.rng))
-    draws = adjusted(run.guide.layout, draws, terms, run.anchor_draws, sandwich=run.design.sandwich)
-    run.adjusted = Adjusted(mean, draws, terms)
+    posterior: Draws | BlockLowRankNormal
+    if isinstance(guide, BlockLowRankNormal):
+        run.terms = BlockTerms(sparse_integrators(run.groups, mean, run.answers), run.dataset, mean, clusters)
+        posterior = run.terms.adjusted(guide, anchors, sandwich=sandwich)
+    else:
+        run.terms = DenseTerms(run.integrator, run.dataset, mean, clusters)
+        draws = exactly((run.chains or guide).sample(DRAWS, run.rng))
+        posterior = run.terms.adjusted(guide.layout, draws, anchors, sandwich=sandwich)
+    populations = [member.population for member in run.groups.members]
+    if anchors is not None:
+        populations += anchors.earlier.populations
+        mean = torch.cat([mean, anchors.earlier.mean[2 * anchors.earlier.joint.layout.items :]])
+    run.adjusted = JointPosterior(Groups(run.groups.members[0], populations), mean, posterior)
 
 
 # The last stage, "encoder", builds the scorer from what these have found.

@@ -79,25 +79,29 @@ def is_form(items: int, attributes: int) -> bool:
 
 
 def suits_banks(program: Program) -> bool:
-    """A bank's structured covariance is worked out for the default priors, and for a few populations."""
-    return program.population.curved and program.item_priors.default
+    """A bank's structured covariance is worked out for the default priors, and for all populations but one."""
+    return (
+        program.declared
+        and (program.population.curved or program.population.independent)
+        and program.item_priors.default
+    )
 
 
 def choose_plan(
     program: Program, dataset: DataSet, settings: Settings, hooks: Hooks, design: SurveyDesign | None
 ) -> Plan:
     """The quickest plan that the model's declared structure, the shape of the data and the options allow."""
-    default = settings == Settings() and design is None and not hooks.change_the_fit and suits_banks(program)
+    default = settings == Settings() and not hooks.change_the_fit and suits_banks(program)
     crowded, fixed = dataset.people >= MANY_PEOPLE, not program.estimates_population
     large = program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)
     if default and (large or not is_form(program.items, program.attributes)):
-        curvature, integrator = BLOCKS, MESSAGES if fixed else GRID
+        curvature, integrator = BLOCKS, MESSAGES if program.population.independent else GRID
         encoder = integrator
     else:
         curved = program.population.curved and not (design and design.frees_population)
         curvature = OBSERVED if curved else OUTER_PRODUCT
         integrator = GRID if settings.steps is None and fits_on_grid(program) else PARTICLES
-        many = default and crowded and fixed and program.attributes >= _MESSAGE_ATTRIBUTES
+        many = default and design is None and crowded and fixed and program.attributes >= _MESSAGE_ATTRIBUTES
         encoder = MESSAGES if many else NETWORK
     tuned = settings.steps is None
     wanted = {

@@ -1,14 +1,18 @@
-"""The joint posterior of a test's items and of several populations, as draws."""
+"""The joint posterior of a test's items and of several populations, and what it hands on to a linked test."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.models.groups import Groups
+from pincvi.models.items.priors import ItemPriors
 from pincvi.models.populations.base import Population, Values
+from pincvi.models.program import Program
 
 DRAWS = 4096
 
@@ -20,22 +24,15 @@ class Draws:
     def sample(self, count: int, rng: np.random.Generator) -> Tensor:
         """An even `count` of them, or all if there are no more."""
         pairs = self.constrained.unflatten(0, (-1, 2))
-        return pairs[torch.as_tensor(rng.permutation(len(pairs))[: count // 2], device=pairs.device)].flatten(0, 1)
+        chosen = torch.as_tensor(rng.permutation(len(pairs))[: count // 2], device=pairs.device)
+        return pairs[chosen].flatten(0, 1).double()
 
 
 @dataclass(frozen=True)
-class Study:
-    """The populations are each group's, then the whole cohort's, then those of earlier cohorts, latest first."""
-
-    joint: Groups
-    groups: int
-    scoring: int  # the population that people are scored under
+class JointPosterior:
+    joint: Groups  # which holds no item
     mean: Tensor  # (parameter,), constrained
-    draws: Tensor  # (draw, parameter), float32
-    held: Tensor  # (item,), bool: the anchors
-    # Item tests, as in `item_tests`; NaN where there is none.
-    drift: Tensor  # (item, 5)
-    functioning: Tensor  # (group, item, 5)
+    posterior: Draws | BlockLowRankNormal  # a form's, or a bank's
 
     @property
     def populations(self) -> list[Population]:
@@ -43,33 +40,102 @@ class Study:
 
     @cached_property
     def sd(self) -> Tensor:
-        return self.draws.double().std(0)
+        if isinstance(self.posterior, Draws):
+            return self.posterior.constrained.double().std(0)
+        return self.posterior.moments()[1]
 
-    def under(self, number: int) -> Draws:
-        """The items with one population."""
-        return Draws(self.draws[:, self.joint.columns[number]].double())
+    def of(self, numbers: Sequence[int]) -> "JointPosterior":
+        """The items with those populations, in that order."""
+        joint = Groups(self.joint.members[0], [self.populations[number] for number in numbers])
+        columns = self.joint.places(numbers)
+        if isinstance(self.posterior, Draws):
+            return JointPosterior(joint, self.mean[columns], Draws(self.posterior.constrained[:, columns]))
+        part = self.posterior.part(joint.layout, self.joint.places(numbers, constrained=False))
+        return JointPosterior(joint, self.mean[columns], part)
+
+    def to(self, device: torch.device) -> "JointPosterior":
+        first, old = self.joint.members[0], self.posterior
+        joint = Groups(Program(first.population, first.rule, first.q.to(device), ItemPriors()), self.populations)
+        if isinstance(old, Draws):
+            return JointPosterior(joint, self.mean.to(device), Draws(old.constrained.to(device)))
+        sharpness, *parts = (each.to(device) for each in (old.sharpness, old.mean, old.roots, old.loadings))
+        return JointPosterior(
+            joint, self.mean.to(device), BlockLowRankNormal(joint.layout.sharpened(sharpness), *parts)
+        )
 
     def values(self, number: int) -> Values:
-        """Draws (draw, entry) of one population's parameters."""
-        return self.joint.members[number].layout.split(self.under(number).constrained).population
+        """Draws (draw, entry) of one population's parameters. They are joint with those of the other populations."""
+        member, items = self.joint.members[number], 2 * self.joint.layout.items
+        sizes = {name: prior.event_shape[0] for name, prior in member.population_priors().items()}
+        own = self._population_draws[:, self.joint.columns[number][items:] - items]
+        return dict(zip(sizes, own.split(list(sizes.values()), 1), strict=False))
 
     def mastery(self, number: int) -> Tensor:
         """Draws (draw, attribute) of one population's mean mastery."""
         member = self.joint.members[number]
         means = member.population.powers(self.values(number), member.q.new_ones(member.attributes))[0]
-        return means.expand(len(self.draws), -1)
+        return means.expand(len(self._population_draws), -1)
+
+    @cached_property
+    def _population_draws(self) -> Tensor:
+        if isinstance(self.posterior, Draws):
+            return self.posterior.constrained[:, 2 * self.joint.layout.items :].double()
+        return self.posterior.population_draws(DRAWS, np.random.default_rng(0))
+
+
+@dataclass(frozen=True)
+class Study(JointPosterior):
+    """The populations are each group's, then the whole cohort's, then those of earlier cohorts, latest first."""
+
+    groups: int
+    scoring: int  # the population that people are scored under
+    held: Tensor  # (item,), bool: the anchors
+    # Item tests, as in `item_tests`; NaN where there is none.
+    drift: Tensor  # (item, 5)
+    functioning: Tensor  # (group, item, 5)
 
 
 @dataclass(frozen=True)
 class Anchors:
-    """What an earlier fit says of this test's items, and of its own populations. Its draws are joint."""
+    """What an `earlier` fit says of the items of this `program`, and of its own populations."""
 
-    mean: Tensor  # (2 × item,): NaN for an item that is not held
-    draws: Tensor  # (draw, 2 × item)
-    populations: list[Population]  # of its cohort, then of earlier ones
-    population_mean: Tensor  # of their constrained parameters, in turn
-    population_draws: Tensor
-    scoring: int | None  # which of them to go on scoring under
+    program: Program
+    earlier: JointPosterior
+    rows: Tensor  # (item,): each item's number in the earlier test, or −1 if it is not held
+    scoring: int | None = None  # which of the earlier populations to go on scoring under
+
+    @property
+    def held(self) -> Tensor:
+        return self.rows >= 0
+
+    def of_items(self, values: Tensor) -> Tensor:
+        """The earlier fit's `values` (parameter,) as (2 × item,), with NaN for an item that is not held."""
+        return values[self._places(0)].masked_fill(~self.held.repeat(2), torch.nan)
+
+    def releasing(self, items: Sequence[int]) -> "Anchors":
+        return replace(self, rows=self.rows.index_fill(0, self.rows.new_tensor(items), -1))
+
+    @cached_property
+    def draws(self) -> Tensor:
+        """(DRAWS, parameter), of this test's items and the earlier populations. Only held items' mean anything."""
+        # Under the same seed the new fit may draw the same noise as the old, and their errors would cancel in growth.
+        posterior, rng = self.earlier.posterior, np.random.default_rng(len(self.earlier.populations))
+        if isinstance(posterior, Draws):
+            return Draws(exactly(posterior.constrained)[:, self._places(len(self.earlier.mean))]).sample(DRAWS, rng)
+        return self.normal.sample(DRAWS, rng.spawn(1)[0])
+
+    @cached_property
+    def normal(self) -> BlockLowRankNormal:
+        """The same, in a bank's form."""
+        joint, normal = self.earlier.joint, self.earlier.posterior
+        if isinstance(normal, Draws):
+            normal = BlockLowRankNormal.matching(joint.layout, normal.constrained.double(), joint.members[0].q)
+        return normal.part(Groups(self.program, self.earlier.populations).layout, self._places(len(normal.mean)))
+
+    def _places(self, end: int) -> Tensor:
+        """Of these items in an earlier vector, and then of its populations' parameters up to its `end`."""
+        items, rows = self.earlier.joint.layout.items, self.rows.clamp(min=0)
+        return torch.cat([rows, rows + items, torch.arange(2 * items, max(end, 2 * items), device=rows.device)])
 
 
 def exactly(draws: Tensor) -> Tensor:

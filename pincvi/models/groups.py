@@ -14,20 +14,24 @@ class Groups:
     """The global parameters are the items', then those of each population in turn. `held` is as in `Layout`."""
 
     def __init__(self, program: Program, populations: Sequence[Population], held: Tensor | None = None) -> None:
-        if not program.declared:  # nothing says which of its parameters a group might have for itself
-            self.members, self.layout = [program], program.layout
-            self.columns = [torch.arange(program.layout.constrained_size, device=program.device)]
-            return
-        self.members = [program.of(population) for population in populations]
-        priors = {
-            f"{name} {number}": prior
-            for number, member in enumerate(self.members)
-            for name, prior in member.population_priors().items()
-        }
-        self.layout = Layout(program.item_priors, program.q.new_ones(program.items), priors, held)
-        sizes = [2 * program.items, *(each.layout.constrained_size - 2 * program.items for each in self.members)]
-        items, *own = torch.arange(sum(sizes), device=program.device).split(sizes)
-        self.columns = [torch.cat([items, each]) for each in own]  # of each member's constrained parameters
+        # Nothing says which of a traced program's parameters a group might have for itself.
+        self.members, self.layout = [program], program.layout
+        if program.declared:
+            self.members = [program.of(population) for population in populations]
+            priors = {
+                f"{name} {number}": prior
+                for number, member in enumerate(self.members)
+                for name, prior in member.population_priors().items()
+            }
+            self.layout = Layout(program.item_priors, program.q.new_ones(program.items), priors, held)
+        self.columns = [self.places([number]) for number in range(len(self.members))]  # of each member's parameters
+
+    def places(self, numbers: Sequence[int], *, constrained: bool = True) -> Tensor:
+        """Of the items' parameters, and then of those members' own, in a constrained or an unconstrained vector."""
+        items = 2 * self.layout.items
+        sizes = [(each.layout.constrained_size if constrained else each.layout.size) - items for each in self.members]
+        shared, *own = torch.arange(items + sum(sizes), device=self.layout.device).split([items, *sizes])
+        return torch.cat([shared, *(own[number] for number in numbers)])
 
     def start(self, unconstrained: Tensor) -> Tensor:
         """Unconstrained values that give every member the population of one member's own values."""

@@ -90,6 +90,13 @@ class GridNetwork(BuiltIn):
         return ExactPosterior(self._program, self._shape, self.constrained[None])
 
 
+def untrained_encoder(program: Program, constrained: Tensor, shape: Shape) -> Encoder:
+    """One that needs no training: it passes messages if the attributes are independent, and otherwise uses the grid."""
+    if program.population.independent:
+        return Encoder(program, MessagePassing(program, constrained))
+    return Encoder(program, GridNetwork(program, constrained, shape))
+
+
 def build_bank_scorer(
     program: Program,
     guide: BlockLowRankNormal,
@@ -100,8 +107,8 @@ def build_bank_scorer(
 ) -> BankScorer:
     """The last stage of a bank's fit. Its encoder needs no training, so only the precision is measured."""
     shape = settled_shape(program, mean[None], probe)
-    if program.estimates_population:
-        encoder, spread = Encoder(program, GridNetwork(program, mean, shape)), guide.population_draws(DRAWS, rng)
+    if not program.population.independent:
+        encoder, spread = untrained_encoder(program, mean, shape), guide.population_draws(DRAWS, rng)
         return BankScorer(program, encoder, mean[None], None, shape, True, 0.0, None, spread=spread)
 
     network = MessagePassing(program, mean)

@@ -1,98 +1,72 @@
-"""How people's gradients vary, at the posterior mean."""
+"""How people's gradients vary near the mode, from which follow the sandwich (White, 1982) and the items' score tests.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+Here w is a person's weight, and s their gradient in the constrained parameters. B is Σ w s sᵀ plus the prior's
+curvature, and J is the variance of Σ w s over samples plus the same. The sandwich turns a covariance of B⁻¹ into
+B⁻¹ J B⁻¹, so equal weights change nothing.
+"""
 
-import torch
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, Self, TypeVar
+
 from torch import Tensor
 
-from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale
 from pincvi.inference.dataset import DataSet
-from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.person_gradients import person_gradients
-from pincvi.inference.sample import Sample
+from pincvi.inference.integrators.grouped import Grouped, SparseGrouped
+from pincvi.inference.study import Anchors
 from pincvi.models.parameters import Layout
 
+REFIT_TAKERS = 2**14  # that a refit's curvature and an item's effects are from
+REFIT_TOLERANCE = 0.5  # standard errors; the tests allow for what is left
 
-@dataclass(frozen=True)
-class GroupSums:
-    """Over one group's people, with weights w and gradients s in the group's own constrained parameters."""
+Integrating = TypeVar("Integrating", Grouped, SparseGrouped)
 
-    columns: Tensor  # of those among all
-    gradient: Tensor  # Σ w s
-    outer: Tensor  # Σ w s sᵀ
-    meat: Tensor  # Σ w² s sᵀ; or, with clusters, each one's Σ w s (cluster, parameter)
-    fisher: Tensor  # (item, 2, 2): the expected information about slip and guess, given each person's other answers
+
+class ItemScores(NamedTuple):
+    """Of some groups' people, about each item's slip and guess, once the free parameters are at their mode."""
+
+    score: Tensor  # (item, 2, 1): their gradient
+    variance: Tensor  # (item, 2, 2): of that
+    outer: Tensor  # (item, 2, 2): Σ w s sᵀ
+    left: Tensor  # what the free parameters do not absorb of that
+    fisher: Tensor  # the expected information, given each person's other answers
     takers: Tensor  # (item,), with a weight above 0
 
 
 @dataclass(frozen=True)
-class SandwichTerms:
-    constrained: Tensor
-    groups: list[GroupSums]
+class SandwichTerms(ABC, Generic[Integrating]):
+    integrator: Integrating
+    dataset: DataSet
+    constrained: Tensor  # where the gradients are taken
     clusters: int  # 0 where people were sampled one by one
+    _refits: dict[Layout, Any] = field(default_factory=dict)
 
-    @classmethod
-    def measure(cls, integrator: Grouped, dataset: DataSet, constrained: Tensor, clusters: int) -> "SandwichTerms":
-        flat = dataset.summed(partial(_Pass, integrator, clusters), dataset.takers)(constrained)
-        sums = [
-            GroupSums(own, *flat[5 * number : 5 * number + 5]) for number, own in enumerate(integrator.groups.columns)
-        ]
-        return cls(constrained, sums, clusters)
+    @abstractmethod
+    def item_scores(self, layout: Layout, groups: Sequence[int], anchors: Anchors | None = None) -> ItemScores:
+        """`layout` says which parameters are free. The uncertainty of any `anchors` adds to the variance."""
 
-    @cached_property
-    def quadratic(self) -> Quadratic:
-        return self.of(self.groups)
+    @abstractmethod
+    def without(self, items: Sequence[int]) -> Self:
+        """At the mode that is found with those items missing for everyone."""
 
-    def of(self, groups: Sequence[GroupSums]) -> Quadratic:
-        """Their gradient and outer product, in all the parameters."""
-        gradient, outer = torch.zeros_like(self.constrained), self.constrained.new_zeros(2 * [len(self.constrained)])
-        for group in groups:
-            gradient[group.columns] += group.gradient
-            outer[group.columns[:, None], group.columns] += group.outer
-        return Quadratic(self.constrained, gradient, outer)
+    @abstractmethod
+    def answers(self, items: Sequence[int]) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """Answers to `items` that were left out: their group, their items, and rows of slip's s, guess's s, and w."""
 
-    def variance(self, coefficients: Sequence[Tensor]) -> Tensor:
-        """Over samples, of the sum of each group's `coefficients` (·, its parameter) times its gradient."""
-        pairs = list(zip(coefficients, self.groups, strict=True))
-        if not self.clusters:
-            return reduce(torch.add, (each @ group.meat @ each.T for each, group in pairs))
-        totals = reduce(torch.add, (each @ group.meat.T for each, group in pairs))
-        return totals @ totals.T * (self.clusters / (self.clusters - 1))
+    @abstractmethod
+    def _measure_refit(self, layout: Layout) -> Any:
+        """What `item_scores` needs of a refit of the parameters that `layout` leaves free."""
 
-    def roots(self, layout: Layout, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
-        """Square roots of the inverse of prior + outer product: on the unconstrained scale, and on the constrained."""
-        root = laplace_scale(layout, self.quadratic, unconstrained)
-        return root, torch.autograd.functional.jacobian(layout.constrained, unconstrained, vectorize=True) @ root
+    def _refit(self, layout: Layout) -> Any:
+        if layout not in self._refits:
+            self._refits[layout] = self._measure_refit(layout)
+        return self._refits[layout]
 
 
-@dataclass(frozen=True)
-class _Pass:
-    integrator: Grouped
-    clusters: int
-    sample: Sample
+def odds_of_answers(by_item: Tensor) -> Tensor:
+    """P(the answer given) / P(the other), from gradients (slip or guess, ...). It weights s sᵀ in Fisher information.
 
-    def __call__(self, constrained: Tensor) -> tuple[Tensor, ...]:
-        items, every = self.integrator.layout.items, []
-        for size in map(len, self.integrator.groups.columns):
-            shapes = (size,), (size, size), (self.clusters or size, size), (items, 2, 2), (items,)
-            every.append([constrained.new_zeros(shape) for shape in shapes])
-        for number, columns, member, own in self.integrator.split(self.sample):
-            gradient, outer, meat, fisher, takers = every[number]
-            for block, used, each in person_gradients(member.likelihood(own), constrained[columns]):
-                weighted = each * block.weights
-                gradient[used] += weighted.double().sum(1)
-                outer[used[:, None], used] += weighted @ each.T
-                if own.tags is not None and self.clusters:
-                    meat.index_put_((own.tags[block.people, 1:], used), weighted.T.double(), accumulate=True)
-                else:
-                    meat[used[:, None], used] += weighted @ weighted.T
-                if not items:  # a traced program has no slip and guess to test
-                    continue
-                by_item = each[: 2 * len(block.signs)].unflatten(0, (2, -1))
-                # Raising guess and lowering slip alike raises the chance by as much, which gives ±1 / P(the answer).
-                odds = block.signs.abs() / ((by_item[1] - by_item[0]).abs() - 1).abs().clamp(min=1e-4)
-                fisher[block.items] += torch.einsum("aip,bip->iab", by_item * odds * block.weights, by_item)
-                takers[block.items] += (block.signs.abs() * (block.weights > 0)).sum(1)
-        return tuple(tensor for group in every for tensor in group)
+    Raising guess and lowering slip alike raises the chance by as much, which gives a gradient of ±1 / P(the answer).
+    """
+    return 1 / ((by_item[1] - by_item[0]).abs() - 1).abs().clamp(min=1e-4)

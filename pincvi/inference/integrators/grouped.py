@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from pincvi.inference.dataset import DataSet
-from pincvi.inference.integrators.gradients import Gradients, TableGradients
+from pincvi.inference.integrators.gradients import Gradients
 from pincvi.inference.integrators.likelihood import Integrator, ManyLikelihoods
 from pincvi.inference.integrators.person_gradients import person_gradients
 from pincvi.inference.integrators.sparse import SparseIntegrator, SparseLikelihood
-from pincvi.inference.sample import Batch, Sample, SparseBatch
+from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.models.groups import Groups
 from pincvi.models.parameters import Layout
 
@@ -59,27 +58,12 @@ class GroupedLikelihood:
 class Grouped(_ByGroup[Integrator]):
     """The integrator of a table of responses."""
 
-    listed = False
-
     @classmethod
     def single(cls, integrator: Integrator) -> "Grouped":
         return cls(Groups(integrator.program, [integrator.program.population]), [integrator])
 
-    def sample(self, dataset: DataSet, takers: int) -> Sample:
-        return dataset.sample(takers)
-
     def likelihood(self, sample: Sample) -> GroupedLikelihood:
         return GroupedLikelihood([(columns, each.likelihood(own)) for _, columns, each, own in self.split(sample)])
-
-    def gradients(self, sample: Any, constrained: Tensor) -> Iterator[tuple[int, Batch[Any], Gradients]]:
-        """Some people of one group at a time: its number, their weights and tags, and their gradients."""
-        items = torch.arange(self.layout.items, device=constrained.device)
-        for number, columns, member, own in self.split(sample):
-            for block, _, each in person_gradients(member.likelihood(own), constrained[columns]):
-                item = items[block.items] if len(items) else items  # a traced program has no slip and guess
-                by_item, by_population = each.tensor_split([2 * len(item)])
-                signs, by_item = block.signs[: len(item)].float(), by_item.view(2, len(item), each.shape[1])
-                yield number, own, TableGradients(block.people, len(items), item, signs, by_item, by_population)
 
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:
         """The outer product of people's gradients. It is the curvature only for many people under a true model."""
@@ -108,16 +92,12 @@ class _SparseSums:
 class SparseGrouped(_ByGroup[SparseIntegrator]):
     """The integrator of lists of answers."""
 
-    listed = True
-
-    def sample(self, dataset: DataSet, takers: int) -> SparseBatch:
-        return dataset.listed(takers)
-
     def likelihood(self, batch: SparseBatch) -> _SparseSums:
         parts = [(number, columns, member.likelihood(own)) for number, columns, member, own in self.split(batch)]
         return _SparseSums(len(self.members), parts)
 
-    def gradients(self, batch: Any, constrained: Tensor) -> Iterator[tuple[int, Batch[Any], Gradients]]:
+    def gradients(self, batch: SparseBatch, constrained: Tensor) -> Iterator[tuple[int, SparseBatch, Gradients]]:
+        """Some people of one group at a time: its number, all its people, and the gradients of those few."""
         for number, columns, member, own in self.split(batch):
             for gradients in member.likelihood(own).by_person(constrained[columns]):
                 yield number, own, gradients

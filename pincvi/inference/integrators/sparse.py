@@ -14,7 +14,7 @@ from torch.func import jacfwd
 from torch.nn.functional import embedding_bag
 
 from pincvi.guides.messages import Beliefs, GaussRule, MessagePassing
-from pincvi.inference.integrators.gradients import ListedGradients
+from pincvi.inference.integrators.gradients import Gradients
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import SparseBatch
 from pincvi.models.populations.base import Values
@@ -40,7 +40,7 @@ class SparseLikelihood(ABC):
     batch: SparseBatch
 
     @abstractmethod
-    def by_person(self, constrained: Tensor) -> Iterator[ListedGradients]:
+    def by_person(self, constrained: Tensor) -> Iterator[Gradients]:
         """Each person's gradient at the constrained parameters."""
 
     def __call__(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,22 +50,22 @@ class SparseLikelihood(ABC):
         """
         return self._summed(self.by_person(constrained), constrained)
 
-    def _summed(self, parts: Iterator[ListedGradients], constrained: Tensor) -> tuple[Tensor, Tensor]:
+    def _summed(self, parts: Iterator[Gradients], constrained: Tensor) -> tuple[Tensor, Tensor]:
         gradient, information = torch.zeros_like(constrained), constrained.new_zeros(self.program.items, 2, 2)
         for part in parts:
             weights = self.batch.weights[part.people]
             total = part.total(weights)
             gradient[: len(total)] += total
-            information += part.blocks(part.per_answer(weights))
+            information += part.blocks(weights.index_select(0, part.person))
         return gradient, information
 
 
 def listed_gradients(
     program: Program, people: Tensor | slice, answers: Answers, by_line: Tensor, by_population: Tensor
-) -> ListedGradients:
+) -> Gradients:
     """From each answer's derivatives (base or span, answer)."""
     by_item = program.rule.slopes(by_line).T @ by_line
-    return ListedGradients(people, program.items, answers.item, answers.signs, by_item, by_population, answers.person)
+    return Gradients(people, program.items, answers.person, answers.item, by_item, by_population)
 
 
 def by_attribute(function: Callable[[Values], Tensor], values: Values) -> Tensor:
@@ -101,7 +101,7 @@ def slots_by_person(by_slot: Tensor, people: int) -> Tensor:
 class _ByMessages(SparseLikelihood):
     """Given the cavity means, an answer's gradient is that of a regression on their product."""
 
-    def by_person(self, constrained: Tensor) -> Iterator[ListedGradients]:
+    def by_person(self, constrained: Tensor) -> Iterator[Gradients]:
         network = MessagePassing(self.program, constrained)
         slopes = RuleSlopes(network)
         for people, answers, graph in network.graphs(self.batch.signs):
@@ -126,7 +126,7 @@ class _OnGrid(SparseLikelihood):
         """The population's part comes from the expected counts at the nodes, which is quicker than by person."""
         counts = constrained.new_zeros(2 * self.program.items + 1, self._grid.size)
 
-        def parts() -> Iterator[ListedGradients]:
+        def parts() -> Iterator[Gradients]:
             for takers, (people, answers, posterior, by_line) in zip(
                 self._takers, self._posteriors(constrained), strict=True
             ):
@@ -139,7 +139,7 @@ class _OnGrid(SparseLikelihood):
         expected = (counts[:-1].T * table.log_chance).sum() + counts[-1] @ table.log_prior
         return torch.autograd.grad(expected, constrained)[0], information
 
-    def by_person(self, constrained: Tensor) -> Iterator[ListedGradients]:
+    def by_person(self, constrained: Tensor) -> Iterator[Gradients]:
         program, latent, edges = self.program, self._grid.latent, Edges(self.program.q)
         values = program.layout.split(constrained).population
         if program.population.binary:  # its parameters move the profiles' shares

@@ -1,8 +1,6 @@
 """From a bank's mode to its guide."""
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from pincvi.guides.low_rank import BlockLowRankNormal, even_normal, item_runs, item_values
 from pincvi.inference.curvature.blocks import BlockQuadratic
@@ -11,7 +9,6 @@ from pincvi.models.parameters import Layout
 _POINTS = 256
 _WIDER = 1.3  # than the guide, for the points that it is matched on
 _ROUNDS = 2
-_POPULATION_DRAWS = 4096
 
 
 def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
@@ -45,13 +42,3 @@ def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
         # One point may take all the weight if a fit stopped far from its mode.
         roots[some] = torch.linalg.cholesky(spread + 1e-4 * roots[some] @ roots[some].mT)
     return BlockLowRankNormal(layout, mean, roots, stretch[:, None] * mode.covariance.loadings)
-
-
-def summarise(guide: BlockLowRankNormal, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The mean and SD (parameter,) of the constrained parameters."""
-    parts = [torch.stack(torch.std_mean(draws, 0)) for draws in guide.item_draws()]
-    sd, mean = torch.cat(parts, -1).flatten(1)
-    if not guide.loadings.shape[1]:
-        return mean, sd
-    own_sd, own_mean = torch.std_mean(guide.population_draws(_POPULATION_DRAWS, rng), 0)
-    return torch.cat([mean, own_mean]), torch.cat([sd, own_sd])

@@ -2,22 +2,24 @@
 
 import copy
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.history import History
-from pincvi.inference.study import Study
+from pincvi.inference.study import Draws, Study
 from pincvi.numerics.soft_clip import SoftClip
-from pincvi.scoring.banks import GridNetwork
+from pincvi.scoring.banks import GridNetwork, untrained_encoder
 from pincvi.scoring.building import build_scorer
 from pincvi.scoring.calibrated import Calibration
 from pincvi.scoring.scorer import Scorer
+
+Guide = TypeVar("Guide", bound=Gaussian | BlockLowRankNormal)
 
 
 def with_items(old: Calibration, items: Tensor, draws: Tensor) -> Calibration:
@@ -32,7 +34,7 @@ def with_items(old: Calibration, items: Tensor, draws: Tensor) -> Calibration:
         steps = torch.arange(chains.diverging.numel(), device=flat.device).view_as(chains.diverging)
         chains = replace(chains, draws=_with(chains.draws, columns, flat[steps % len(flat)]))
     if study is not None:
-        study = _study(study, items, columns, flat)
+        study = _study(study, items, columns, draws)
     scorer = replace(old.scorer, draws=_with(old.scorer.draws, columns, mean))
     summary = _with(old.mean, columns, mean), _with(old.sd, columns, sd)
     return Calibration(_guide(old.guide, items, columns, draws), chains, *summary, scorer, study)
@@ -42,10 +44,8 @@ def retrained(calibration: Calibration, real: Tensor | None, rng: np.random.Gene
     """Its scorer, with an encoder that knows its parameters. Only a trained network needs `real` rows."""
     old, constrained = calibration.scorer, calibration.mean
     program, network = old.program, old.encoder.network
-    if isinstance(network, MessagePassing):
-        return replace(old, encoder=Encoder(program, MessagePassing(program, constrained)))
-    if isinstance(network, GridNetwork):
-        return replace(old, encoder=Encoder(program, GridNetwork(program, constrained, old.grid)))
+    if isinstance(network, MessagePassing | GridNetwork):
+        return replace(old, encoder=untrained_encoder(program, constrained, old.grid))
     assert real is not None
     encoder = copy.deepcopy(old.encoder).requires_grad_()
     new = build_scorer(program, encoder, calibration.posterior, real, rng, history, kept=old.draws)
@@ -61,20 +61,23 @@ def _with(values: Tensor, columns: Tensor, new: Tensor | float) -> Tensor:
     return values
 
 
-def _study(study: Study, items: Tensor, columns: Tensor, flat: Tensor) -> Study:
+def _study(study: Study, items: Tensor, columns: Tensor, draws: Tensor) -> Study:
+    joint, flat = study.posterior, draws.flatten(1)
+    if isinstance(joint, Draws):
+        joint = Draws(_with(joint.constrained, columns, flat[: len(joint.constrained)]))
+    else:
+        joint = _guide(joint, items, columns, draws)
     return replace(
         study,
         mean=_with(study.mean, columns, flat.mean(0)),
-        draws=_with(study.draws, columns, flat[: len(study.draws)]),
+        posterior=joint,
         held=study.held.index_fill(0, items, False),
         drift=study.drift.index_fill(0, items, torch.nan),
         functioning=study.functioning.index_fill(1, items, torch.nan),
     )
 
 
-def _guide(
-    guide: Gaussian | BlockLowRankNormal, items: Tensor, columns: Tensor, draws: Tensor
-) -> Gaussian | BlockLowRankNormal:
+def _guide(guide: Guide, items: Tensor, columns: Tensor, draws: Tensor) -> Guide:
     slip, guess = draws.unbind(1)
     sites, sharpness = torch.cat([slip, guess / (1 - slip)], 1), guide.layout.sharpness
     unconstrained = sites.logit() if sharpness is None else SoftClip(sharpness[columns]).inv(sites)
@@ -83,8 +86,9 @@ def _guide(
     mean = _with(guide.mean, columns, unconstrained.mean(0))
     if isinstance(guide, BlockLowRankNormal):
         own = guide.roots.index_copy(0, items, roots)
-        return BlockLowRankNormal(guide.layout, mean, own, guide.loadings.index_fill(0, columns, 0))
+        return replace(guide, mean=mean, roots=own, loadings=guide.loadings.index_fill(0, columns, 0))
+    assert isinstance(guide, Gaussian)
     scale, pairs = guide.scale.index_fill(0, columns, 0), columns.view(2, -1).T
     scale[pairs[:, :, None], pairs[:, None]] = roots
     skew = guide.skew and replace(guide.skew, log_slopes=_with(guide.skew.log_slopes, columns, 0))
-    return Gaussian(guide.layout, mean, scale, skew)
+    return replace(guide, mean=mean, scale=scale, skew=skew)
