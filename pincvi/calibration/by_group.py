@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pincvi.calibration.contents import Contents
 from pincvi.data.names import listing
 from pincvi.data.responses.persons import Facts
-from pincvi.data.signs import Signs, as_dense
+from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 from pincvi.inference.study import Draws
 from pincvi.numerics.precision import full_precision
@@ -20,8 +20,6 @@ from pincvi.scoring.scorer import Scorer
 from pincvi.statistics.person_fit import PersonFit
 
 Arrays = Sequence[NDArray[Any]]
-
-_JUDGED = 2**14  # people whose responses are written out in full at once
 
 
 def group_numbers(contents: Contents, facts: Facts) -> NDArray[np.int64] | None:
@@ -81,8 +79,7 @@ def estimate(
         if scorer.program.population.binary:
             results += scorer.likeliest_profile(taken)
         if judge is not None:
-            parts = (judge(as_dense(some[start : start + _JUDGED])) for start in range(0, some.shape[0], _JUDGED))
-            results += map(torch.cat, zip(*parts, strict=True))
+            results += judge(some)
         return [result.cpu().numpy() for result in results]
 
     common = contents.calibration.scorer

@@ -17,7 +17,7 @@ from pincvi.calibration import (
     study_tables,
 )
 from pincvi.calibration.contents import Contents
-from pincvi.calibration.model import Model, require_form
+from pincvi.calibration.model import Model
 from pincvi.calibration.revisions import revision_table
 from pincvi.data.responses.coding import Coding
 from pincvi.statistics.expectations import expectations
@@ -160,7 +160,6 @@ class Fitted:
 
     @cached_property
     def _person_fit(self) -> PersonFit:
-        require_form(self._contents.q, "Person fit takes", "Score without it.")
         return PersonFit(expectations(self._scorer, self._scorer.program, self._contents.calibration.mean, 1))
 
     @cached_property

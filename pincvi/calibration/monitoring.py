@@ -11,7 +11,6 @@ from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.data.source import option
 from pincvi.errors import BatchWarning, InputWarning
-from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
 from pincvi.statistics.monitor import MIN_PEOPLE, Departure, Selection
 
@@ -22,9 +21,8 @@ class BatchMonitor:
     """Watches one input, which may come in pieces. Departures are sought only if they are `wanted`."""
 
     def __init__(self, fit: Fitted, wanted: bool = True) -> None:
-        needs = fit._contents.q.needs
         self._fit, self._with_blanks = fit, 0
-        self._sample = Selection(len(needs)) if wanted and is_form(*needs.shape) else None
+        self._sample = Selection(*fit._contents.q.needs.shape) if wanted else None
         self.departures: list[Departure] = []
         self.findings: dict[str, str] = {}  # by kind, once it has judged
 
@@ -41,7 +39,7 @@ class BatchMonitor:
 
     def judge(self) -> None:
         """Warns of what it finds."""
-        if self._sample and len(self._sample.signs) >= MIN_PEOPLE:
+        if self._sample and self._sample.signs.shape[0] >= MIN_PEOPLE:
             with full_precision(), torch.inference_mode():
                 self.departures = self._fit._monitor(self._sample.signs)
         if self._with_blanks:

@@ -45,7 +45,7 @@ def _of_fixed(
 ) -> Misfit | None:
     """Near the ceiling or the floor the answers hardly covary, so no test has power, but the items give it away."""
     program, form = calibration.scorer.program, is_form(*q.needs.shape)
-    model = "corr-pinc" if _suits_correlations(q) else "free-pinc" if form else "ho-pinc"
+    model = "corr-pinc" if _suits_correlations(q) else "free-pinc"
     opening = f"The fixed population of {program.population.name} does not suit these people"
     remedy = f"Fit {model}, which estimates the population."
     parameters = program.layout.split(calibration.mean)

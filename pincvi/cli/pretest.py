@@ -57,6 +57,4 @@ def pretest(
     if out is not None:
         arguments.write([getattr(result, chosen)], out, force)
     if linked is not None:
-        if result.fit is None:
-            raise pincvi.InputError("An item bank takes no anchors, so there is no linked model. Leave out --linked.")
         result.fit.save(linked, force=force)

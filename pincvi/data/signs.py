@@ -31,6 +31,16 @@ def answering(signs: Signs) -> NDArray[np.bool_]:
     return np.asarray(signs.any(1)) if isinstance(signs, np.ndarray) else np.diff(signs.indptr) > 0
 
 
+def answered(signs: Signs) -> NDArray[np.int64]:
+    """How many items each person answered."""
+    return np.asarray(np.count_nonzero(signs, 1) if isinstance(signs, np.ndarray) else np.diff(signs.indptr), np.int64)
+
+
+def with_signs(like: sparse.csr_array, right: NDArray[np.bool_]) -> sparse.csr_array:
+    """Other answers to the same items, given which of them (answer,) are `right`."""
+    return sparse.csr_array((2 * right.astype(np.int8) - 1, like.indices, like.indptr), like.shape)
+
+
 def without(signs: Signs, items: Sequence[int]) -> Signs:
     """With those items missing for everyone."""
     signs = signs.copy()

@@ -69,6 +69,11 @@ class Answers:
         """Of each answer, as floats."""
         return 1 - 2 * (self.codes >= self.items).float()
 
+    @cached_property
+    def cells(self) -> Tensor:
+        """Each answer's place in a flattened table (person, item)."""
+        return self.person * self.items + self.item
+
     def without(self, items: Tensor) -> "Answers":
         """With those `items` missing for everyone."""
         kept = ~torch.isin(self.item, items)

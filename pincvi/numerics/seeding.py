@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 
 def for_sort_keys(rng: np.random.Generator) -> np.random.Generator:
@@ -13,18 +13,29 @@ def for_sort_keys(rng: np.random.Generator) -> np.random.Generator:
     return rng.spawn(1)[0]
 
 
+def bernoulli(chance: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    return torch.as_tensor(rng.random(chance.shape, np.float32), device=chance.device) < chance
+
+
 class Reservoir:
-    """A reservoir sample: the `most` people with the lowest keys, who are the same however the batches are cut."""
+    """A reservoir sample: the people with the lowest keys, who are the same however the batches are cut.
 
-    def __init__(self, most: int) -> None:
-        self._most, self._keys = most, np.empty(0)
+    It keeps at `most` so many of them, and no more than have sizes that add up to the `budget`.
+    """
 
-    def enter(self, keys: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def __init__(self, most: int, budget: float = np.inf) -> None:
+        self._most, self._budget = most, budget
+        self._keys, self._sizes, self._bar = np.empty(0), np.empty(0), np.inf  # the bar is the lowest key refused
+
+    def enter(self, keys: NDArray[np.float64], sizes: ArrayLike = 0) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The places of those who are kept, among the earlier ones and among these. An infinite key is never kept."""
         held, pooled = len(self._keys), np.concatenate([self._keys, keys])
-        chosen = np.sort(pooled.argpartition(min(self._most, len(pooled) - 1))[: self._most])
-        chosen = chosen[np.isfinite(pooled[chosen])]
-        self._keys = pooled[chosen]
+        sizes = np.concatenate([self._sizes, np.broadcast_to(sizes, len(keys))])
+        lowest = pooled.argpartition(min(self._most, len(pooled) - 1))[: self._most]
+        lowest = lowest[pooled[lowest].argsort()]
+        self._bar = pooled[lowest[sizes[lowest].cumsum() > self._budget]].min(initial=self._bar)
+        chosen = np.sort(lowest[pooled[lowest] < self._bar])
+        self._keys, self._sizes = pooled[chosen], sizes[chosen]
         return chosen[chosen < held], chosen[chosen >= held] - held
 
 

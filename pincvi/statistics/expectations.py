@@ -1,136 +1,135 @@
 """People's posteriors at one value of the global parameters, as nodes to take any expectation over."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pincvi.data.signs import Dense
+from pincvi.data.signs import Signs, as_dense, as_sparse, without
+from pincvi.guides.messages import MessagePassing
 from pincvi.inference.backends.closed_form import Particles
 from pincvi.inference.backends.trace import TraceKernel
+from pincvi.inference.integrators.bias_correction import BeliefParticles, at_nodes
 from pincvi.inference.integrators.grid import Grid, Table
 from pincvi.inference.integrators.importance import SampledPosterior
-from pincvi.models.items.curves import MIN_CHANCE, MIN_LOG_FACTOR
+from pincvi.inference.plan import is_form
+from pincvi.models.items.curves import MIN_CHANCE, MIN_LOG_FACTOR, Curves
 from pincvi.models.program import Program
 from pincvi.models.traced import TracedProgram
+from pincvi.numerics.answers import Answers, Edges
 from pincvi.numerics.nodes import chunk_length
 from pincvi.numerics.particles import BasePoints
+from pincvi.numerics.seeding import bernoulli
 from pincvi.scoring.scorer import Scorer
+from pincvi.statistics.nodes import Nodes, picked
 
 _MAX_PROFILES = 256  # beyond it each person's are resampled
 _PARTICLES = 64  # doubled from five latent coordinates, and again from nine
 _RANGE_PEOPLE = 8192
-_GROUP = 2048  # people whose nodes are placed at once
-
-
-@dataclass(frozen=True)
-class Nodes:
-    """Of a few people. A tensor's person axis has length one where they share the nodes."""
-
-    people: slice
-    signs: Tensor  # (person, item), float
-    weights: Tensor  # (person, node)
-    log_mastery: Tensor  # (person, node, attribute)
-    factors: Tensor  # the same shape: the rule's
-    product: Tensor  # (person, node, item): Π factor^q
-    chance: Tensor  # the same shape: P(right)
-
-    def expect(self, values: Tensor) -> Tensor:
-        """(person, node, quantity) -> (person, quantity)."""
-        return self.weights @ values[0] if len(values) == 1 else (self.weights[:, None] @ values)[:, 0]
-
-    def pick(self, uniform: Tensor) -> list[Tensor]:
-        """The log mastery, product and chance (person, draw, ·) of the nodes that `uniform` (person, draw) picks."""
-        chosen = _chosen(self.weights, uniform)[..., None]
-        values = self.log_mastery, self.product, self.chance
-        return [each.expand(len(uniform), -1, -1).take_along_dim(chosen, 1) for each in values]
+_GROUP, _GROUP_CELLS = 2048, 2**25  # people whose nodes are placed at once; and their nodes × attributes
+_FINE_NODES, _FINE_LEVEL = 96, 2  # of a belief, and of a trait's grid
 
 
 class Expectations:
     """`program` may have another population than the scorer's.
 
     With one of the `sets` of base points, a person's nodes depend on their responses alone. With many, their errors
-    differ from person to person, and so cancel in a sum over people.
+    differ from person to person, and so cancel in a sum over people. Nodes that are `fine` lie close enough together
+    to give the probability on each side of a cut.
     """
 
-    def __init__(self, scorer: Scorer, program: Program, constrained: Tensor, sets: int, particles: int = 0) -> None:
+    form = True  # whether work is done for every item, or only for the answers given
+
+    def __init__(
+        self, scorer: Scorer, program: Program, constrained: Tensor, sets: int, particles: int = 0, fine: bool = False
+    ) -> None:
         self._count = particles or _PARTICLES * 2 ** min(max(program.latent_size - 1, 0) // 4, 2)
-        self.scorer, self.program, self.constrained, self._sets = scorer, program, constrained, sets
+        self.scorer, self.program, self.constrained = scorer, program, constrained
         self.parameters, self._q = program.layout.split(constrained), program.q.float()
+        self.at_once = min(_GROUP, _GROUP_CELLS // (self._count * program.attributes))
+        self._sets, self._fine = min(sets, self.at_once), fine
 
     def factors(self, log_mastery: Tensor) -> Tensor:
         """Their logarithms."""
         return self.program.rule.log_factors(log_mastery).float().clamp(min=MIN_LOG_FACTOR)
 
-    def product(self, log_mastery: Tensor) -> Tensor:
-        return (self.factors(log_mastery) @ self._q.T).clamp_(min=3 * MIN_LOG_FACTOR).exp_()
+    def product(self, log_mastery: Tensor, items: Tensor | slice = slice(None)) -> Tensor:
+        return (self.factors(log_mastery) @ self._q[items].mT).clamp_(min=3 * MIN_LOG_FACTOR).exp_()
 
-    def chance(self, product: Tensor, constrained: Tensor | None = None) -> Tensor:
+    def curves(self, constrained: Tensor | None = None) -> Curves:
         curves = self.program.curves(self.constrained if constrained is None else constrained)
-        return curves.bounded().map(Tensor.float).at(product)
+        return curves.bounded().map(Tensor.float)
 
     def chances(self, people: int, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
         """P(right) (person, item) of new people, at these parameters or at others."""
-        values = self.program.layout.split(self.constrained if constrained is None else constrained).population
-        log_mastery = self.program.population.sample(
-            values, people, self._q.new_ones(self.program.attributes).double(), rng
-        )[0]
-        return self.chance(self.product(log_mastery), constrained)
+        return self.curves(constrained).at(self.product(self._new_people(people, rng, constrained)))
 
-    def simulate(self, people: int, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
-        """Which items (person, item) new people get right, at these parameters or at others."""
-        return self.answer(self.chances(people, rng, constrained), rng)
+    def simulate(self, like: Answers, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
+        """Which answers (answer,) are right when new people take the same items, at these parameters or at others."""
+        return bernoulli(self.chances(len(like), rng, constrained).take(like.cells), rng)
 
     def ideal(self, product: Tensor) -> Tensor:
         """The ideal response: P(right) were there no slip and no guess."""
         return self.program.rule.curves(*product.new_zeros(2)).at(product)
 
-    @staticmethod
-    def answer(chance: Tensor, rng: np.random.Generator) -> Tensor:
-        return torch.as_tensor(rng.random(chance.shape, np.float32), device=chance.device) < chance
+    def weighted(self, signs: Signs) -> tuple[Tensor, Tensor]:
+        """The `weights` and `log_mastery` of `Nodes`, for no more people than are taken `at_once`."""
+        if self.program.population.binary:
+            return self._on_grid(torch.as_tensor(as_dense(signs), device=self.program.device))
+        return self._particles(signs)
 
-    def weighted(self, signs: Dense) -> tuple[Tensor, Tensor]:
-        """The `weights` and `log_mastery` of `Nodes`, for people who are few enough to be held at once."""
-        dense = torch.as_tensor(signs, device=self.program.device)
-        return self._profiles(dense) if self.program.population.binary else self._particles(signs, dense)
-
-    def nodes(self, signs: Dense) -> Iterator[Nodes]:
-        for first in range(0, len(signs), _GROUP):
-            some = signs[first : first + _GROUP]
-            dense = torch.as_tensor(some, device=self.program.device)
-            weights, log_mastery = self.weighted(some)
-            length = chunk_length(4 * weights.shape[1] * self.program.items, dense.device)
-            for start in range(0, len(some), length):
-                rows = slice(start, start + length)
+    def nodes(self, signs: Signs, left_out: Sequence[int] = ()) -> Iterator[Nodes]:
+        """The answers to items that are `left_out` keep their slots, but do not inform the posterior."""
+        curves = self.curves()
+        for first in range(0, signs.shape[0], self.at_once):
+            some = signs[first : first + self.at_once]
+            weights, log_mastery = self.weighted(without(some, left_out) if left_out else some)
+            for rows, item, slots in self._slots(some, weights.shape[1]):
                 own = log_mastery if len(log_mastery) == 1 else log_mastery[rows]
-                people, product = slice(first + start, first + min(rows.stop, len(some))), self.product(own)
+                product = self.product(own, slice(None) if self.form else item)
+                chance = curves.of(item[:, None]).at(product)
                 yield Nodes(
-                    people,
-                    dense[rows].float(),
+                    slice(first + rows.start, first + rows.stop),
+                    *_heard(item, slots, left_out),
                     weights[rows],
                     own,
                     self.factors(own).exp_(),
                     product,
-                    self.chance(product),
+                    chance,
                 )
 
-    def _particles(self, signs: Dense, dense: Tensor) -> tuple[Tensor, Tensor]:
+    def _slots(self, signs: Signs, nodes: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Runs of people who fit a cache, with their slots' items (person or 1, slot) and signs (person, slot)."""
+        dense = torch.as_tensor(as_dense(signs), device=self.program.device)
+        length = chunk_length(4 * nodes * self.program.items, dense.device)
+        for start in range(0, len(dense), length):
+            rows = slice(start, min(start + length, len(dense)))
+            yield rows, torch.arange(self.program.items, device=dense.device)[None], dense[rows].float()
+
+    def _new_people(self, people: int, rng: np.random.Generator, constrained: Tensor | None) -> Tensor:
+        """Their log mastery."""
+        values = self.program.layout.split(self.constrained if constrained is None else constrained).population
+        return self.program.population.sample(values, people, self.constrained.new_ones(self.program.attributes), rng)[
+            0
+        ]
+
+    def _particles(self, signs: Signs) -> tuple[Tensor, Tensor]:
         def keep(particles: Particles) -> tuple[Tensor, ...]:
             return particles.nodes.weights.T, particles.log_mastery.transpose(0, 1)
 
+        dense = torch.as_tensor(as_dense(signs), device=self.program.device)
         weights, log_mastery = self._sampled.each(keep, dense, self.scorer.encoder.proposal(self.scorer.take(signs)))
         return weights, log_mastery
 
-    def _profiles(self, signs: Tensor) -> tuple[Tensor, Tensor]:
+    def _on_grid(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         weights = self._table.posterior(signs).weights.T.float()
         log_mastery = self.grid.nodes(self.constrained[None])[0].float()
         if self.grid.size <= _MAX_PROFILES:
             return weights.contiguous(), log_mastery
         evenly = (torch.arange(_MAX_PROFILES, dtype=torch.float32, device=signs.device) + 0.5) / _MAX_PROFILES
-        chosen = _chosen(weights, evenly.expand(len(signs), -1))
+        chosen = picked(weights, evenly.expand(len(signs), -1))
         return weights.new_full(chosen.shape, 1 / _MAX_PROFILES), log_mastery[0, chosen]
 
     @cached_property
@@ -150,6 +149,64 @@ class Expectations:
         return SampledPosterior(self.program, self.scorer.encoder, self.constrained[None], self._points)
 
 
+class _OfBank(Expectations):
+    """Its cost follows the answers given. Independent attributes get particles that are drawn from their beliefs."""
+
+    form = False
+
+    def simulate(self, like: Answers, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
+        (which, edge), item = self._edges.of(like), like.item
+        factors = self.factors(self._new_people(len(like), rng, constrained))
+        by_edge = factors[like.person[which], self._edges.attribute[edge]]
+        product = factors.new_zeros(len(item)).index_add_(0, which, by_edge).exp_()
+        return bernoulli(self.curves(constrained).of(item).at(product), rng)
+
+    def weighted(self, signs: Signs) -> tuple[Tensor, Tensor]:
+        answers, count = Answers.from_csr(as_sparse(signs), self.program.device), self._count
+        if not self.program.population.independent:
+            return self._on_grid(answers)
+        weights = self._q.new_empty(len(answers), count)
+        log_mastery = self._q.new_empty(len(answers), self.program.attributes, count)
+        for people, some, graph in self._network.graphs(answers, count, _FINE_NODES * self._fine):
+            # A particle jumps from node to node, so in float32 a person's own nodes would depend on rounding.
+            beliefs = self._network.propagate(graph, torch.float64 if self._sets == 1 else torch.float32)
+            uniform = self._uniform[people % self._sets].flatten(0, 1).to(beliefs.weights)
+            particles = BeliefParticles.draw(self._network, beliefs, some, uniform)
+            weights[people] = particles.weights.float()
+            log_mastery[people] = at_nodes(beliefs.rule.mastery.log().float(), particles.node).view(
+                len(some), -1, count
+            )
+        return weights, log_mastery.mT
+
+    def _slots(self, signs: Signs, nodes: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        answers, width = Answers.from_csr(as_sparse(signs), self.program.device), max(nodes, self.program.attributes)
+        start, most = 0, chunk_length(4 * width, answers.device)
+        while start < len(answers):
+            longest = answers.counts[start : start + most].cummax(0)[0].clamp(min=1)
+            length = max(int((longest * torch.ones_like(longest).cumsum(0) <= most).sum()), 1)
+            some = answers[rows := slice(start, start + length)]
+            given = torch.arange(int(longest[length - 1]), device=some.device) < some.counts[:, None]
+            yield rows, given.long().masked_scatter(given, some.item), given.float().masked_scatter(given, some.signs)
+            start += length
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.program, max(self.scorer.grid, self.program.population.grid_shape(self._q, _FINE_LEVEL)))
+
+    @cached_property
+    def _edges(self) -> Edges:
+        return Edges(self.program.q)
+
+    @cached_property
+    def _network(self) -> MessagePassing:
+        return MessagePassing(self.program, self.constrained)
+
+    @cached_property
+    def _uniform(self) -> Tensor:
+        """(set, attribute, particle)."""
+        return self._points.uniform().permute(2, 0, 1)
+
+
 class _OfTrace(Expectations):
     """A program's chances may depend on more than mastery, so they come with its nodes.
 
@@ -165,29 +222,31 @@ class _OfTrace(Expectations):
     def ideal(self, product: Tensor) -> Tensor:
         return product
 
-    def nodes(self, signs: Dense) -> Iterator[Nodes]:
-        program, (low, high) = self.program, self._range
+    def nodes(self, signs: Signs, left_out: Sequence[int] = ()) -> Iterator[Nodes]:
+        program, encoder, (low, high) = self.program, self.scorer.encoder, self._range
         kernel = TraceKernel(program, self.constrained[None])
-        length = chunk_length(program.nodes(self._count) * program.items, program.device)
-        for start in range(0, len(signs), length):
-            some = torch.as_tensor(signs[start : start + length], device=program.device).float()
-            encoder, points = self.scorer.encoder, self._points.window(start, len(some))
+        for people, *slots in self._slots(signs, program.nodes(self._count) // 4):
+            item, given, some = _heard(slots[0], slots[1], left_out)
+            points = self._points.window(people.start, len(some))
             particles = kernel.weigh(some.T, slice(None), *encoder.family.place(points, encoder.proposal(some), {}))
             log_mastery = particles.log_mastery.transpose(0, 1)
             chance = particles.product.permute(2, 1, 0).clamp(MIN_CHANCE, 1 - MIN_CHANCE)
             stretched, ones = ((chance - low) / (high - low).clamp(min=1e-6)).clamp_(0, 1), torch.ones_like(log_mastery)
-            people = slice(start, start + len(some))
-            yield Nodes(people, some, particles.nodes.weights.T, log_mastery, ones, stretched, chance)
+            yield Nodes(people, item, given, some, particles.nodes.weights.T, log_mastery, ones, stretched, chance)
 
     @cached_property
     def _range(self) -> tuple[Tensor, Tensor]:
         return self.chances(_RANGE_PEOPLE, np.random.default_rng(0)).aminmax(dim=0)
 
 
-def expectations(scorer: Scorer, program: Program, constrained: Tensor, sets: int, particles: int = 0) -> Expectations:
+def expectations(
+    scorer: Scorer, program: Program, constrained: Tensor, sets: int, particles: int = 0, fine: bool = False
+) -> Expectations:
     """The `Expectations` of any program."""
-    return (Expectations if program.declared else _OfTrace)(scorer, program, constrained, sets, particles)
+    kind = _OfTrace if not program.declared else Expectations if is_form(program.items, program.attributes) else _OfBank
+    return kind(scorer, program, constrained, sets, particles, fine)
 
 
-def _chosen(weights: Tensor, uniform: Tensor) -> Tensor:
-    return torch.searchsorted(weights.cumsum(1).contiguous(), uniform.contiguous()).clamp_(max=weights.shape[1] - 1)
+def _heard(item: Tensor, signs: Tensor, left_out: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The `item`, `given` and `signs` of `Nodes`."""
+    return item.expand_as(signs), signs != 0, signs * ~torch.isin(item, item.new_tensor(left_out))

@@ -4,29 +4,35 @@ Each answer is compared with its chance given the person's other answers. A coho
 calibration's moves those residuals too, but along a few known directions, which are allowed for.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.stats import norm
 from torch import Tensor
 
-from pincvi.data.signs import Dense, Signs, as_dense, without
+from pincvi.data.signs import Signs, answered, as_dense, as_sparse, stack, tally
+from pincvi.inference.plan import is_form
 from pincvi.models.program import Program
 from pincvi.numerics.seeding import Reservoir, for_sort_keys
-from pincvi.statistics.expectations import Expectations, Nodes
+from pincvi.statistics.expectations import Expectations
+from pincvi.statistics.nodes import Nodes
 
 DRAWS = 32
 MIN_PEOPLE = 100  # in a batch
 _MIN_TAKERS = 30
-_MAX_PEOPLE, _MAX_CELLS = 2048, 2**19  # that are looked at
+_MAX_PEOPLE, _MAX_CELLS = 2048, 2**19  # that are looked at on a form
+# In a bank: answers for each item, their bounds in all, and the most answers × attributes.
+_BANK_TAKERS, _BANK_ANSWERS, _BANK_CELLS = 128, (2**18, 2**20), 2**26
 _LEVEL = 0.001  # for a whole batch
 _MIN_GAP = 0.05  # in the share right
 _MISFIT = 0.015  # the SD by which a sound item's share may stray from a model that is not quite true
 _TILTS = 4.0, 2.0, 3.0  # SDs of a cohort's log density ratio: per unit of all masteries, of each, and of its square
 _FLAT = 0.4  # of the usual slope of answers on their chances
-_SIMULATED = 2048
+_SIMULATED = 16, 2048  # the bounds of the people from whom an item's share is found
 
 Floats = NDArray[np.float64]
 
@@ -50,78 +56,86 @@ class Selection:
     A piece is not judged alone: one from a file sorted by score departs from any model.
     """
 
-    def __init__(self, items: int) -> None:
-        self.signs: Dense = np.empty((0, items), np.int8)
-        self._reservoir = Reservoir(min(_MAX_PEOPLE, _MAX_CELLS // items))
-        self._rng = for_sort_keys(np.random.default_rng(0))
+    def __init__(self, items: int, attributes: int) -> None:
+        self._form, self._rng = is_form(items, attributes), for_sort_keys(np.random.default_rng(0))
+        self.signs: Signs = self._held(np.empty((0, items), np.int8))
+        if self._form:
+            self._reservoir = Reservoir(min(_MAX_PEOPLE, _MAX_CELLS // items))
+        else:
+            answers = min(int(np.clip(_BANK_TAKERS * items, *_BANK_ANSWERS)), _BANK_CELLS // attributes)
+            self._reservoir = Reservoir(min(answers // 8, _BANK_CELLS // attributes // 32), answers)
 
     def add(self, signs: Signs) -> None:
-        old, new = self._reservoir.enter(self._rng.random(int(signs.shape[0])))
-        self.signs = np.concatenate([self.signs[old], as_dense(signs[new])])
+        old, new = self._reservoir.enter(self._rng.random(int(signs.shape[0])), 0 if self._form else answered(signs))
+        self.signs = stack([self.signs[old], self._held(signs[new])])
+
+    def _held(self, signs: Signs) -> Signs:
+        return as_dense(signs) if self._form else as_sparse(signs)
 
 
 class Monitor:
     """`draws` (draw, parameter) say how well the calibration knows each item's share of right answers."""
 
     def __init__(self, expectations: Expectations, draws: Tensor) -> None:
-        self._expectations = expectations
-        shares = [expectations.chances(_SIMULATED, np.random.default_rng(0), draw).mean(0) for draw in draws]
+        self._expectations, people = expectations, int(np.clip(_MAX_CELLS // expectations.program.items, *_SIMULATED))
+        shares = [expectations.chances(people, np.random.default_rng(0), draw).mean(0) for draw in draws]
         self._doubt = torch.stack(shares).var(0).double().cpu().numpy() + _MISFIT**2
 
-    def __call__(self, dense: Dense) -> list[Departure]:
-        if not len(judged := np.flatnonzero(np.count_nonzero(dense, 0) >= _MIN_TAKERS)):
+    def __call__(self, signs: Signs) -> list[Departure]:
+        if not len(judged := np.flatnonzero(tally(signs).sum(0) >= _MIN_TAKERS)):
             return []
-        chance, pull = self._left_out(dense)
-        found = _judge(dense[:, judged], chance[:, judged], pull[judged], self._doubt[judged])
+        answers, (chance, pull) = as_sparse(signs)[:, judged], self._left_out(signs, judged)
+        found = _judge(answers, chance, pull, self._doubt[judged])
         if found:  # faulty answers have misled the chances of the others
-            chance = self._left_out(as_dense(without(dense, judged[[each.item for each in found]].tolist())))[0]
-            found = _judge(dense[:, judged], chance[:, judged], pull[judged], self._doubt[judged])
+            chance = self._left_out(signs, judged, judged[[each.item for each in found]].tolist())[0]
+            found = _judge(answers, chance, pull, self._doubt[judged])
         return [replace(each, item=int(judged[each.item])) for each in found]
 
-    def _left_out(self, signs: Dense) -> tuple[Floats, Floats]:
-        chances, pulls = zip(*map(_left_out, self._expectations.nodes(signs)), strict=True)
-        return torch.cat(chances).double().cpu().numpy(), torch.stack(pulls).sum(0).double().cpu().numpy()
+    def _left_out(self, signs: Signs, judged: NDArray[np.intp], faulty: Sequence[int] = ()) -> tuple[Floats, Floats]:
+        """For the `judged` items: the chances of `_left_out`, and the sums (item, 2 × attribute) of its movements."""
+        program, chances = self._expectations.program, []
+        place = torch.full((program.items,), -1, device=program.device)
+        place[judged] = torch.arange(len(judged), device=program.device)
+        pull = program.q.new_zeros(len(judged), 2 * program.attributes, dtype=torch.float64)
+        for nodes in self._expectations.nodes(signs, faulty):
+            wanted = nodes.given & (place[nodes.item] >= 0)
+            chance, movement = (each[wanted] for each in _left_out(nodes))
+            chances.append(chance)
+            pull.index_add_(0, place[nodes.item[wanted]], movement.double())
+        return torch.cat(chances).double().cpu().numpy(), pull.cpu().numpy()
 
 
 def _left_out(nodes: Nodes) -> tuple[Tensor, Tensor]:
-    """Each answer's chance of being right, given the person's others: (person, item).
+    """Each answer's chance of being right, given the person's others: (person, slot).
 
-    Also how the sum of those over an item's takers moves as the population is tilted: (item, 2 × attribute).
+    Also how that moves as the population is tilted: (person, slot, 2 × attribute).
     """
-    signs, mastery = nodes.signs, nodes.log_mastery.exp() - 0.5
+    signs, mastery, others = nodes.signs, nodes.log_mastery.exp() - 0.5, nodes.left_out()
     features = torch.cat([mastery, mastery.square()], 2)
-    others = nodes.weights[..., None] / torch.addcmul((signs < 1).float()[:, None], signs[:, None], nodes.chance)
     own = others.sum(1).reciprocal_()  # the chance of the answer given
-    others *= (signs * own.square())[:, None]
-    held = others.flatten(0, 1).T @ features.expand(len(signs), -1, -1).flatten(0, 1)
     chance = torch.where(signs == 0, nodes.expect(nodes.chance), torch.where(signs > 0, own, 1 - own))
-    return chance, (signs * own).T @ nodes.expect(features) - held
+    return chance, (signs * own)[..., None] * (
+        nodes.expect(features)[:, None] - own[..., None] * (others.mT @ features)
+    )
 
 
-def _judge(signs: Dense, chance: Floats, pull: Floats, doubt: Floats) -> list[Departure]:
-    """The worst item is set aside before the next is judged, so that one fault does not pass for a cohort's shift."""
-    given, right = signs != 0, signs > 0
-    takers, bar = given.sum(0), norm.isf(_LEVEL / (3 * signs.shape[1]))
-    residuals, observed = given * (right - chance) / takers, right.sum(0) / takers
+def _judge(signs: sparse.csr_array, chance: Floats, pull: Floats, doubt: Floats) -> list[Departure]:
+    """The worst items are set aside before the next are judged, so that a fault does not pass for a cohort's shift."""
+    item, right, bar = signs.indices, signs.data > 0, norm.isf(_LEVEL / (3 * signs.shape[1]))
+    takers, observed = np.bincount(item), np.bincount(item, right) / np.bincount(item)
+    residuals = sparse.csr_array(((right - chance) / takers[item], item, signs.indptr), signs.shape)
     linear, square = np.split(pull / takers[:, None], 2, 1)
     directions = np.hstack([_TILTS[0] * linear.sum(1, keepdims=True), _TILTS[1] * linear, _TILTS[2] * square])
-    systematic = directions @ directions.T + np.diag(doubt)
-    assumed = systematic + np.diag((given * chance * (1 - chance)).sum(0) / takers**2)
-    seen, precision = systematic + residuals.T @ residuals, np.linalg.inv(assumed)
+    own = doubt + np.bincount(item, chance * (1 - chance)) / takers**2
 
-    residual, gaps, flat = residuals.sum(0), np.zeros(len(takers)), _flat(given, right, chance, bar)
-    sound = np.ones(len(takers), bool)
-    while sound.any():
-        weights = precision[sound] / precision.diagonal()[sound, None]  # each row gives an item's gap from the rest
-        gap = gaps[sound] = weights @ residual
-        variance = np.maximum(1 / precision.diagonal()[sound], ((weights @ seen) * weights).sum(1))
-        z = np.abs(gap) / np.sqrt(variance) * (np.abs(gap) > _MIN_GAP)
+    sound, flat = np.ones(len(takers), bool), _flat(item, right, chance, bar)
+    while True:
+        gaps, variance = _gaps(residuals, directions, own, doubt, sound)
+        z = sound * np.abs(gaps) / np.sqrt(variance) * (np.abs(gaps) > _MIN_GAP)
         if z.max() < bar:
             break
-        worst = np.flatnonzero(sound)[z.argmax()]
-        sound[worst] = False
-        precision = precision - np.outer(precision[worst], precision[worst]) / precision[worst, worst]
-    gaps[~sound] = (residual - assumed @ precision @ residual)[~sound]
+        worst = np.argsort(-z)[: 1 + (~sound).sum() // 8]  # one at a time at first, and more where many are faulty
+        sound[worst[z[worst] >= bar]] = False
     kinds = np.where(flat & (sound | (gaps < 0)), "unrelated", np.where(gaps > 0, "easier", "harder"))
     expected = (observed - gaps).clip(0, 1)
     return [
@@ -130,9 +144,29 @@ def _judge(signs: Dense, chance: Floats, pull: Floats, doubt: Floats) -> list[De
     ]
 
 
-def _flat(given: NDArray[np.bool_], right: NDArray[np.bool_], chance: Floats, bar: float) -> NDArray[np.bool_]:
-    """Where right answers rise far less with their chances than they should, as under a wrong key."""
-    centred = given * (chance - (given * chance).sum(0) / given.sum(0))
-    spread, share = np.square(centred).sum(0).clip(1e-12), (right.sum(0) + 1) / (given.sum(0) + 2)
-    slope = (centred * right).sum(0) / spread
+def _gaps(
+    residuals: sparse.csr_array, directions: Floats, own: Floats, doubt: Floats, sound: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
+    """Each item's mean residual less what the other `sound` items' predict of it, and the variance of that gap.
+
+    The residuals are assumed to have the covariance diag(own) + directions directionsᵀ, which Woodbury's identity
+    inverts. The variance is the greater of the one assumed and the one that people's `residuals` (person, item) show.
+    """
+    scaled = directions * (sound / own)[:, None]
+    root = np.linalg.cholesky(np.linalg.inv(np.eye(directions.shape[1]) + directions.T @ scaled))
+    shares, loadings = scaled @ root, directions @ root  # item j's weight in the prediction of i is their product
+    kept, residual = 1 - (shares * loadings).sum(1), residuals.sum(0)
+    gaps = (residual - loadings @ (shares.T @ residual)) / kept
+    moved = doubt[:, None] * shares + directions @ (directions.T @ shares) + residuals.T @ (residuals @ shares)
+    alone = doubt + np.square(directions).sum(1) + (residuals * residuals).sum(0)
+    seen = alone + ((loadings @ (shares.T @ moved) - 2 * moved) * loadings).sum(1)
+    return gaps, np.maximum(own / kept, seen / kept**2)
+
+
+def _flat(item: NDArray[np.int32], right: NDArray[np.bool_], chance: Floats, bar: float) -> NDArray[np.bool_]:
+    """The items on which right answers rise far less with their chances than they should, as under a wrong key."""
+    takers = np.bincount(item)
+    centred = chance - (np.bincount(item, chance) / takers)[item]
+    spread, share = np.bincount(item, np.square(centred)).clip(1e-12), (np.bincount(item, right) + 1) / (takers + 2)
+    slope = np.bincount(item, centred * right) / spread
     return _FLAT * np.clip(np.median(slope), 0, 1) - slope > bar * np.sqrt(share * (1 - share) / spread)

@@ -8,26 +8,35 @@ import math
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
-from pincvi.data.signs import Dense
-from pincvi.statistics.expectations import Expectations, Nodes
+from pincvi.data.signs import Signs, answered, with_signs
+from pincvi.numerics.answers import Answers
+from pincvi.numerics.seeding import bernoulli
+from pincvi.statistics.expectations import Expectations
+from pincvi.statistics.nodes import Nodes
 
 LEVEL = 0.05
 _SIMULATED = 8192  # for each length of test
+_BANK_ANSWERS, _MIN_SIMULATED = 2**19, 512  # in a bank they give about that many answers, but are no fewer than this
 _STRATA = 4  # of ability
 _STEP = 1.1  # the ratio between lengths
 _MIN_ANSWERS = 3
 
 
-def statistics(nodes: Nodes) -> Tensor:
-    """(person, 2): the log-likelihood's excess over its expectation, in SDs; and the mean chance on all items."""
+def statistics(nodes: Nodes, form: bool) -> Tensor:
+    """(person, 2): the log-likelihood's excess over its expectation, in SDs; and ability.
+
+    Ability is the mean chance on all the items of a `form`, and mean mastery in a bank.
+    """
     chance, given = nodes.chance, nodes.signs.abs()
     logit = chance.logit()
     weighted = chance * logit
     excess = (nodes.signs > 0) * nodes.expect(logit) - given * nodes.expect(weighted)
     variance = given * nodes.expect(weighted.mul_(logit.addcmul_(logit, chance, value=-1)))
-    return torch.stack([excess.sum(1) / variance.sum(1).clamp(min=1e-12).sqrt(), nodes.expect(chance).mean(1)], 1)
+    ability = nodes.expect(chance if form else nodes.log_mastery.exp()).mean(1)
+    return torch.stack([excess.sum(1) / variance.sum(1).clamp(min=1e-12).sqrt(), ability], 1)
 
 
 class PersonFit:
@@ -35,14 +44,14 @@ class PersonFit:
         self._expectations = expectations
         self._references: dict[int, tuple[Tensor, list[Tensor]]] = {}
 
-    def __call__(self, signs: Dense) -> tuple[Tensor, Tensor]:
+    def __call__(self, signs: Signs) -> tuple[Tensor, Tensor]:
         return self.judge(self._statistics(signs), signs)
 
-    def judge(self, found: Tensor, signs: Dense) -> tuple[Tensor, Tensor]:
+    def judge(self, found: Tensor, signs: Signs) -> tuple[Tensor, Tensor]:
         """Each person's statistic and p-value, given their `statistics`. Both are NaN with too few answers."""
         items, (lz, ability) = signs.shape[1], found.T
-        answered, p = np.count_nonzero(signs, 1), torch.full_like(lz, torch.nan)
-        steps = np.where(answered < _MIN_ANSWERS, -1, np.round(np.log(items / answered.clip(1)) / math.log(_STEP)))
+        counts, p = answered(signs), torch.full_like(lz, torch.nan)
+        steps = np.where(counts < _MIN_ANSWERS, -1, np.round(np.log(items / counts.clip(1)) / math.log(_STEP)))
         for step in np.unique(steps[steps >= 0]):
             bounds, references = self._reference(max(round(items / _STEP**step), _MIN_ANSWERS))
             rows = torch.as_tensor(np.flatnonzero(steps == step), device=p.device)
@@ -54,17 +63,27 @@ class PersonFit:
                 p[own] = (below / 2 + 1).float() / (len(reference) + 1)
         return lz.masked_fill(p.isnan(), torch.nan), p
 
-    def _statistics(self, signs: Dense) -> Tensor:
-        return torch.cat(list(map(statistics, self._expectations.nodes(signs))))
+    def _statistics(self, signs: Signs) -> Tensor:
+        return torch.cat([statistics(nodes, self._expectations.form) for nodes in self._expectations.nodes(signs)])
 
     def _reference(self, length: int) -> tuple[Tensor, list[Tensor]]:
         """The bounds between strata, and each one's statistics in order."""
         if length not in self._references:
-            rng = np.random.default_rng(length)
-            right = self._expectations.simulate(_SIMULATED, rng).cpu().numpy()
-            given = rng.permuted(np.tile(np.arange(right.shape[1]) < length, (_SIMULATED, 1)), axis=1)
-            lz, ability = self._statistics(((2 * right - 1) * given).astype(np.int8)).T.contiguous()
-            bounds = ability.sort()[0][_SIMULATED // _STRATA :: _SIMULATED // _STRATA] + 1e-4
+            lz, ability = self._statistics(self._simulated(length)).T.contiguous()
+            bounds = ability.sort()[0][len(lz) // _STRATA :: len(lz) // _STRATA][: _STRATA - 1] + 1e-4
             strata = torch.bucketize(ability, bounds)
             self._references[length] = bounds, [lz[strata == number].sort()[0] for number in range(_STRATA)]
         return self._references[length]
+
+    def _simulated(self, length: int) -> Signs:
+        """People who answer that many items. In a bank, one item is drawn from each of as many equal runs."""
+        model, items, rng = self._expectations, self._expectations.program.items, np.random.default_rng(length)
+        if model.form:
+            right = bernoulli(model.chances(_SIMULATED, rng), rng).cpu().numpy()
+            given = rng.permuted(np.tile(np.arange(items) < length, (_SIMULATED, 1)), axis=1)
+            return np.asarray((2 * right - 1) * given, np.int8)
+        people = min(max(_BANK_ANSWERS // length, _MIN_SIMULATED), _SIMULATED)
+        ends = np.arange(length + 1) * items // length
+        chosen, starts = rng.integers(ends[:-1], ends[1:], (people, length)).ravel(), np.arange(people + 1) * length
+        taken = sparse.csr_array((np.ones(len(chosen), np.int8), chosen, starts), (people, items))
+        return with_signs(taken, model.simulate(Answers.from_csr(taken, model.program.device), rng).cpu().numpy())

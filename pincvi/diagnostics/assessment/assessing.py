@@ -1,15 +1,15 @@
 """From a fit and responses to an `Assessment`."""
 
+import math
+
 import torch
 
 from pincvi.calibration import options, scoring
-from pincvi.calibration.model import require_form
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.calibration.scores import person_fit_table
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.responses.persons import Column, Facts
-from pincvi.data.signs import as_dense
 from pincvi.diagnostics.assessment.attributes import attribute_table
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
 from pincvi.diagnostics.assessment.items import item_fit, review
@@ -17,14 +17,17 @@ from pincvi.diagnostics.assessment.pairs import pair_table
 from pincvi.diagnostics.assessment.predictive import REPLICATIONS, predictive
 from pincvi.diagnostics.assessment.result import Assessment
 from pincvi.errors import InputError
+from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
-from pincvi.numerics.seeding import for_sort_keys
+from pincvi.numerics.seeding import Reservoir, for_sort_keys
 from pincvi.statistics.expectations import expectations
+from pincvi.statistics.pair_sums import BankPairs, FormPairs
 from pincvi.statistics.person_fit import PersonFit
 
 SUBSAMPLE = 20_000
 _SETS = 2048
-_MAX_CELLS = 2**28  # people × items × attributes
+_MAX_CELLS = 2**28  # answers × attributes, where everyone on a form counts as answering all of it
+_MAX_BANK_ANSWERS = 2**22
 
 
 @full_precision()
@@ -44,34 +47,35 @@ def assess(
     """Judges the fit of the model, its items and its people, and how well each attribute is measured.
 
     The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
-    are drawn at random. `weights`, `cluster`, `counts` and `persons` are as in `pincvi.fit`, and `allow_subset` as in
-    `Fit.score`.
+    are drawn at random, and in a bank no more than gave about four million answers. `weights`, `cluster`, `counts` and
+    `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
     """
     contents, rng = require_fit(fit)._contents, for_sort_keys(options.generator(seed))
-    require_form(contents.q, "An assessment takes", "Fit and assess one form of the bank.")
-    limit = _MAX_CELLS // contents.q.needs.size
-    if (
-        most := min(SUBSAMPLE, limit) if subsample is None else options.whole_number(subsample, 100, "`subsample`")
-    ) > limit:
-        raise InputError(f"`subsample` is {most:,}, and the limit for this Q-matrix is {limit:,}. Give fewer.")
+    reservoir = _reservoir(len(contents.q.items), len(contents.q.attributes), subsample)
     given = {"weight": weights, "cluster": cluster}
     if persons is not None:  # it holds the columns that the fit knew by name
         given = {role: contents.design.columns.get(role) if each is None else each for role, each in given.items()}
     known, monitor = contents.design.counted(given | {"count": counts}, persons), BatchMonitor(fit)
-    people = Examinees.draw(fit, responses, known, most, allow_subset, monitor, rng)
+    people = Examinees.draw(fit, responses, known, reservoir, allow_subset, monitor, rng)
     program, mean, posterior = contents.calibration.own
-    model, draws = expectations(contents.calibration.scorer, program, mean, _SETS), posterior.sample(REPLICATIONS, rng)
+    model, draws = (
+        expectations(contents.calibration.scorer, program, mean, _SETS, fine=True),
+        posterior.sample(REPLICATIONS, rng),
+    )
     found = Posteriors.of(people, model, torch.as_tensor(contents.cuts, device=people.weights.device).float(), rng)
     index, scores = (
         people.responses.people,
         scoring.Job(fit).of((people.responses, Facts(people.responses.people, {}))),
     )
 
-    checks = predictive(people, model, draws, rng)
-    pairs = pair_table(people, found, model, contents.q.items, rng).assign(**checks.odds)
+    taken = (FormPairs if model.form else BankPairs)(people.answers)
+    checks = predictive(people, taken, model, draws, rng)
+    pairs = (
+        pair_table(people, taken, found, model, contents.q.items, rng).assign(**checks.odds).dropna(subset="residual")
+    )
     items, curves = item_fit(people, found, model, contents.q)
     changes, discrimination = review(people, found, model, contents.q)
-    lz, p = PersonFit(model).judge(found.person_fit, as_dense(people.responses.signs))
+    lz, p = PersonFit(model).judge(found.person_fit, people.responses.signs)
     misfit = person_fit_table(lz.cpu().numpy(), p.cpu().numpy(), index)
     flagged = people.mean(torch.tensor(misfit["misfit"].to_numpy(bool, na_value=False), device=p.device)) / people.mean(
         ~p.isnan()
@@ -86,8 +90,8 @@ def assess(
         attribute_table(people, found, model, scores, contents, rng),
         items.join(discrimination),
         curves,
-        pairs.dropna(subset="residual"),
-        int(pairs["residual"].isna().sum()),
+        pairs,
+        math.comb(program.items, 2) - len(pairs),
         changes,
         checks.totals,
         checks.totals_p,
@@ -95,3 +99,12 @@ def assess(
         float(flagged),
         monitor.findings,
     )
+
+
+def _reservoir(items: int, attributes: int, subsample: int | None) -> Reservoir:
+    form = is_form(items, attributes)
+    limit = _MAX_CELLS // (attributes * (items if form else 4))
+    most = min(SUBSAMPLE, limit) if subsample is None else options.whole_number(subsample, 100, "`subsample`")
+    if most > limit:
+        raise InputError(f"`subsample` is {most:,}, and the limit for this Q-matrix is {limit:,}. Give fewer.")
+    return Reservoir(most, math.inf if form else min(_MAX_BANK_ANSWERS, _MAX_CELLS // attributes))

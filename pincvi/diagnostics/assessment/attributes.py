@@ -8,7 +8,9 @@ from pincvi.calibration.classes import class_codes
 from pincvi.calibration.contents import Contents
 from pincvi.calibration.measurement import reliability
 from pincvi.calibration.scores import Scores
+from pincvi.data.signs import as_sparse, stack, with_signs
 from pincvi.diagnostics.assessment.examinees import Examinees, Posteriors
+from pincvi.numerics.seeding import bernoulli
 from pincvi.statistics.expectations import Expectations
 
 
@@ -26,14 +28,13 @@ def attribute_table(
     right, opposite = (found.classes.take_along_dim(each[..., None], 2)[..., 0] for each in (given, 2 - given))
 
     # Given a plausible value, a fresh set of answers to the same items is a parallel test.
-    again = 2 * model.answer(found.chances, rng).float() - 1
-    signs = (again * people.signs.abs()[:, None]).flatten(0, 1).to(torch.int8).cpu().numpy()
-    retest = model.scorer(model.scorer.take(signs), "auto", cuts)[0]
-    same = class_codes(retest[:, : mean.shape[1]].double(), cuts).view(len(mean), -1, mean.shape[1]) == given[:, None]
+    taken, again = as_sparse(people.responses.signs), bernoulli(found.chances, rng).T.cpu().numpy()
+    retest = model.scorer(model.scorer.take(stack([with_signs(taken, each) for each in again])), "auto", cuts)[0]
+    same = class_codes(retest[:, : mean.shape[1]].double(), cuts).view(-1, *mean.shape) == given
 
     columns = {
         "accuracy": people.mean(right),
-        "consistency": people.mean(same.float().mean(1)),
+        "consistency": people.mean(same.float().mean(0)),
         "reversed": people.mean(opposite * (given != 1)),
         **{name: people.mean(given == code) for code, name in enumerate(("non_master", "undecided", "master"))},
         "withheld": people.mean(torch.tensor(scores.classify().isna().to_numpy(), device=device)),

@@ -16,25 +16,25 @@ def item_fit(
     people: Examinees, found: Posteriors, model: Expectations, q: QMatrix
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """By item: the share right and RMSD. And its curve: by bin of the latent response, the same shares."""
-    signs, draws = people.signs, found.log_mastery.shape[1]
-    chance, latent = found.chances, model.ideal(found.products).clamp(0, 1)  # (person, draw, item)
-    overall = found.log_mastery.exp().mean(-1, keepdim=True)
+    person, draws = people.answers.person, found.log_mastery.shape[1]
+    chance, latent = found.chances, model.ideal(found.products).clamp(0, 1)  # (answer, draw)
+    overall = found.log_mastery.exp().mean(-1)
     band = torch.bucketize(
         overall,
         overall.flatten().sort()[0][overall.numel() // _BANDS :: overall.numel() // _BANDS][: _BANDS - 1].contiguous(),
     )
-    cell = (latent * _BINS).long().clamp(max=_BINS - 1) * _BANDS + band
-    cell += torch.arange(len(q.items), device=cell.device) * _BINS * _BANDS
-    weight = (signs.abs() * people.weights[:, None] / draws)[:, None].expand_as(chance)
+    cell = (latent * _BINS).long().clamp(max=_BINS - 1) * _BANDS + band[person]
+    cell += people.answers.item[:, None] * _BINS * _BANDS
+    weight = (people.weights[person, None] / draws).expand_as(chance)
     sums = [
         torch.bincount(cell.flatten(), (weight * each).flatten().double(), len(q.items) * _BINS * _BANDS)
-        for each in (1, signs[:, None] > 0, chance, latent)
+        for each in (1, people.right[:, None], chance, latent)
     ]
     count, right, expected, place = torch.stack(sums).view(4, -1, _BINS, _BANDS).cpu().numpy()
 
     takers = np.where(count.sum((1, 2)), count.sum((1, 2)), np.nan)
     columns = {
-        "answered": signs.abs().sum(0).long().cpu().numpy(),
+        "answered": people.takers.cpu().numpy(),
         "observed": right.sum((1, 2)) / takers,
         "expected": expected.sum((1, 2)) / takers,
         "rmsd": np.sqrt((np.square(right - expected) / count.clip(1e-12)).sum((1, 2)) / takers),
@@ -50,9 +50,9 @@ def review(people: Examinees, found: Posteriors, model: Expectations, q: QMatrix
     """By item: the best change, and its gain. And the item's discrimination, estimated with no bound at 0."""
     likelihood, slope, error = (
         each.double().cpu().numpy()
-        for each in q_review.regress(found.predictors, people.signs, people.weights / found.design_effect)
+        for each in q_review.regress(found.predictors, people.answers, people.weights / found.design_effect)
     )
-    taken = people.signs.any(0).cpu().numpy()
+    taken = (people.takers > 0).cpu().numpy()
     last = (q.needs > 0) & ((q.needs.sum(1, keepdims=True) == 1) | (q.needs.sum(0) == 1))  # of its row or column
     last |= not model.program.declared  # nothing says how a program of one's own would read another row
     gains = np.where(last | ~taken[:, None], -np.inf, likelihood[:, 1:] - likelihood[:, :1])

@@ -1,17 +1,21 @@
 """Posterior predictive checks: the same items, answered by new people under draws of the parameters."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pincvi.diagnostics.assessment.examinees import Examinees
+from pincvi.numerics.answers import Answers
 from pincvi.statistics.expectations import Expectations
+from pincvi.statistics.pair_sums import Pairs
 
 REPLICATIONS = 100
+_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -21,24 +25,29 @@ class Predictive:
     odds: dict[str, np.ndarray]  # by pair: the log odds ratio, its mean over the replications, and the share above it
 
 
-def predictive(people: Examinees, model: Expectations, draws: Tensor, rng: np.random.Generator) -> Predictive:
-    total, every_row = (people.signs > 0).sum(1, keepdim=True), torch.arange(len(people.weights), device=draws.device)
-    observed, odds = _summariser(people.signs.abs(), people.weights)(people.signs > 0)
+def predictive(
+    people: Examinees, pairs: Pairs, model: Expectations, draws: Tensor, rng: np.random.Generator
+) -> Predictive:
+    answers, count = people.answers, len(people.weights)
+    ((observed, odds),) = _summaries(answers, pairs, people.weights, [people.right[:, None]])
     # The replications have no clusters, so they get as few people as the clustered sample is worth.
+    total = _totals(answers, people.right[:, None])
     effect = people.design_effect((total == total.unique()).float())
-    rows = (every_row[: max(int(len(every_row) / effect), 2)] * effect).long().clamp(max=len(every_row) - 1)
-    given = people.signs[rows].abs()
-    summary = _summariser(given, people.weights[rows])
+    rows = (torch.arange(max(int(count / effect), 2), device=draws.device) * effect).long().clamp(max=count - 1)
+    weights = torch.zeros_like(people.weights).index_copy_(0, rows, people.weights[rows])
+    replications = (
+        torch.stack([model.simulate(answers, rng, constrained) for constrained in some]).T.float()
+        for some in draws.split(_AT_ONCE)
+    )
     shares, mean_odds, above = [], torch.zeros_like(odds), torch.zeros_like(odds)
-    for constrained in draws:
-        replicated, ratios = summary(model.simulate(len(given), rng, constrained))
+    for replicated, ratios in _summaries(answers, pairs, weights, replications):
         shares.append(replicated)
         mean_odds += ratios / len(draws)
         above += ((ratios - odds).sign() + 1) / (2 * len(draws))
 
-    every = torch.stack([observed, *shares]).double().cpu().numpy()[:, : int(people.signs.abs().sum(1).max()) + 1]
+    every = torch.stack([observed, *shares]).double().cpu().numpy()
     # Pearson's χ² from the mean of all, in which the data and the replications play the same part.
-    distances = (np.square(every - every.mean(0)) / every.mean(0).clip(1 / len(given))).sum(1)
+    distances = (np.square(every - every.mean(0)) / every.mean(0).clip(1 / len(rows))).sum(1)
     lower, upper = np.quantile(every[1:], [0.025, 0.975], axis=0)
     totals = pd.DataFrame({"observed": every[0], "expected": every[1:].mean(0), "lower": lower, "upper": upper})
     columns = {"log_odds_ratio": odds, "expected_log_odds_ratio": mean_odds, "odds_ratio_p": above}
@@ -49,19 +58,19 @@ def predictive(people: Examinees, model: Expectations, draws: Tensor, rng: np.ra
     )
 
 
-def _summariser(given: Tensor, weights: Tensor) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    """A function from right answers (person, item) to each total score's share and each pair's log odds ratio."""
-    first, second = torch.triu_indices(given.shape[1], given.shape[1], 1, device=given.device)
-    both, complete = (given.T * weights) @ given, bool(given.all())
+def _summaries(
+    answers: Answers, pairs: Pairs, weights: Tensor, batches: Iterable[Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each total score's share and each pair's log odds ratio, for every column of right answers (answer, column)."""
+    both = next(pairs.sums(weights.new_ones(len(answers.codes), 1), weights))[0]
+    for right in batches:
+        for total, sums in zip(_totals(answers, right).T, pairs.sums(right, weights), strict=True):
+            together, alone = sums[2:], sums[:2] - sums[2:]
+            cells = (torch.cat([together, both - together - alone.sum(0), alone]).clamp(min=0) + 0.5).log()
+            shares = weights.new_zeros(int(answers.counts.max()) + 1).index_add_(0, total, weights) / weights.sum()
+            yield shares, cells[:2].sum(0) - cells[2:].sum(0)
 
-    def summary(answers: Tensor) -> tuple[Tensor, Tensor]:
-        right = answers * given
-        weighted = right.T * weights
-        together = weighted @ right
-        alone = (together.diagonal()[:, None] if complete else weighted @ given) - together
-        cells = torch.stack([together, both - together - alone - alone.T, alone, alone.T])[:, first, second]
-        cells = (cells.clamp(min=0) + 0.5).log()
-        shares = weights.new_zeros(given.shape[1] + 1).index_add_(0, right.sum(1).long(), weights) / weights.sum()
-        return shares, cells[:2].sum(0) - cells[2:].sum(0)
 
-    return summary
+def _totals(answers: Answers, right: Tensor) -> Tensor:
+    """(answer, column) -> (person, column)."""
+    return pad(right.T.cumsum(1, dtype=torch.int32), (1, 0))[:, answers.starts].diff().T.long()

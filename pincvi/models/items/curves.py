@@ -25,6 +25,9 @@ class Curves(NamedTuple):
         low, high = (end.clamp(MIN_CHANCE, 1 - MIN_CHANCE) for end in (self.base, self.base + self.span))
         return Curves(low, high - low)
 
+    def of(self, items: Tensor) -> "Curves":
+        return Curves(self.base[items], self.span[items])
+
     def of_answers(self, signs: Tensor) -> "Curves":
         """The lines of `answer_chance`."""
         return Curves(answer_chance(signs, self.base), signs * self.span)

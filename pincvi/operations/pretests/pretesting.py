@@ -26,14 +26,16 @@ from pincvi.data.responses.persons import Column, Facts
 from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import Signs, answering, as_dense, stack, tally
 from pincvi.errors import InputError
-from pincvi.inference.plan import Hooks, Settings, is_form
+from pincvi.inference.plan import Hooks, Settings
 from pincvi.inference.process_group import ProcessGroup
-from pincvi.inference.study import DRAWS
+from pincvi.inference.study import Anchors
 from pincvi.models.items.priors import ItemPriors
+from pincvi.models.program import Program
 from pincvi.numerics.precision import full_precision
 from pincvi.operations.pretests.choices import choices, count_table, luring, shares_of
 from pincvi.operations.pretests.form import whole_coding, whole_form
-from pincvi.statistics.frozen.items import MIN_DISCRIMINATION, MIN_TAKERS, item_draws
+from pincvi.scoring.calibrated import Calibration
+from pincvi.statistics.frozen.items import MIN_DISCRIMINATION, MIN_TAKERS
 from pincvi.terminal import as_printable
 
 _MAX_SHOWN = 200  # rows
@@ -46,7 +48,7 @@ class Pretest:
     items: pd.DataFrame  # people, share_correct, slip, slip_sd, guess, guess_sd, discrimination, discrimination_sd
     options: pd.DataFrame  # by item and option: key, people, share, and the share at each level of mastery
     findings: dict[str, str]  # what needs attention, by kind
-    fit: Fit | None  # of both kinds of item, with the operational ones as anchors; None for a bank
+    fit: Fit  # of both kinds of item, with the operational ones as anchors
 
     @as_printable
     def __repr__(self) -> str:
@@ -85,11 +87,11 @@ def pretest(
         counts: how many people each row stands for; by default the fit's own column, if the table has it.
         weights, cluster, group, persons: of these people, as in `pincvi.fit`.
     """
-    contents, rng = require_fit(fit)._contents, checks.generator(seed)
+    contents, seed = require_fit(fit)._contents, checks.whole_number(seed, 0, "The seed")
     require_declared(contents.calibration.scorer.program, "A pretest")
     given = read_q(q, partial=True)
     whole = whole_form(contents, given)
-    old = list(map(whole.items.index, contents.q.items))
+    old = whole.item_index().get_indexer(contents.q.item_index()).tolist()
     new = sorted(set(range(len(whole.items))) - set(old))
     coding, remedy = whole_coding(contents, given, whole, key, options), None if allow_subset else scoring.SUBSET_REMEDY
     coder = Coder(coding, "scoring", contents.rulings)
@@ -115,27 +117,9 @@ def pretest(
             "that holds both kinds."
         )
 
-    if is_form(*whole.needs.shape):
-        linked = warn_of(_linked(contents, whole, signs, facts, {*index[~enough]}, coding, seed, progress))
-        places = list(map(linked._contents.q.items.index, index[enough]))
-        draws = linked._contents.calibration.posterior.sample(DRAWS, rng)[:, : 2 * len(linked.q)]
-        draws = draws.unflatten(1, (2, -1))[..., places]
-    else:
-        linked, places = None, np.array(new)[enough].tolist()
-        if group is not None:
-            raise InputError("A bank has one population for everyone, so its pretest takes no groups. Leave them out.")
-        needs = contents.calibration.mean.new_tensor(whole.needs[places])
-        draws = item_draws(
-            contents.calibration,
-            signs[:, old],
-            signs[:, places],
-            needs,
-            ItemPriors(),
-            rng,
-            facts.weights(),
-            None,
-            facts.clusters(),
-        )
+    linked = warn_of(_linked(contents, whole, signs, facts, {*index[~enough]}, coding, seed, progress))
+    places = linked._contents.q.item_index().get_indexer(index[enough])
+    draws = _draws_of(linked._contents.calibration, places.tolist())
     items = pd.DataFrame({"people": right + wrong}, index)
     answers = as_dense(signs[:, new])
     items["share_correct"] = pd.Series(facts.weights() @ (answers > 0), index) / (facts.weights() @ (answers != 0))
@@ -157,7 +141,8 @@ def _linked(
     progress: bool,
 ) -> Fit:
     """These people get a population of their own, so an abler cohort does not make the new items look easy."""
-    places = [place for place, item in enumerate(whole.items) if item not in untaken | contents.rulings.items]
+    spared = untaken | contents.rulings.items
+    places = [place for place, item in enumerate(whole.items) if item not in spared]
     q = replace(whole, needs=whole.needs[places], items=tuple(whole.items[place] for place in places))
     own = contents.model.slip_prior, contents.model.guess_prior
     # Priors given item by item are those of the anchors.
@@ -165,11 +150,25 @@ def _linked(
     model = replace(contents.model, slip_prior=slip, guess_prior=guess)
     processes, people = ProcessGroup(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
     link = link_to(contents, model, q, (), True, processes.device)
-    batch = Responses(np.ascontiguousarray(as_dense(signs[:, places])), people, q), facts
+    kept = signs[:, places]
+    batch = (
+        Responses(np.ascontiguousarray(kept) if isinstance(kept, np.ndarray) else kept.sorted_indices(), people, q),
+        facts,
+    )
     setting = SurveyOptions(dict.fromkeys(facts.by_role), None, link, f"pretest after {link.cohorts[0]}")
     linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), Hooks(), seed, processes, progress)
     rule = replace(contents.classes, from_encoder=False)
     return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered, classes=rule))
+
+
+def _draws_of(calibration: Calibration, items: list[int]) -> torch.Tensor:
+    """(draw, slip or guess, item). As anchors of a test of their own, they are drawn without the rest of a bank."""
+    whole = calibration.scorer.program
+    rows, own = (
+        torch.tensor(items, device=whole.device),
+        Program(whole.population, whole.rule, whole.q[items], ItemPriors()),
+    )
+    return Anchors(own, calibration.cohorts(), rows).draws[:, : 2 * len(items)].unflatten(1, (2, -1))
 
 
 def _findings(items: pd.DataFrame, lures: pd.Index) -> dict[str, str]:

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pincvi.data.signs import Signs, as_dense
-from pincvi.inference.plan import is_form
 from pincvi.inference.study import DRAWS
 from pincvi.models.items.priors import ItemPriors
 from pincvi.numerics.design_effects import design_effect
 from pincvi.scoring.calibrated import Calibration
-from pincvi.statistics.expectations import Expectations
+from pincvi.statistics.expectations import Expectations, expectations
 from pincvi.statistics.frozen.ideals import ideals
 
 MAX_ITEMS = 1000  # at once
@@ -43,7 +42,7 @@ def item_draws(
 ) -> Tensor:
     """Draws (draw, slip or guess, item), from people's `answers` to the items and their `frozen` ones to the rest."""
     scorer, order, (program, mean, posterior) = calibration.scorer, rng.permutation(frozen.shape[0]), calibration.own
-    model, weights = Expectations(scorer, program, mean, _SETS), np.ones(len(order)) if weights is None else weights
+    model, weights = expectations(scorer, program, mean, _SETS), np.ones(len(order)) if weights is None else weights
     sums, kept = mean.new_zeros(4, len(needs), _BINS), []
     for own, members in [(model, order)] if groups is None else _by_group(calibration, order, groups):
         for some in np.array_split(members, -(-len(members) // _AT_ONCE)):
@@ -59,14 +58,14 @@ def item_draws(
         people, ideal = np.concatenate([some for some, _ in kept]), torch.cat([each for _, each in kept])
         sums /= _cluster_effects(draws.mean(0), ideal, answers[people], weights[people], clusters[people])[:, None]
         draws = posterior_draws()
-    if not is_form(program.items, program.attributes):
+    if not model.form:  # each taker answered other frozen items, so their errors average out
         return draws
 
     # The frozen parameters are uncertain, and each draw of them would have given other estimates.
     few, takers, shifts = frozen[order[:_DOUBT_PEOPLE]], sums[:2].sum((0, 2)), []
     centre = ideals(model, few, needs)
     for constrained in posterior.sample(2 * _DOUBT_DRAWS, rng)[::2]:
-        other = ideals(Expectations(scorer, program, constrained, _SETS), few, needs)
+        other = ideals(expectations(scorer, program, constrained, _SETS), few, needs)
         shifts.append(_shift(draws.mean(0), centre, other, takers))
     mixing = draws.new_tensor(rng.standard_normal((DRAWS // 2, len(shifts)))) / len(shifts) ** 0.5
     slip, guess = (draws + torch.tensordot(torch.cat([mixing, -mixing]), torch.stack(shifts), 1)).unbind(1)
@@ -81,7 +80,7 @@ def _by_group(
     assert study is not None
     for number in np.unique(groups):
         program, mean = study.joint.members[number], study.mean[study.joint.columns[number]]
-        yield Expectations(calibration.scorer, program, mean, _SETS), people[groups[people] == number]
+        yield expectations(calibration.scorer, program, mean, _SETS), people[groups[people] == number]
 
 
 def _cluster_effects(

@@ -1,0 +1,45 @@
+"""A few people's posteriors as weighted nodes, with the chances of their answers at each."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pincvi.models.items.curves import answer_chance
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """A tensor's person axis has length one where the people share the nodes.
+
+    On a form there is a *slot* for every item. In a bank each person's slots hold their own answers, and then padding.
+    """
+
+    people: slice
+    item: Tensor  # (person, slot): the item in each
+    given: Tensor  # (person, slot), bool: whether it holds an answer
+    signs: Tensor  # (person, slot), float: the answers that the weights are from, and otherwise 0
+    weights: Tensor  # (person, node)
+    log_mastery: Tensor  # (person, node, attribute)
+    factors: Tensor  # the same shape: the rule's
+    product: Tensor  # (person, node, slot): Π factor^q
+    chance: Tensor  # the same shape: P(right)
+
+    def expect(self, values: Tensor) -> Tensor:
+        """(person, node, quantity) -> (person, quantity)."""
+        return self.weights @ values[0] if len(values) == 1 else (self.weights[:, None] @ values)[:, 0]
+
+    def pick(self, uniform: Tensor) -> list[Tensor]:
+        """The log mastery, product and chance (person, draw, ·) of the nodes that `uniform` (person, draw) picks."""
+        chosen = picked(self.weights, uniform)[..., None]
+        values = self.log_mastery, self.product, self.chance
+        return [each.expand(len(uniform), -1, -1).take_along_dim(chosen, 1) for each in values]
+
+    def left_out(self) -> Tensor:
+        """Weights (person, node, slot) given the answers in all other slots. They sum to 1 / P(the slot's answer)."""
+        return self.weights[..., None] / answer_chance(self.signs[:, None], self.chance)
+
+
+def picked(weights: Tensor, uniform: Tensor) -> Tensor:
+    """The nodes (person, draw) at the quantiles `uniform` of `weights` (person, node)."""
+    return torch.searchsorted(weights.cumsum(1).contiguous(), uniform.contiguous()).clamp_(max=weights.shape[1] - 1)
