@@ -19,6 +19,7 @@ __all__ = ["convergence", "item_curve", "items", "mastery", "profile", "residual
 
 _BLUE, _ORANGE, _GREY, _PALE = "#0072b2", "#d55e00", "#666666", "#e8e8e8"  # distinct under colour blindness too
 _MAX_LABELS, _LONGEST_LABEL = 60, 24
+_MAX_CELLS = 200  # along an axis; more are averaged, or drawn as one image
 
 
 def convergence(fit: Fit, *, stage: str | None = None, ax: Axes | None = None) -> Axes:
@@ -40,11 +41,24 @@ def convergence(fit: Fit, *, stage: str | None = None, ax: Axes | None = None) -
 def items(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
     """Each item's guess and 1 − slip, with their intervals."""
     ax, table = _axes(ax), fit.items.join(fit.item_intervals(level))
-    places = np.arange(len(table))
+    places, many = np.arange(len(table)), len(table) > _MAX_CELLS
     for name, shown, colour, marker in (("guess", table, _ORANGE, "o"), ("slip", 1 - table, _BLUE, "s")):
-        ax.hlines(places, shown[f"{name}_lower"], shown[f"{name}_upper"], color=colour)
+        ax.hlines(
+            places,
+            shown[f"{name}_lower"],
+            shown[f"{name}_upper"],
+            color=colour,
+            linewidth=0.3 if many else None,
+            rasterized=many,
+        )
         ax.plot(
-            shown[name], places, marker, color=colour, markersize=4, label="guess" if name == "guess" else "1 − slip"
+            shown[name],
+            places,
+            marker,
+            color=colour,
+            markersize=1.5 if many else 4,
+            label="guess" if name == "guess" else "1 − slip",
+            rasterized=many,
         )
     ax.set(
         xlim=(0, 1), ylim=(len(table) - 0.5, -0.5), xlabel=f"chance of a right answer, with {100 * level:g}% intervals"
@@ -112,11 +126,17 @@ def profile(scores: Scores, person: object, *, ax: Axes | None = None) -> Axes:
 
 
 def residuals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
-    """The residual correlation of every pair of items. A pair that was left out is grey."""
-    ax, names = _axes(ax), assessment.items.index
-    square = np.full((len(names), len(names)), np.nan)
-    first, second = (names.get_indexer(assessment.pairs.index.get_level_values(level)) for level in (0, 1))
-    square[first, second] = square[second, first] = assessment.pairs["residual"]
+    """The residual correlation of every pair of items. A pair that was left out is grey.
+
+    Beyond 200 items, a cell shows the mean of the pairs between two runs of neighbouring items.
+    """
+    ax, every = _axes(ax), assessment.items.index
+    run = -(-len(every) // _MAX_CELLS)
+    names, residual = every[::run], np.tile(assessment.pairs["residual"], 2)
+    first, second = (every.get_indexer(assessment.pairs.index.get_level_values(level)) // run for level in (0, 1))
+    cell = np.r_[first * len(names) + second, second * len(names) + first]
+    total, count = (np.bincount(cell, each, len(names) ** 2).reshape(len(names), -1) for each in (residual, None))
+    square = total / np.where(count, count, np.nan)
     reach = max(0.2, np.abs(np.nan_to_num(square)).max())
     image = ax.imshow(square, "RdBu_r", vmin=-reach, vmax=reach, interpolation="none")
     ax.set_facecolor(_GREY)

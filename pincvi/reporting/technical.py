@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
@@ -17,6 +18,7 @@ from pincvi.reporting import plots
 
 _WIDTH = 4.6  # inches: legible on a phone
 _LISTED, _CURVES = 10, 4
+_MAX_ROWS = 1000  # of a table
 
 
 def contents(found: Assessment) -> dict[str, Any]:
@@ -30,15 +32,18 @@ def contents(found: Assessment) -> dict[str, Any]:
         "totals": _figure([partial(plots.totals, found)], 2.8),
         "convergence": None if fit.history.empty else _figure([partial(plots.convergence, fit)], 2.6),
     }
-    largest = found.pairs.loc[found.pairs["z"].abs().fillna(0).nlargest(_LISTED).index]
+    rough = found.pairs["residual"] * found.pairs["together"] ** 0.5  # for pairs with too few people to be tested
+    order = pd.DataFrame({"z": found.pairs["z"].abs().fillna(0), "rough": rough.abs()})
+    largest = found.pairs.loc[order.nlargest(_LISTED, ["z", "rough"]).index]
     odds, tables = found.pairs["odds_ratio_p"], description.tables(fit)
+    shown = fit.items.join(found.items[["answered", "rmsd", "discrimination"]])
     return {
         "found": found,
         "limits": result,
         "heading": description.heading(fit),
         "figures": figures,
         "attributes": found.attributes.reset_index(),
-        "items": fit.items.join(found.items[["answered", "rmsd", "discrimination"]]).reset_index(),
+        "items": (shown if items <= _MAX_ROWS else shown.nlargest(10 * _LISTED, "rmsd")).reset_index(),
         "pairs": largest[["together", "observed", "expected", "residual", "q3", "adjusted_p"]].reset_index(),
         "pairs_count": len(found.pairs),
         "extreme_odds": float(((odds < 0.025) | (odds > 0.975)).mean()),
@@ -57,5 +62,5 @@ def _figure(panels: Sequence[Callable[..., object]], height: float) -> str:
         rc_context({"svg.fonttype": "none", "svg.hashsalt": "pincvi"}),
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):
-        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+        figure.savefig(file, format="svg", dpi=200, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -1,6 +1,6 @@
 """People's posteriors at one value of the global parameters, as nodes to take any expectation over."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -66,9 +66,9 @@ class Expectations:
         """P(right) (person, item) of new people, at these parameters or at others."""
         return self.curves(constrained).at(self.product(self._new_people(people, rng, constrained)))
 
-    def simulate(self, like: Answers, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
-        """Which answers (answer,) are right when new people take the same items, at these parameters or at others."""
-        return bernoulli(self.chances(len(like), rng, constrained).take(like.cells), rng)
+    def simulate(self, like: Answers, rng: np.random.Generator, draws: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Which answers (answer,) are right when new people take the same items, under each of the `draws`."""
+        return (bernoulli(self.chances(len(like), rng, each).take(like.cells), rng) for each in draws)
 
     def ideal(self, product: Tensor) -> Tensor:
         """The ideal response: P(right) were there no slip and no guess."""
@@ -154,12 +154,14 @@ class _OfBank(Expectations):
 
     form = False
 
-    def simulate(self, like: Answers, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
-        (which, edge), item = self._edges.of(like), like.item
-        factors = self.factors(self._new_people(len(like), rng, constrained))
-        by_edge = factors[like.person[which], self._edges.attribute[edge]]
-        product = factors.new_zeros(len(item)).index_add_(0, which, by_edge).exp_()
-        return bernoulli(self.curves(constrained).of(item).at(product), rng)
+    def simulate(self, like: Answers, rng: np.random.Generator, draws: Iterable[Tensor]) -> Iterator[Tensor]:
+        edges, item = Edges(self.program.q), like.item
+        answer, edge = edges.of(like)
+        slot = like.person[answer] * self.program.attributes + edges.attribute[edge]
+        for constrained in draws:
+            by_edge = self.factors(self._new_people(len(like), rng, constrained)).take(slot)
+            product = by_edge.new_zeros(len(item)).scatter_add_(0, answer, by_edge).exp_()
+            yield bernoulli(self.curves(constrained).of(item).at(product), rng)
 
     def weighted(self, signs: Signs) -> tuple[Tensor, Tensor]:
         answers, count = Answers.from_csr(as_sparse(signs), self.program.device), self._count
@@ -192,10 +194,6 @@ class _OfBank(Expectations):
     @cached_property
     def grid(self) -> Grid:
         return Grid(self.program, max(self.scorer.grid, self.program.population.grid_shape(self._q, _FINE_LEVEL)))
-
-    @cached_property
-    def _edges(self) -> Edges:
-        return Edges(self.program.q)
 
     @cached_property
     def _network(self) -> MessagePassing:

@@ -86,4 +86,5 @@ class PersonFit:
         ends = np.arange(length + 1) * items // length
         chosen, starts = rng.integers(ends[:-1], ends[1:], (people, length)).ravel(), np.arange(people + 1) * length
         taken = sparse.csr_array((np.ones(len(chosen), np.int8), chosen, starts), (people, items))
-        return with_signs(taken, model.simulate(Answers.from_csr(taken, model.program.device), rng).cpu().numpy())
+        (simulated,) = model.simulate(Answers.from_csr(taken, model.program.device), rng, [model.constrained])
+        return with_signs(taken, simulated.cpu().numpy())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -35,10 +36,8 @@ def predictive(
     effect = people.design_effect((total == total.unique()).float())
     rows = (torch.arange(max(int(count / effect), 2), device=draws.device) * effect).long().clamp(max=count - 1)
     weights = torch.zeros_like(people.weights).index_copy_(0, rows, people.weights[rows])
-    replications = (
-        torch.stack([model.simulate(answers, rng, constrained) for constrained in some]).T.float()
-        for some in draws.split(_AT_ONCE)
-    )
+    simulated = model.simulate(answers, rng, draws)
+    replications = (torch.stack(list(islice(simulated, len(some)))).T.float() for some in draws.split(_AT_ONCE))
     shares, mean_odds, above = [], torch.zeros_like(odds), torch.zeros_like(odds)
     for replicated, ratios in _summaries(answers, pairs, weights, replications):
         shares.append(replicated)

@@ -55,6 +55,11 @@ class Assessment:
         return float(np.sqrt(self.pairs["residual"].pow(2).mean()))
 
     @property
+    def srmsr_by_chance(self) -> float:
+        """About what sampling alone makes the SRMSR, which is much where few people took each pair."""
+        return float(np.sqrt((self._design_effect / self.pairs["together"]).mean()))
+
+    @property
     def basis(self) -> str:
         """Whom the statistics are from, in a sentence."""
         whom = f"a random subsample of {self.sampled_people:,} of the" if self.sampled_people < self.people else "all"
@@ -82,9 +87,9 @@ class Assessment:
     @as_printable
     def __repr__(self) -> str:
         overall = (
-            f"SRMSR {self.srmsr:.3f} over {len(self.pairs):,} pairs of items ({self.pairs_left_out:,} left out); total "
-            f"scores' predictive p {self.totals_p:.2f}; {self.share_flagged:.1%} of people flagged at the {LEVEL:.0%} "
-            "level"
+            f"SRMSR {self.srmsr:.3f} over {len(self.pairs):,} pairs of items ({self.pairs_left_out:,} left out), where "
+            f"sampling alone gives about {self.srmsr_by_chance:.3f}; total scores' predictive p {self.totals_p:.2f}; "
+            f"{self.share_flagged:.1%} of people flagged at the {LEVEL:.0%} level"
         )
         overall = overall.replace("nan%", "none").replace("nan", "unknown")
         tables = {"Attributes": self.attributes, "The ten items of greatest RMSD": self.items.nlargest(10, "rmsd")}
@@ -157,8 +162,8 @@ class Assessment:
         return found
 
     def _of_the_whole(self) -> dict[str, str]:
-        found, chance = {}, float(np.sqrt((self._design_effect / self.pairs["together"]).mean()))
-        if self.srmsr > max(SRMSR, 1.25 * chance):
+        found = {}
+        if self.srmsr > max(SRMSR, 1.25 * self.srmsr_by_chance):
             found["poor fit"] = (
                 f"The model misses the items' correlations by {self.srmsr:.3f} (SRMSR), where {SRMSR} is the usual "
                 "limit. Compare other models."
