@@ -33,12 +33,12 @@ from pincvi.inference.plan import BLOCKS, MANY_PEOPLE, MESSAGES, OBSERVED, Hooks
 from pincvi.inference.stages.densities import choose_density, integrated_density
 from pincvi.inference.stages.mode import POOL_TAKERS, WORKING_TAKERS, DenseMode, bank_mode, dense_mode
 from pincvi.inference.stages.moment_matching import fit_low_rank
-from pincvi.inference.stages.natural_gradients import Target, fit_gaussian, laplace, log_ratio_sd
 from pincvi.inference.stages.nuts import run_nuts
 from pincvi.inference.stages.plain_svi import plain_svi
 from pincvi.inference.stages.skewing import skewed
 from pincvi.inference.stages.svi import minibatch_svi, starting_position
-from pincvi.inference.stages.svrg import Batches, fit_by_svrg
+from pincvi.inference.stages.svrg import fit_gaussian, laplace
+from pincvi.inference.stages.target import Target, log_ratio_sd
 from pincvi.inference.study import DRAWS, Draws, JointPosterior, exactly
 from pincvi.models.groups import Groups
 from pincvi.models.program import Program
@@ -48,6 +48,7 @@ MINIBATCH_TAKERS = 2**16
 SUMMARY_DRAWS = 2**14
 _GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
 _SKEWED_TAKERS = 2**13
+_FEW_NODES = 16
 
 
 @dataclass
@@ -160,26 +161,34 @@ def _guide(run: Run) -> None:
     mode, takers, rng, history = run.mode, run.dataset.takers, run.rng, run.history
     if isinstance(mode, BlockQuadratic):
         run.guide = fit_low_rank(run.groups.layout, mode)
-    elif run.plan.curvature == OBSERVED:
-        precise = mode.precise.members[0]
-        quick = precise if precise.grid is not None else mode.quick.members[0]
-        whole = quick is precise and takers <= len(mode.working)
-        expansion = mode.quadratic if whole else expand(quick, mode.working, mode.quadratic.anchor)
-        patience = 640 if quick.grid is None or quick.grid.size > 1024 else 2000
-        target = Target(mode.quadratic, quick.likelihood(mode.working), expansion, patience)
-        guide = laplace(run.program.layout, target.full.concave(), mode.unconstrained)
-        if takers >= MANY_PEOPLE and log_ratio_sd(target, guide, rng, history, 0) ** 2 < _GAUSSIAN * len(guide.mean):
-            run.guide = replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
-        else:
-            run.guide = skewed(target, fit_gaussian(target, guide, rng, history), rng, history)
-    else:
-        pool = run.dataset.sample(POOL_TAKERS)
-        batches, quadratic = Batches(mode.quick, pool, mode.quadratic), mode.quadratic
-        run.guide = guide = fit_by_svrg(
-            batches, laplace(run.groups.layout, quadratic, mode.unconstrained), rng, history
-        )
-        if run.skew and takers <= _SKEWED_TAKERS and all(member.exact for member in mode.precise.members):
-            run.guide = skewed(Target(quadratic, mode.precise.likelihood(pool), quadratic, 0), guide, rng, history)
+        return
+    target, whole = _targets(run, mode)
+    observed = target is whole
+    guide = laplace(run.groups.layout, mode.quadratic.concave() if observed else mode.quadratic, mode.unconstrained)
+    if (
+        observed
+        and takers >= MANY_PEOPLE
+        and log_ratio_sd(target, guide, rng, history, 0) ** 2 < _GAUSSIAN * len(guide.mean)
+    ):
+        run.guide = replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
+        return
+    # A traced program's guide is not skewed afterwards, and with few nodes it can afford to settle more closely.
+    close = observed or (not run.program.declared and target.nodes <= _FEW_NODES)
+    guide = fit_gaussian(target, guide, rng, history, close)
+    run.guide = guide if whole is None else skewed(whole, guide, rng, history)
+
+
+def _targets(run: Run, mode: DenseMode) -> tuple[Target, Target | None]:
+    """What the guide is fitted to; and a target of one batch that it is then skewed to, where one is affordable."""
+    full, takers, exact = mode.quadratic, run.dataset.takers, all(member.exact for member in mode.precise.members)
+    if run.plan.curvature == OBSERVED:
+        on_grid = mode.precise.members[0].grid is not None
+        integrator = mode.precise if on_grid else mode.quick
+        everyone = on_grid and takers <= len(mode.working)
+        own = full if everyone else expand(integrator.members[0], mode.working, full.anchor)
+        return (target := Target(integrator, mode.working, full, own)), target
+    pool, skew = run.dataset.sample(POOL_TAKERS), run.skew and exact and takers <= _SKEWED_TAKERS
+    return Target(mode.quick, pool, full), Target(mode.precise, pool, full, full) if skew else None
 
 
 def _nuts(run: Run) -> None:

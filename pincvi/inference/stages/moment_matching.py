@@ -14,7 +14,7 @@ _ROUNDS = 2
 def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
     """Each item's Gaussian takes the mean and covariance of its prior × the quadratic of its likelihood.
 
-    The scale is that of `natural_gradients.laplace`, which bends only near 0 and 1.
+    The scale is that of `svrg.laplace`, which bends only near 0 and 1.
     """
     items, constrained = 2 * logits.items, logits.constrained(mode.unconstrained)
     chance = mode.unconstrained[:items].sigmoid()

@@ -7,7 +7,7 @@ from torch import Tensor
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
 from pincvi.guides.skew import PIECES, Skew
 from pincvi.inference.history import History
-from pincvi.inference.stages.natural_gradients import Target, log_ratio_sd
+from pincvi.inference.stages.target import Target, log_ratio_sd
 from pincvi.numerics.optimisers import Adam
 
 _GOOD_ENOUGH = 0.015  # for each parameter: the variance of log(posterior / guide), which is 0 for a perfect guide
@@ -20,7 +20,8 @@ def skewed(target: Target, guide: Gaussian, rng: np.random.Generator, history: H
     """`guide` itself if it is good enough. Otherwise Adam ascends the ELBO in it and its marginal transforms.
 
     Many draws meet a cheap stand-in for the posterior, and a few of them correct it by the posterior itself. The
-    stand-in is the quadratic expansion, or, where `fit_gaussian` distrusts that, the Gaussian as it was.
+    stand-in is the quadratic expansion. In a population's parameters that can be far off, so where there are any it is
+    the Gaussian as it was.
     """
     size, device = len(guide.mean), guide.mean.device
     if log_ratio_sd(target, guide, rng, history, 0) ** 2 < _GOOD_ENOUGH * size:

@@ -1,11 +1,8 @@
-"""Fitting the Gaussian guide over the globals by SVRG (Johnson and Zhang, 2013), where no exact curvature is at hand.
+"""Fitting the Gaussian guide over the globals, by natural gradients of the ELBO (Amari, 1998).
 
-As in `natural_gradients`, natural gradients ascend the ELBO. Here each antithetic pair of draws meets its own batch of
-people, and the full-data gradient at the mode is a control variate. That leaves the estimate unbiased, and takes away
-most of the batch's noise and the first-order bias of few particles.
+The gradients come from an SVRG `Target` on a few draws, and from its quadratic expansion on many.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -14,78 +11,58 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
-from pincvi.inference.curvature.quadratic import Quadratic
+from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale
 from pincvi.inference.history import History
-from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.likelihood import ManyLikelihoods
-from pincvi.inference.sample import Sample
-from pincvi.inference.stages.natural_gradients import Windows
+from pincvi.inference.stages.target import Target
+from pincvi.models.parameters import Layout
 
 _DRAWS, _CHEAP_DRAWS = 8, 256
 _WINDOW = 4  # steps
-_MIN_PEOPLE, _PEOPLE_PER_PARAMETER = 1024, 16  # in a batch
-_GRID_SPEED = 16  # shared nodes that cost as much as one person's own particle
-_OVERHEAD = 4e5  # of evaluating a batch, in particles × (answers + 4 × attributes)
-_PATIENCE = 1.6e9  # in that unit; the tolerance grows by _LENIENCE with each
+_PATIENCE = 1.6e9  # in the unit of `Target.cost`; the tolerance grows by _LENIENCE with each
 _TOLERANCE, _LENIENCE = 0.05, 0.1  # posterior SDs
-_TRACED_PATIENCE, _FEW_NODES = 8, 16  # measured on ECPE under ho-pinc, whose ridge the guide follows slowly
+_CLOSE = 8  # times that patience; measured on ECPE under ho-pinc, whose ridge the guide follows slowly
+_UNSETTLED = 0.5  # the error beyond which the fit has not converged
 _HOPELESS = 0.6  # the tolerance at which the search is given up
 _RUNAWAY = 5.0
 _RATE = 0.5
 _STIR = 0.5  # the usual size of a step in the log covariance, in its widest direction
 
 
-class Batches:
-    """Unbiased estimates of the full-data gradient, from `full` at its anchor and from the people of `pool`."""
-
-    def __init__(self, integrator: Grouped, pool: Sample, full: Quadratic) -> None:
-        def prepare(first: int) -> tuple[ManyLikelihoods, Tensor]:
-            likelihood = integrator.likelihood(pool[first::count].scaled(count))
-            return likelihood, full.slope - likelihood(full.anchor)[1]
-
-        member = integrator.members[0]
-        nodes = member.program.nodes(member.points.count) if member.grid is None else member.grid.size / _GRID_SPEED
-        each = nodes * (int(pool.signs.count_nonzero()) / len(pool) + 4 * member.program.attributes)
-        overhead = _OVERHEAD * len(integrator.members)
-        count = max(int(len(pool) / max(_MIN_PEOPLE, _PEOPLE_PER_PARAMETER * len(full.anchor), 2 * overhead / each)), 1)
-        self.full, self.cost = full, overhead + each * len(pool) / count  # for each draw
-        # Its guide is not skewed afterwards, and with few nodes a traced program can afford to settle more closely.
-        self.patience = _PATIENCE * (_TRACED_PATIENCE if not member.program.declared and nodes <= _FEW_NODES else 1)
-        self._batches = itertools.cycle(map(prepare, range(count)))
-
-    def __call__(self, draws: Tensor) -> Tensor:
-        """At constrained parameters (draw, parameter), in antithetic pairs."""
-        pairs = zip(draws.split(2), self._batches, strict=False)
-        return torch.cat([likelihood.at(pair)[1] + exchange for pair, (likelihood, exchange) in pairs])
+def laplace(logits: Layout, quadratic: Quadratic, mode: Tensor) -> Gaussian:
+    """The Laplace approximation, on a scale that bends each bounded parameter over about its posterior SD."""
+    chance = mode[logits.bounded].sigmoid()
+    sd = chance * (1 - chance) * laplace_scale(logits, quadratic, mode)[logits.bounded].norm(dim=1)
+    layout = logits.sharpened(1 / sd.clamp(min=1e-12))
+    start = layout.resharpened(mode)
+    return Gaussian(layout, start, laplace_scale(layout, quadratic, start))
 
 
-def fit_by_svrg(batches: Batches, guide: Gaussian, rng: np.random.Generator, history: History) -> Gaussian:
-    """Maximises the ELBO from `guide`.
+def fit_gaussian(target: Target, guide: Gaussian, rng: np.random.Generator, history: History, close: bool) -> Gaussian:
+    """Maximises the ELBO from `guide`. With `close` it spends more work before it accepts a looser tolerance.
 
     Many draws of the quadratic expansion correct the few draws' noise, as far as it has been seen to predict them.
     """
     size, device = len(guide.mean), guide.mean.device
-    windows = Windows(history, antithetic_normal(_CHEAP_DRAWS, size, rng, device))
+    expansion, patience = target.full.concave(), _PATIENCE * (_CLOSE if close else 1)
+    windows = _Windows(history, antithetic_normal(_CHEAP_DRAWS, size, rng, device))
     covariation, usual = guide.mean.new_zeros(2), None
     sound, sound_norm = guide, math.inf  # the last guide whose draws met ordinary gradients, and their size
-    while windows.error > (
-        allowed := _TOLERANCE + _LENIENCE * windows.steps * _DRAWS * batches.cost / batches.patience
-    ):
+    while windows.error > (allowed := _TOLERANCE + _LENIENCE * windows.steps * _DRAWS * target.cost / patience):
         if allowed > _HOPELESS and windows.error < math.inf:
             break
         states, rate = [], _RATE / math.sqrt(1 + windows.steps / 24)
         for _ in range(_WINDOW):
             few, many = (antithetic_normal(count, size, rng, device) for count in (_DRAWS, _CHEAP_DRAWS))
-            true = _log_ratio_gradient(guide, few, batches)
+            true = _log_ratio_gradient(guide, few, lambda at: target(at)[1])
             pull = float(true.norm(dim=1).median())
             if not (true.isfinite().all() and pull < _RUNAWAY * sound_norm):
                 # A rare, large gradient has thrown it where the particles no longer serve, and it would not return.
                 states.append(guide := sound)
                 continue
             sound, sound_norm = guide, max(min(pull, 1.5 * sound_norm), math.sqrt(size))
-            predicted, expected = _log_ratio_gradient(
-                guide, torch.cat([few, many]), batches.full.gradient
-            ).tensor_split([_DRAWS])
+            predicted, expected = _log_ratio_gradient(guide, torch.cat([few, many]), expansion.gradient).tensor_split(
+                [_DRAWS]
+            )
             covariation = 0.9 * covariation + torch.stack([(true * predicted).sum(), predicted.square().sum()])
             trust = (covariation[0] / covariation[1].clamp(min=1e-12)).clamp(0, 1)
             left = true - trust * predicted
@@ -116,3 +93,55 @@ def _widest(symmetric: Tensor, vector: Tensor) -> float:
     for _ in range(8):
         vector = symmetric @ (vector / vector.norm().clamp(min=1e-30))
     return float(vector.norm())
+
+
+class _Windows:
+    """The guide's states, averaged over runs of steps. The first quarter of the runs is only the approach.
+
+    They are judged on the constrained scale, by standard normal `noise` (draw, parameter). Near a singular
+    correlation matrix the unconstrained coordinates can wander far, and change nothing that is reported.
+    """
+
+    def __init__(self, history: History, noise: Tensor) -> None:
+        self.steps, self.error = 0, math.inf
+        self._history, self._count = history, 0
+        self._kept: list[tuple[Tensor, Tensor]] = []  # each run's mean and covariance
+        self._noise, self._watched = noise, list[Tensor]()  # its means and SDs (2, parameter)
+
+    def add(self, states: list[Gaussian]) -> None:
+        self._layout, self.steps, self._count = states[0].layout, self.steps + len(states), self._count + 1
+        self._kept.append(_average([(each.mean, each.scale @ each.scale.T) for each in states]))
+        del self._kept[: len(self._kept) - (self._count - self._count // 4 - 1)]
+        if self._kept:
+            self._watched = [*self._watched, self._summary(*self._kept[-1])][-len(self._kept) :]
+        if len(self._kept) >= 3:
+            self.error = _error(torch.stack(self._watched))
+            self._history.record("uncertainty", self.steps, "largest error, in posterior SDs", self.error)
+
+    def _summary(self, mean: Tensor, covariance: Tensor) -> Tensor:
+        constrained = self._layout.constrained(mean + self._noise @ torch.linalg.cholesky(covariance).T)
+        return torch.stack([constrained.mean(0), constrained.std(0)])
+
+    def result(self) -> Gaussian:
+        if not self.error < _UNSETTLED:
+            self._history.problems.append(
+                f"The posterior of the item parameters did not settle (it still moves by {self.error:.2f} SDs). "
+                "The data may be too few for this model: add examinees, or use fewer attributes."
+            )
+        mean, covariance = _average(self._kept)
+        return Gaussian(self._layout, mean, torch.linalg.cholesky(covariance).contiguous())
+
+
+def _average(states: list[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    mean, covariance = (torch.stack(part).mean(0) for part in zip(*states, strict=True))
+    return mean, covariance
+
+
+def _error(windows: Tensor) -> float:
+    """The largest error of the windows' average in a mean or an SD, in SDs: its noise, or else its drift."""
+    series = windows / windows[:, 1].mean(0).clamp(min=1e-9)  # a held item has none
+    noise = series.std(0) / math.sqrt(len(windows))
+    early, late = series.chunk(2)
+    drift = (early.mean(0) - late.mean(0)).abs() / 2
+    # Neighbouring windows are correlated, so a short series understates both.
+    return float(torch.maximum(noise, drift).max()) * (1 + 6 / len(windows))
