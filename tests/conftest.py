@@ -1,3 +1,5 @@
+import functools
+import gc
 import hashlib
 import itertools
 import os
@@ -7,10 +9,13 @@ import shutil
 import examples
 import pytest
 import torch
+from common import real_data
+from designs import Bank
 from filelock import FileLock
 from hypothesis import settings
 
 import pincvi
+from pincvi.scoring.distillation import imitate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -18,6 +23,10 @@ settings.load_profile("seeded")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the collector would otherwise go through all of torch, again and again
 
 
 def pytest_runtest_setup(item):
@@ -47,11 +56,47 @@ def shared(tmp_path_factory):
     return shared
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _brief_binary_guides():
+    """A binary model's scores are exact, and its encoder serves only as a Pyro guide. `fitted` alone trains it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pincvi.scoring.building.imitate", functools.partial(imitate, steps=2))
+        yield
+
+
 @pytest.fixture(scope="session")
 def fitted(shared):
     """The fit of a model to 20,000 simulated people."""
-    return lambda model: shared(
-        f"fitted {model}", lambda: pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
+
+    def make(model):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("pincvi.scoring.building.imitate", imitate)
+            return pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
+
+    return lambda model: shared(f"fitted {model}", lambda: make(model))
+
+
+@pytest.fixture(scope="session")
+def calibrated(shared):
+    """A simulated bank of 300 items and its fit, by model."""
+
+    def make(model):
+        bank = Bank.simulate(model, 10_000, 300, 3, 20)
+        with pytest.MonkeyPatch.context() as patch:
+            # Freeing the population of so many items takes longer than the fit.
+            patch.setattr("pincvi.calibration.suitability._of_fixed", lambda *_: None)
+            return bank, pincvi.fit(bank.responses, bank.q, model=model)
+
+    return lambda model: shared(f"bank {model}", lambda: make(model))
+
+
+@pytest.fixture(scope="session")
+def ecpe(shared):
+    """Default fits of ECPE, by the name of their reference and their seed."""
+    half = pincvi.Model(population=pincvi.IndependentBeta(a=0.5, b=0.5))
+    return lambda name, seed: shared(
+        f"ecpe {name} {seed}",
+        lambda: pincvi.fit(*real_data("ecpe"), model=half if name == "pinc-half" else name, seed=seed),
     )
 
 
@@ -87,6 +132,13 @@ def hurried(monkeypatch):
     monkeypatch.setattr("pincvi.inference.stages.svrg._PATIENCE", 1e6)
     monkeypatch.setattr("pincvi.inference.pipeline._SKEWED_TAKERS", 0)
     monkeypatch.setattr("pincvi.scoring.building.PROPOSAL_STEPS", 20)
+
+
+@pytest.fixture
+def unscored():
+    """For tests of the posterior alone. One that also asks for a shared fit must use `examples.posterior` instead."""
+    with examples.untrained_scorer():
+        yield
 
 
 @pytest.fixture(scope="session")

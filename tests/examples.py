@@ -1,11 +1,13 @@
 """Small designs that many tests share."""
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import oracle
 import pandas as pd
+import pytest
 import torch
 
 import pincvi
@@ -67,6 +69,30 @@ def raw(responses, key, seed=0):
 def saved(kind):
     """One of the fixtures, which have 15 items and attributes named A1, A2, …."""
     return pincvi.load(FIXTURES / f"{kind}.pincvi")
+
+
+@contextlib.contextmanager
+def untrained_scorer():
+    """Leaves out the costly parts of what follows the posterior: training the encoder, and judging the population.
+
+    The posterior is found first, so it is the very one of a whole fit. Exact scores are those at its mean.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("train_proposal", "distil"):
+            patch.setattr(f"pincvi.scoring.building.{name}", lambda *_: None)
+        for name in ("POOR_RMSE", "REFINED_RMSE"):
+            patch.setattr(f"pincvi.scoring.building.{name}", np.inf)
+        for name in ("_PROBE", "_SHORT_PROBE"):
+            patch.setattr(f"pincvi.scoring.building.{name}", 64)
+        patch.setattr("pincvi.scoring.building.scoring_draws", lambda score, centre, *_: centre)
+        patch.setattr("pincvi.calibration.measurement.population_misfit", lambda *_: None)
+        yield
+
+
+def posterior(responses, q, **options):
+    """`pincvi.fit`, for a test that looks at the parameters and not at scores."""
+    with untrained_scorer():
+        return pincvi.fit(responses, q, **options)
 
 
 def takers(fit, n, seed=0, **options):

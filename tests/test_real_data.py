@@ -11,17 +11,6 @@ import pincvi
 # The paper's two models suit none of these tests well, and say so.
 pytestmark = [pytest.mark.real_data, pytest.mark.filterwarnings("ignore:The (fixed population|attributes vary beyond)")]
 
-HALF = pincvi.Model(population=pincvi.IndependentBeta(a=0.5, b=0.5))
-
-
-@pytest.fixture(scope="module")
-def ecpe(shared):
-    """Default fits of ECPE, by the name of their reference."""
-    return lambda name, seed: shared(
-        f"ecpe {name} {seed}",
-        lambda: pincvi.fit(*real_data("ecpe"), model=HALF if name == "pinc-half" else name, seed=seed),
-    )
-
 
 @pytest.mark.parametrize("model", ["pinc", "ho-pinc", "dina"])
 def test_the_pyro_backend_matches_mcmc(model):

@@ -1,6 +1,5 @@
 """Item banks: sparse designs with too many items for a dense covariance."""
 
-import functools
 import pickle
 
 import examples
@@ -15,19 +14,13 @@ import pincvi
 from pincvi.guides.low_rank import BlockLowRankNormal
 
 
-@functools.cache
-def calibrated(model):
-    bank = Bank.simulate(model, 10_000, 300, 3, 20)
-    return bank, pincvi.fit(bank.responses, bank.q, model=model)
-
-
 def first_people(bank, count):
     rows = bank.responses[bank.responses["person"] <= count]
     return rows, rows.pivot(index="person", columns="item", values="response").reindex(columns=bank.q.index)
 
 
 @pytest.mark.parametrize("model", MODELS + BINARY_MODELS)
-def test_items_are_recovered_with_honest_uncertainty(model):
+def test_items_are_recovered_with_honest_uncertainty(model, calibrated):
     bank, fit = calibrated(model)
     assert fit.converged
     assert 0.85 < rms(item_errors(fit.items, bank.truth)) < 1.15
@@ -36,7 +29,7 @@ def test_items_are_recovered_with_honest_uncertainty(model):
 
 
 @pytest.mark.parametrize("model", MODELS + BINARY_MODELS)
-def test_scores_match_brute_force(model):
+def test_scores_match_brute_force(model, calibrated):
     bank, fit = calibrated(model)
     long, wide = first_people(bank, 100)
     mean, sd, _ = oracle.posterior_under(fit, wide)
@@ -49,7 +42,7 @@ def test_scores_match_brute_force(model):
         np.testing.assert_allclose(fit.score(wide[7:8], method=method).mean, scores.mean[7:8], atol=1e-5)
 
 
-def test_slopes_are_not_dragged_along_the_ridge_by_hundreds_of_items():
+def test_slopes_are_not_dragged_along_the_ridge_by_hundreds_of_items(calibrated):
     slopes = calibrated("ho-pinc")[1].population.query("parameter == 'slope'")
     assert (slopes["mean"] - 1.5).abs().max() < 0.15
     assert ((slopes["mean"] - 1.5) / slopes["sd"]).abs().max() < 3
@@ -60,13 +53,13 @@ def test_a_form_fitted_as_a_bank_agrees_with_its_own_fit(model, fitted, monkeypa
     """Thirteen items that everyone takes are the worst case for messages, and for leaving out items' correlations."""
     form = fitted(model)
     monkeypatch.setattr("pincvi.inference.plan._CROWDED_BANK_ITEMS", 0)
-    bank = pincvi.fit(examples.simulate(model, 20_000).responses, examples.Q, model=model)
+    bank = examples.posterior(examples.simulate(model, 20_000).responses, examples.Q, model=model)
     assert isinstance(bank._contents.calibration.guide, BlockLowRankNormal)
     assert rms(examples.apart(bank, form)) < 0.5
 
 
 @pytest.mark.parametrize("model", MODELS + BINARY_MODELS)
-def test_a_bank_is_saved_and_pickled_whole(model, tmp_path):
+def test_a_bank_is_saved_and_pickled_whole(model, calibrated, tmp_path):
     bank, fit = calibrated(model)
     long = first_people(bank, 50)[0]
     fit.save(tmp_path / "bank.pincvi")
@@ -77,7 +70,7 @@ def test_a_bank_is_saved_and_pickled_whole(model, tmp_path):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_draws_have_the_reported_means_and_sds(model):
+def test_draws_have_the_reported_means_and_sds(model, calibrated):
     fit = calibrated(model)[1]
     slip = fit.to_datatree().posterior["slip"]
     assert rms((slip.mean(["chain", "draw"]).values - fit.items["slip"]) / fit.items["slip_sd"]) < 0.05

@@ -8,6 +8,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
+from common import real_data
 from examples import Q, codes
 from scipy import stats
 
@@ -137,7 +138,7 @@ def test_gaps_that_are_explained_withhold_nothing(form, small):
 def test_a_stray_blank_does_not_make_a_calibration_one_of_gaps():
     responses = examples.simulate("dina", 500).responses.astype(float)
     responses.iloc[0, 0] = responses.iloc[1:40] = np.nan
-    assert pincvi.fit(responses, Q, model="dina").coding.blank is None
+    assert examples.posterior(responses, Q, model="dina").coding.blank is None
 
 
 @pytest.fixture(scope="module")
@@ -177,9 +178,8 @@ def test_a_revision_that_weakens_an_attribute_withholds_it(with_a_weak_attribute
 
 @pytest.mark.real_data
 @pytest.mark.filterwarnings("ignore:The attributes vary beyond")
-def test_ecpe_keeps_most_classes_and_blanks_make_no_masters():
-    responses, q = pincvi.datasets.ecpe()
-    fit = pincvi.fit(responses, q, model="ho-pinc")
+def test_ecpe_keeps_most_classes_and_blanks_make_no_masters(ecpe):
+    (responses, q), fit = real_data("ecpe"), ecpe("ho-pinc", 0)
     classes = fit.score(responses).classify()
     assert classes.notna().mean(axis=None) > 0.95
     for name, answers in (("master", responses), ("non-master", 1 - responses)):

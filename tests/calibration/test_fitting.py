@@ -27,11 +27,6 @@ def responses():
     return examples.simulate("pinc", 500, missing=0.1).responses
 
 
-@pytest.fixture(scope="module")
-def small_fit(responses):
-    return pincvi.fit(responses, Q, model="pinc", device="cpu")
-
-
 def test_the_true_parameters_are_recovered_within_their_uncertainty(fit):
     z = [(fit.items[name] - true) / fit.items[f"{name}_sd"] for name, true in (("slip", SLIP), ("guess", GUESS))]
     assert fit.converged
@@ -52,7 +47,8 @@ def test_item_intervals_are_about_two_sds_each_way_where_the_posterior_is_normal
         )
 
 
-def test_the_seed_alone_decides_the_fit_and_global_state_is_left_as_found(responses, small_fit, tmp_path):
+def test_the_seed_alone_decides_the_fit_and_global_state_is_left_as_found(small, tmp_path):
+    responses, small_fit = small("pinc")
     torch.manual_seed(123)
     with torch.no_grad():
         before = global_state()
@@ -65,7 +61,7 @@ def test_the_seed_alone_decides_the_fit_and_global_state_is_left_as_found(respon
     small_fit.save(tmp_path / "first")
     assert (tmp_path / "again").read_bytes() == (tmp_path / "first").read_bytes()
 
-    other = pincvi.fit(responses, Q, model="pinc", seed=1).items
+    other = examples.posterior(responses, Q, model="pinc", seed=1).items
     assert 0 < ((other["slip"] - small_fit.items["slip"]) / other["slip_sd"]).abs().max() < 0.2
 
 
@@ -82,7 +78,7 @@ def test_a_fit_cut_short_warns_with_a_remedy_and_remembers(responses, monkeypatc
 
 def test_one_examinee_leaves_the_items_near_their_prior():
     with pytest.warns(pincvi.FitWarning, match="Everyone who took"):
-        items = pincvi.fit([[1, 0]], [[1], [1]], model="pinc").items
+        items = examples.posterior([[1, 0]], [[1], [1]], model="pinc").items
     # P(right) = (1 − slip)(1 + share)/2, so a right answer makes slip Beta(1, 2).
     assert items["slip"].iloc[0] == pytest.approx(1 / 3, abs=0.03)
 

@@ -44,7 +44,7 @@ def test_a_model_that_was_saved_again_still_verifies_its_scores_and_is_kept_from
     path = shutil.copy(FIXTURES / "ho-pinc.pincvi", tmp_path)
     revised = pincvi.revise(pincvi.load(path), drop="item_1")
     pincvi.load(path).save(path)
-    assert pincvi.verify(GOLDEN / "ho-pinc-auto.parquet", path).passed
-    assert not pincvi.verify(GOLDEN / "ho-pinc-auto.parquet", revised).checks["passed"]["model"]
+    assert pincvi.verify(GOLDEN / "ho-pinc-refined.parquet", path).passed
+    assert not pincvi.verify(GOLDEN / "ho-pinc-refined.parquet", revised).checks["passed"]["model"]
     with pytest.raises(pincvi.InputError, match="holds a model that this one revises"):
         revised.save(path)

@@ -75,6 +75,8 @@ def test_a_summary_by_plausible_values_agrees_with_the_model(grouped, responses)
     assert (abs(summary["difference"] - model["difference"]) < model["difference_se"]).all()
 
 
+@pytest.mark.usefixtures("hurried", "unscored")
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_numbered_groups_go_in_the_order_of_their_numbers(responses):
     some, grades = responses[Q.index][:300], np.tile(["grade 10", "grade 9"], 150)
     result = pincvi.fit(some, Q, model="ho-dina", group=grades)
@@ -99,7 +101,7 @@ def test_groups_that_share_no_item_are_refused_by_name(responses):
         pincvi.fit(apart, Q, model="ho-pinc", group=responses["region"])
 
 
-@pytest.mark.usefixtures("hurried")
+@pytest.mark.usefixtures("hurried", "unscored")
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_under_pinc_the_scale_rests_on_no_label():
     q = examples.TWO_SKILLS
@@ -113,6 +115,8 @@ def test_under_pinc_the_scale_rests_on_no_label():
         np.testing.assert_allclose(means.loc[label, "mean"] - means.loc["m", "mean"], truth, atol=0.06)
 
 
+@pytest.mark.usefixtures("hurried", "unscored")
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_the_reference_only_chooses_what_differences_are_taken_from(responses):
     north, south = (pincvi.fit(responses[::10], Q, model="ho-dina", group="region", reference=each) for each in SHIFT)
     assert north.parameters.equals(south.parameters)
@@ -121,6 +125,7 @@ def test_the_reference_only_chooses_what_differences_are_taken_from(responses):
     )
 
 
+@pytest.mark.usefixtures("unscored")
 def test_an_item_that_is_miskeyed_for_one_group_blames_no_others():
     responses, group = examples.simulate("dina", 6000).responses, np.arange(6000) % 2
     responses["i02"] = (responses["i02"] + group) % 2

@@ -49,6 +49,7 @@ def test_a_kept_population_gives_the_old_scores_for_the_same_answers(first, seco
     assert rms(second.population["mean"] - shares(1)) < rms(second.population["mean"] - shares(0)) / 2
 
 
+@pytest.mark.usefixtures("unscored")
 def test_years_chain_and_a_drifting_anchor_is_flagged_and_released(second, tmp_path):
     second.save(tmp_path / "second")
     responses = cohort(2, guess=GUESS + 0.15 * (Q.index == "i05"))
@@ -74,6 +75,7 @@ def miskeyed(items):
     return responses.assign(**{item: (1 - responses[item]) * (rng.random(4000) < 1 / 3) for item in items})
 
 
+@pytest.mark.usefixtures("unscored")
 @pytest.mark.parametrize("items", [["i02"], ["i01", "i11"]])
 def test_miskeyed_anchors_are_released_and_blame_no_others(first, items, tmp_path):
     with pytest.warns(pincvi.FitWarning, match="drifted and was calibrated anew.*--release"):
@@ -88,6 +90,7 @@ def test_miskeyed_anchors_are_released_and_blame_no_others(first, items, tmp_pat
     assert (linked.converged, "LINK IN DOUBT" in str(linked)) == (False, True)
 
 
+@pytest.mark.usefixtures("unscored")
 def test_growth_that_must_rest_on_a_drifted_anchor_is_a_problem(first):
     with pytest.warns(pincvi.FitWarning, match="No anchor needs|Growth rests on anchor .*too few anchors"):
         linked = pincvi.fit(miskeyed(["i01"]), Q, model="dina", anchors=first, release=Q.index.drop(["i01", "i04"]))
@@ -95,6 +98,7 @@ def test_growth_that_must_rest_on_a_drifted_anchor_is_a_problem(first):
     assert linked.problems[-1].startswith("Growth rests on anchor 'i01'")
 
 
+@pytest.mark.usefixtures("unscored")
 def test_growth_carries_the_anchors_errors_together_with_the_old_populations(first):
     """With the very same people, growth has the error of two cohorts, and no more than without anchors at all."""
     again = pincvi.fit(cohort(0), Q, model="dina", anchors=first)

@@ -4,7 +4,6 @@ import examples
 import numpy as np
 import pandas as pd
 import pytest
-from designs import Bank
 from examples import GUESS, INTERCEPT, SLIP, SLOPE, Q
 
 import pincvi
@@ -67,9 +66,8 @@ def test_noise_is_independent_between_files_and_repeatable(fit, tmp_path, monkey
     )
 
 
-def test_a_bank_follows_its_new_cohort_too():
-    bank, rng = Bank.simulate("pinc", 6000, 300, 4, 30), np.random.default_rng(0)
-    fit = pincvi.fit(bank.responses, bank.q, model="pinc")
+def test_a_bank_follows_its_new_cohort_too(calibrated):
+    (bank, fit), rng = calibrated("pinc"), np.random.default_rng(0)
     cohort = pincvi.simulate(bank.q, model="free-pinc", n=800, population={"a": 3, "b": 1}, **dict(bank.truth.items()))
     summary = pincvi.summarise(fit, cohort.responses.mask(rng.random(cohort.responses.shape) < 0.9), count=3)
     np.testing.assert_allclose(summary["mean"], cohort.mastery.mean(), atol=0.035)

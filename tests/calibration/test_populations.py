@@ -36,6 +36,6 @@ def test_correlations_of_one_are_approached_calmly():
 def test_an_item_that_nobody_took_keeps_the_users_prior():
     model = pincvi.Model(population=pincvi.Saturated(), slip_prior={"I13": (4, 16)}, guess_prior=(10, 90))
     with pytest.warns(pincvi.FitWarning, match="Nobody took item 'i13'"):
-        fit = pincvi.fit(examples.simulate("dina", 1000).responses.assign(i13=np.nan), Q, model=model)
+        fit = examples.posterior(examples.simulate("dina", 1000).responses.assign(i13=np.nan), Q, model=model)
     expected = [moment for prior in (stats.beta(4, 16), stats.beta(10, 90)) for moment in (prior.mean(), prior.std())]
     np.testing.assert_allclose(fit.items.loc["i13"], expected, rtol=0.08)

@@ -41,6 +41,7 @@ def test_scores_and_plausible_values_follow_the_true_posterior(name, rule, tmp_p
     assert np.var(first - second) / 2 == pytest.approx((scores.sd**2).mean(axis=None), rel=0.06)
 
 
+@pytest.mark.usefixtures("unscored")
 def test_a_file_with_sds_gives_them_back(tmp_path):
     table = ITEMS.assign(slip_sd=0.02, guess_sd=0.03)
     table.rename(columns=str.title).to_csv(tmp_path / "items.csv", sep=";", decimal=",")

@@ -22,7 +22,7 @@ def moments(scores):
 @pytest.fixture(scope="module")
 def wide_fit():
     """Its grid is too large for `auto` to use throughout."""
-    return pincvi.fit(pincvi.simulate(paper_q(), model="pinc", n=4000).responses, paper_q(), model="pinc")
+    return pincvi.from_parameters(paper_q().assign(slip=0.1, guess=0.1), paper_q(), model="pinc")
 
 
 @pytest.mark.parametrize(

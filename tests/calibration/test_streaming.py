@@ -9,8 +9,6 @@ import pandas as pd
 import pytest
 from examples import Q, apart
 
-import pincvi
-
 
 @pytest.fixture
 def little_memory(monkeypatch):
@@ -26,7 +24,7 @@ def test_a_folder_sorted_by_score_and_spilt_to_disk_agrees_with_a_table_in_memor
     responses = examples.simulate(fit.model, 20_000).responses
     for score, group in responses.groupby(responses.sum(axis=1)):
         group.to_parquet(tmp_path / f"score-{score}.parquet")
-    streamed = pincvi.fit(tmp_path, Q, model=fit.model)
+    streamed = examples.posterior(tmp_path, Q, model=fit.model)
     assert apart(streamed, fit).max() < 0.5
     assert streamed.provenance["data_fingerprint"] == fit.provenance["data_fingerprint"]
     scores = pd.concat(batch.to_frame() for batch in fit.score_batches(tmp_path))
@@ -37,14 +35,17 @@ def test_a_cohort_larger_than_every_subsample_agrees_sorted_by_booklet_and_shuff
     responses = examples.simulate("ho-pinc", 300_000).responses.astype("float32")
     responses.iloc[:200_000, :3] = responses.iloc[200_000:, 3:6] = None
     by_booklet = responses.iloc[(responses.sum(axis=1) + 100 * responses["i01"].isna()).argsort()]
-    fits = [pincvi.fit(table, Q, model="ho-pinc") for table in (by_booklet, responses.sample(frac=1, random_state=0))]
+    fits = [
+        examples.posterior(table, Q, model="ho-pinc")
+        for table in (by_booklet, responses.sample(frac=1, random_state=0))
+    ]
     assert apart(*fits).max() < 0.5
 
 
 def test_a_long_table_gives_the_very_fit_of_a_wide_one(small):
     responses, fit = small("ho-pinc")
     long = responses.stack().rename_axis(["id", "item"]).to_frame("response")
-    assert pincvi.fit(long, Q, model="ho-pinc").parameters.equals(fit.parameters)
+    assert examples.posterior(long, Q, model="ho-pinc").parameters.equals(fit.parameters)
     assert fit.score(long).to_frame().equals(fit.score(responses).to_frame())
 
 

@@ -41,6 +41,7 @@ def test_counts_are_repeated_rows(patterns, monkeypatch):
     assert pincvi.assess(counted, table.reindex(range(len(table) + 2))).srmsr == pincvi.assess(counted, table).srmsr
 
 
+@pytest.mark.usefixtures("unscored")
 def test_pretests_and_the_monitor_count_the_people_of_a_pattern(patterns):
     q, table, rows = patterns
     counted = pincvi.fit(table.drop(columns=q.index[-1]), q[:-1], model="dina", counts="freq")
@@ -62,6 +63,7 @@ def test_one_weight_may_not_outweigh_all_the_others(plain):
         pincvi.assess(plain, RESPONSES[:1000], weights=weights)
 
 
+@pytest.mark.usefixtures("unscored")
 def test_weights_are_a_sampling_design_whatever_their_size(patterns):
     q, table, _ = patterns
     with pytest.warns(pincvi.InputWarning, match="'freq' is taken for sampling weights.*--counts"):
@@ -96,11 +98,13 @@ def test_equal_weights_of_any_size_change_nothing(plain):
     assert rms(weighted.score(RESPONSES.assign(w=1)).mean - plain.score(RESPONSES).mean) < 0.003
 
 
+@pytest.mark.usefixtures("unscored")
 def test_unequal_weights_cost_kishs_design_effect(plain):
     weights = np.random.default_rng(0).exponential(size=len(RESPONSES))  # E w² / (E w)² = 2
     assert (fit(weights=weights).parameters["sd"] / plain.parameters["sd"]).median() == pytest.approx(2**0.5, rel=0.06)
 
 
+@pytest.mark.usefixtures("unscored")
 def test_clusters_of_copies_count_as_one_person_each(plain):
     copies = fit(np.tile(RESPONSES, (4, 1)), cluster=np.tile(RESPONSES.index, 4))
     np.testing.assert_allclose(copies.parameters["sd"], plain.parameters["sd"], rtol=0.15)
