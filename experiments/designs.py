@@ -27,25 +27,35 @@ class Bank:
 
     @classmethod
     def simulate(cls, model: str, people: int, items: int, attributes: int, given: int, seed: int = 0) -> "Bank":
-        """Each person answers `given` items, one drawn from each of as many equal runs of the bank."""
         rng, q = np.random.default_rng(seed), random_q(items, attributes, seed)
         truth = pd.DataFrame(rng.uniform(0.05, 0.25, (items, 2)), q.index, ["slip", "guess"])
-        mastery = pincvi.simulate(np.eye(attributes), model=model, n=people, seed=seed).mastery.to_numpy()
-        run = items // given
-        item = (np.arange(given) * run + rng.integers(run, size=(people, given))).astype(np.int32)
-        needs = np.argsort(-q.to_numpy(), 1, kind="stable")[:, :3]
-        needed = np.take_along_axis(q.to_numpy(), needs, 1) > 0
-        slip, guess = truth.to_numpy().T
-        right = np.empty(item.shape, np.int8)
-        for column, some in enumerate(item.T):
-            product = np.take_along_axis(mastery, needs[some], 1).prod(1, where=needed[some])
-            right[:, column] = rng.random(people) < guess[some] + (1 - slip[some] - guess[some]) * product
-        columns = {
-            "person": np.arange(1, people + 1, dtype=np.int32).repeat(given),
-            "item": pd.Categorical.from_codes(item.ravel(), q.index),
-            "response": right.ravel(),
-        }
-        return cls(q, truth, pd.DataFrame(columns))
+        return cls(q, truth, sitting(q, truth, masteries(model, people, attributes, seed), given, rng))
+
+
+def masteries(model: str, people: int, attributes: int, seed: int, **population: object) -> np.ndarray:
+    drawn = pincvi.simulate(np.eye(attributes), model=model, n=people, seed=seed, population=population or None)
+    return drawn.mastery.to_numpy()
+
+
+def sitting(
+    q: pd.DataFrame, truth: pd.DataFrame, mastery: np.ndarray, given: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """A long table, in which each person answers `given` items: one drawn from each of as many equal runs of `q`."""
+    people, run = len(mastery), len(q) // given
+    item = (np.arange(given) * run + rng.integers(run, size=(people, given))).astype(np.int32)
+    needs = np.argsort(-q.to_numpy(), 1, kind="stable")[:, :3]
+    needed = np.take_along_axis(q.to_numpy(), needs, 1) > 0
+    slip, guess = truth.to_numpy().T
+    right = np.empty(item.shape, np.int8)
+    for column, some in enumerate(item.T):
+        product = np.take_along_axis(mastery, needs[some], 1).prod(1, where=needed[some])
+        right[:, column] = rng.random(people) < guess[some] + (1 - slip[some] - guess[some]) * product
+    columns = {
+        "person": np.arange(1, people + 1, dtype=np.int32).repeat(given),
+        "item": pd.Categorical.from_codes(item.ravel(), q.index),
+        "response": right.ravel(),
+    }
+    return pd.DataFrame(columns)
 
 
 def item_errors(items: pd.DataFrame, truth: pd.DataFrame | float) -> np.ndarray:

@@ -1,10 +1,12 @@
 """The one function that decides how a model is fitted. docs/inference.md describes the choices."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import nn
 
+from pincvi.errors import InputError
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import Entry
 from pincvi.inference.integrators.choosing import fits_on_grid
@@ -21,6 +23,7 @@ OBSERVED, OUTER_PRODUCT, BLOCKS = "observed information", "outer product", "bloc
 MAX_FORM_ITEMS, MAX_FORM_ATTRIBUTES = 1000, 50
 MANY_PEOPLE = 20_000
 _BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with many people
+_MAX_LOADINGS = 2**27  # groups² × a population's parameters × items: every group's sums meet every group's factors
 _MESSAGE_ATTRIBUTES = 8  # from here on, belief propagation for many people is quicker than training a network
 
 
@@ -97,6 +100,8 @@ def choose_plan(
     if default and (large or not is_form(program.items, program.attributes)):
         curvature, integrator = BLOCKS, MESSAGES if program.population.independent else GRID
         encoder = integrator
+        if design and design.groups:
+            _require_room(program, design.groups)
     else:
         curved = program.population.curved and not (design and design.frees_population)
         curvature = OBSERVED if curved else OUTER_PRODUCT
@@ -114,3 +119,12 @@ def choose_plan(
     }
     stages = tuple(stage for stage, runs in wanted.items() if runs)
     return Plan(program.rule.name, integrator, curvature, "torch" if program.declared else "pyro", encoder, stages)
+
+
+def _require_room(program: Program, groups: int) -> None:
+    each = program.items * (program.of(program.population.freed()).layout.size - 2 * program.items)
+    if groups**2 * each > _MAX_LOADINGS:
+        raise InputError(
+            f"There are {groups} groups, and a bank of this size takes at most {math.isqrt(_MAX_LOADINGS // each)}. "
+            "Merge some, or fit without groups and compare them with `summarise`."
+        )

@@ -115,6 +115,6 @@ def test_a_clean_file_sorted_by_score_raises_no_alarm(tmp_path, monkeypatch):
 def test_the_monitors_sample_is_independent_of_a_simulation_with_the_default_seed():
     fit = saved("dina-nuts")
     responses = takers(fit, 4096)
-    sample = Selection(responses.shape[1])
+    sample = Selection(*fit.q.shape)
     sample.add(2 * responses.to_numpy(np.int8) - 1)
     np.testing.assert_allclose((sample.signs > 0).mean(0), responses.astype(float).mean(), atol=0.035)

@@ -135,21 +135,21 @@ def test_faulty_pretests_are_refused(q, coding, key, message):
 def test_weights_undo_a_sample_that_favours_right_answers(as_bank, monkeypatch):
     fit = saved("ho-dina")
     if as_bank:
-        monkeypatch.setattr("pincvi.operations.pretests.pretesting.is_form", lambda *_: False)
+        monkeypatch.setattr("pincvi.inference.plan.MAX_FORM_ITEMS", 5)
     responses, _ = administer(fit, 6000)
     sample = responses[(responses["p1"] == 1) | (responses.index % 3 == 0)]
-    design = {"weights": 3.0 - 2 * sample["p1"]} | ({} if as_bank else {"group": sample.index % 2})
+    design = {"weights": 3.0 - 2 * sample["p1"], "group": sample.index % 2}
     found = pincvi.pretest(fit, sample, NEW, **design)
     assert np.abs(errors(found.items)).max() < 3.5
     share = np.average(sample["p1"], weights=design["weights"])
     assert found.items.loc["p1", "share_correct"] == pytest.approx(share)
     assert found.options.loc[("p1", "1"), ["people", "share"]].tolist() == pytest.approx([sample["p1"].sum(), share])
-    assert as_bank or found.fit.group_means["people"].iloc[0] == (sample.index % 2 == 0).sum()
+    assert found.fit.group_means["people"].iloc[0] == (sample.index % 2 == 0).sum()
 
 
 def test_clusters_of_copies_count_as_one_person_each(monkeypatch):
     fit, arguments = saved("pinc-messages"), (ItemPriors(), np.random.default_rng(0), None, None)
-    monkeypatch.setattr("pincvi.statistics.frozen.items.is_form", lambda *_: False)  # the frozen items count as known
+    monkeypatch.setattr("pincvi.inference.plan.MAX_FORM_ITEMS", 5)  # the frozen items count as known
     responses, q = administer(fit, 1000)
     signs, needs = examples.signs(responses).numpy(), torch.tensor(q.loc[["p1"]].to_numpy())
     once, copied = (

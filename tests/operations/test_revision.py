@@ -110,7 +110,7 @@ def test_the_latest_word_on_an_item_holds_and_ruled_items_are_no_anchors():
     assert_same_scores(twice.score(responses), fit.score(responses.assign(item_1=1, item_2=np.nan)))
     assert (pincvi.revise(twice, responses, recalibrate="item_2").score(responses).answered == 15).all()
     link = link_to(twice._contents, fit.model, twice._contents.q, (), False, "cpu")
-    assert link.anchors.mean[:15].isnan().tolist() == [True, True] + 13 * [False]
+    assert link.anchors.held.tolist() == [False, False] + 13 * [True]
 
 
 def test_doubtful_revisions_warn():
