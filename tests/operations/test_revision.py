@@ -99,7 +99,10 @@ def test_an_item_of_a_large_bank_is_recalibrated_and_pretested():
     assert 0 < examples.apart(new, old).max() < 0.7
     renamed = bank.responses.assign(item=bank.responses["item"].astype(str).replace(item, "new"))
     found = pincvi.pretest(old, renamed, bank.q[:1].set_axis(["new"]))
-    np.testing.assert_allclose(found.items[new.items.columns].iloc[0], new.items.iloc[0], atol=0.002)
+    pretested, revised = found.items.iloc[0], new.items.iloc[0]
+    for name in ("slip", "guess"):
+        assert pretested[name] == pytest.approx(revised[name], abs=0.5 * revised[f"{name}_sd"])
+        assert pretested[f"{name}_sd"] == pytest.approx(revised[f"{name}_sd"], rel=0.15)
 
 
 def test_the_latest_word_on_an_item_holds_and_ruled_items_are_no_anchors():

@@ -91,12 +91,13 @@ class BlockTerms(SandwichTerms[SparseGrouped]):
         coefficients = (-outer @ covariance).repeat(len(sums.gradient), 1, 1, 1)
         coefficients[groups] += torch.eye(2, dtype=outer.dtype, device=outer.device)
         blocks, mixed, inner = self._variance(sums, coefficients)
-        variance = blocks - mixed @ cross.mT - cross @ mixed.mT + cross @ inner @ cross.mT
+        variance, anchored = blocks - mixed @ cross.mT - cross @ mixed.mT + cross @ inner @ cross.mT, None
         if anchors is not None:  # the population absorbs the errors that the anchors share
             carried = outer @ anchors.normal.layout.item_jacobian(anchors.normal.mean) @ anchors.normal.roots
-            variance = variance + carried @ carried.mT
+            anchored = carried @ carried.mT
         left = outer - outer @ covariance @ outer - cross @ cross.mT
-        return ItemScores(score, variance, outer, left, sums.fisher[groups].sum(0), sums.takers[groups].sum(0))
+        fisher, takers = sums.fisher[groups].sum(0), sums.takers[groups].sum(0)
+        return ItemScores(score, variance, outer, left, fisher, takers, anchored)
 
     def without(self, items: Sequence[int]) -> "BlockTerms":
         integrator, layout = replace(self.integrator, left_out=items), self.integrator.layout

@@ -66,13 +66,14 @@ class DenseTerms(SandwichTerms[Grouped]):
         coefficients = [-absorbed[:, columns] for columns in self.integrator.groups.columns]
         for number in groups:
             coefficients[number].diagonal().add_(1)
-        variance = self._variance(coefficients)
+        variance, anchored = self._variance(coefficients), None
         if anchors is not None:
             carried = (outer[:, items] - absorbed @ self._everyone.information[:, items]) @ _errors(anchors).T
-            variance = variance + carried @ carried.T / carried.shape[1]
+            anchored = _blocks(carried @ carried.T / carried.shape[1])
         fisher, takers = (torch.stack([self._sums[number][part] for number in groups]).sum(0) for part in (-2, -1))
         variance, whole, left = map(_blocks, (variance, outer[:, items], outer[:, items] - absorbed @ outer.T))
-        return ItemScores(by_item(own.slope[items] - outer @ step)[..., None], variance, whole, left, fisher, takers)
+        score = by_item(own.slope[items] - outer @ step)[..., None]
+        return ItemScores(score, variance, whole, left, fisher, takers, anchored)
 
     def without(self, items: Sequence[int]) -> "DenseTerms":
         integrator, dataset, layout = replace(self.integrator, left_out=items), self.dataset, self.integrator.layout

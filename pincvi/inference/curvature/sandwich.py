@@ -32,6 +32,7 @@ class ItemScores(NamedTuple):
     left: Tensor  # what the free parameters do not absorb of that
     fisher: Tensor  # the expected information, given each person's other answers
     takers: Tensor  # (item,), with a weight above 0
+    anchored: Tensor | None  # the variance that the errors of anchors add to the score, by the outer product
 
 
 @dataclass(frozen=True)
