@@ -110,7 +110,9 @@ def lbfgs(
             if done(here, step):
                 break
         # With no value to check a step by, no coordinate goes far.
-        step = step.clamp(-1, 1) if math.isnan(here.value) else step / max(float(step.abs().max()) / _LONGEST, 1)
+        if math.isnan(here.value) and step.clamp(-1, 1) @ here.gradient > 0:
+            step = step.clamp(-1, 1)
+        step = step / max(float(step.abs().max()) / _LONGEST, 1)
         there = evaluate(here.position + step)
         rise, fall, gain = float(step @ here.gradient), -float(step @ there.gradient), there.value - here.value
         # Near the top a sum over millions is too noisy to show a gain, but its slopes still do.

@@ -13,7 +13,7 @@ from pincvi.inference.backends.checks import follows_its_program
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
 from pincvi.inference.integrators.person_gradients import person_gradients
-from pincvi.inference.integrators.sparse import SparseIntegrator
+from pincvi.inference.integrators.sparse import SparseIntegrator, SparseLikelihood
 from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.particles import BasePoints
@@ -36,7 +36,10 @@ def from_lists(integrator, sample, at):
     jacobian = torch.autograd.functional.jacobian(layout.constrained, at, vectorize=True)
     for each in likelihood.by_person(layout.constrained(at)):
         people[each.people] = each.along(jacobian.float())
-    return likelihood(layout.constrained(at))[0] @ jacobian, people.double()
+    gradient, information = likelihood(layout.constrained(at))
+    by_person = SparseLikelihood.__call__(likelihood, layout.constrained(at))[1]
+    torch.testing.assert_close(information, by_person, rtol=1e-4, atol=1e-4)
+    return gradient @ jacobian, people.double()
 
 
 def by_trace(program, sample):

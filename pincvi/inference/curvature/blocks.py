@@ -58,7 +58,7 @@ class BlockQuadratic:
     gradient: Tensor  # the log posterior's, in the unconstrained ones
     covariance: BlockCovariance
     prior: Tensor  # (2 × item,): the curvature that the items' priors add
-    ridges: Tensor | None  # (group, vector, edge, slip or guess), on the unconstrained scale
+    ridges: Tensor  # (2 × item, ridge), on the unconstrained scale
 
 
 class BlockCurvature(Curvature[BlockQuadratic]):
@@ -72,7 +72,7 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         self._total = dataset.summed(integrator.likelihood, takers, listed=True)
         self._program = program = integrator.members[0].program
         self._edges = Edges(program.q) if program.estimates_population and not program.population.binary else None
-        self._loadings = program.q.new_zeros(layout.size, 0)
+        self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
         self._last: BlockQuadratic | None = None
         self.patience = 12 if program.estimates_population else 80
 
@@ -86,8 +86,10 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         self.evaluate(unconstrained)
         assert self._last is not None
         if self._program.estimates_population:
-            self._loadings = self._factors(self._last)
-            self._last = replace(self._last, covariance=replace(self._last.covariance, loadings=self._loadings))
+            self._mixes = self._factors(self._last)
+            self._last = replace(
+                self._last, covariance=self._covariance(self._last.covariance.blocks, self._last.ridges)
+            )
         step = self._last.covariance(self._last.gradient)
         return Expansion(self.evaluate(unconstrained), step, self.distance(step), self._last)
 
@@ -103,7 +105,8 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         slope, by_group = self._total(constrained.detach())
         slope, information, jacobian = slope + self._bias, by_group.sum(0), layout.item_jacobian(unconstrained)
         observed, chance = jacobian.mT @ information @ jacobian, unconstrained[:items].sigmoid()
-        edges, ridges = torch.stack([1 - chance, chance]).square(), None  # the curvature of a prior's edges at a mode
+        edges = torch.stack([1 - chance, chance]).square()  # the curvature of a prior's edges at a mode
+        ridges = chance.new_zeros(items, 0)
         if self._edges is not None:
             slight = 1e-9 * _diagonal(torch.ones_like(chance))
             variance = torch.linalg.inv(observed + slight).diagonal(dim1=1, dim2=2).T.flatten()
@@ -119,8 +122,16 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         # The last term shortens steps far from a mode.
         prior = edges.sum(0) if layout.held is None else edges.sum(0).where(layout.held.isnan(), 1)
         blocks = torch.linalg.inv(observed + _diagonal(prior + (gradient[:items] * (1 - 2 * chance)).abs()))
-        covariance = BlockCovariance(blocks, self._loadings)
+        covariance = self._covariance(blocks, ridges)
         return BlockQuadratic(unconstrained, slope, information, gradient, covariance, prior, ridges)
+
+    def _covariance(self, blocks: Tensor, ridges: Tensor) -> BlockCovariance:
+        """The ridges curve, so the factors follow the present ones. Along earlier ones a step would overshoot."""
+        if self._mixes is None:
+            return BlockCovariance(blocks, blocks.new_zeros(self._layout.size, 0))
+        return BlockCovariance(
+            blocks, torch.cat([ridges @ self._mixes[: ridges.shape[1]], self._mixes[ridges.shape[1] :]])
+        )
 
     def _ridges(
         self, constrained: Tensor, by_group: Tensor, following: Tensor, jacobian: Tensor
@@ -137,17 +148,16 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         divergence = ((lines[1] @ jacobian)[edges.item] * moved).sum(-1)
         own = constrained[2 * program.items :].view(*divergence.shape[:2], -1)
         span = program.rule.curves(*at[: 2 * program.items].chunk(2)).span
-        return moved * span[edges.item, None], (own[..., edges.attribute] * divergence).sum()
+        ridges = at.new_zeros(2, program.items, program.attributes, *moved.shape[:2])
+        ridges[:, edges.item, edges.attribute] = (moved * span[edges.item, None]).permute(3, 2, 0, 1)
+        return ridges.permute(0, 1, 3, 4, 2).reshape(2 * program.items, -1), (
+            own[..., edges.attribute] * divergence
+        ).sum()
 
     def _factors(self, local: BlockQuadratic) -> Tensor:
-        """The loadings, from the outer product of people's gradients in the populations and along the ridges."""
+        """The factors' mixes, from the outer product of people's gradients in the populations and along the ridges."""
         layout, items, at = self._layout, 2 * self._layout.items, local.unconstrained
-        own = at[items:]
-        ridges = at.new_zeros(items, 0)
-        if local.ridges is not None and (edges := self._edges) is not None:
-            spread = at.new_zeros(2, layout.items, self._program.attributes, *local.ridges.shape[:2])
-            spread[:, edges.item, edges.attribute] = local.ridges.permute(3, 2, 0, 1)
-            ridges = spread.permute(0, 1, 3, 4, 2).reshape(items, -1)
+        own, ridges = at[items:], local.ridges
         directions = torch.block_diag(ridges, torch.eye(len(own), dtype=at.dtype, device=at.device))
         prior = -jacrev(jacrev(lambda own: layout.population(own)[1]))(own)
         precision = torch.block_diag(ridges.T @ (local.prior[:, None] * ridges), prior)
@@ -158,7 +168,7 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         precision.diagonal()[along] += MIN_CURVATURE
         mix = -torch.linalg.solve(precision[along, along], precision[along, rest])
         root = inverse_root(precision[rest, rest] + precision[rest, along] @ mix)
-        return torch.cat([ridges @ (mix @ root), root])
+        return torch.cat([mix @ root, root])
 
     def _outer_product(self, constrained: Tensor, directions: Tensor) -> Tensor:
         dataset, total = self._dataset, constrained.new_zeros(2 * [directions.shape[1]])

@@ -30,7 +30,7 @@ def newton(
             curvature.evaluate,
             expansion.here,
             curvature.patience,
-            lambda _, step: curvature.distance(step) < tolerance / 2,
+            lambda _, step: curvature.distance(step) < 0.75 * tolerance,
             expansion.step,
         ).position
     return Found(start, expansion.local, False)

@@ -22,7 +22,7 @@ from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers, Edges, starts_of
 from pincvi.numerics.nodes import chunk_length
 
-_DIFFERENCE = 1e-5
+_DIFFERENCE, _LEAST_SPAN = 1e-5, 1e-6
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,10 @@ class SparseLikelihood(ABC):
 
         A person's likelihood is linear in those two, so that information is the outer product of their gradients.
         """
-        return self._summed(self.by_person(constrained), constrained)
-
-    def _summed(self, parts: Iterator[Gradients], constrained: Tensor) -> tuple[Tensor, Tensor]:
         gradient, information = torch.zeros_like(constrained), constrained.new_zeros(self.program.items, 2, 2)
-        for part in parts:
+        for part in self.by_person(constrained):
             weights = self.batch.weights[part.people]
-            total = part.total(weights)
-            gradient[: len(total)] += total
+            gradient += part.total(weights)
             information += part.blocks(weights.index_select(0, part.person))
         return gradient, information
 
@@ -119,22 +115,33 @@ class _ByMessages(SparseLikelihood):
 class _OnGrid(SparseLikelihood):
     def __init__(self, grid: Grid, batch: SparseBatch) -> None:
         super().__init__(grid.program, batch)
-        length = 4 * chunk_length(grid.size, batch.signs.device)
+        length = max(chunk_length(8 * grid.size, batch.signs.device), self.program.items)
         self._grid, self._parts = grid, [slice(start, start + length) for start in range(0, len(batch), length)]
 
     def __call__(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
-        """The population's part comes from the expected counts at the nodes, which is quicker than by person."""
-        counts = constrained.new_zeros(2 * self.program.items + 1, self._grid.size)
+        """By sums over the takers of each answer, which is quicker than by person."""
+        program, by_base = self.program, self._grid.slopes(constrained)[0].T.float().contiguous()
+        counts = constrained.new_zeros(2 * program.items + 1, self._grid.size)
+        moments = constrained.new_zeros(2 * program.items, 3)
+        for takers, (people, _, posterior) in zip(self._takers, self._posteriors(constrained), strict=True):
+            weights = self.batch.weights[people]
+            weighted = posterior * weights[:, None]
+            counts += torch.cat([takers.sums(weighted), weighted.sum(0, keepdim=True)])
+            slopes, own = _expected(takers, posterior, by_base).double(), weights.double().index_select(0, takers.codes)
+            for column in moments.T:
+                column += torch.segment_reduce(own, "sum", offsets=takers.starts)
+                own *= slopes
 
-        def parts() -> Iterator[Gradients]:
-            for takers, (people, answers, posterior, by_line) in zip(
-                self._takers, self._posteriors(constrained), strict=True
-            ):
-                weighted = posterior * self.batch.weights[people, None]
-                counts.add_(torch.cat([takers.sums(weighted), weighted.sum(0, keepdim=True)]))
-                yield listed_gradients(self.program, people, answers, by_line, posterior.T[:0])
+        # An answer's chance is a line, so its slope in the span follows from its slope in the base.
+        line = program.curves(constrained).bounded()
+        span = line.span.abs().clamp(min=_LEAST_SPAN).copysign(line.span).repeat(2)
+        lines = torch.stack(
+            [0 * span, torch.ones_like(span), 1 / span, torch.cat([-line.base, 1 - line.base]) / span], 1
+        )
+        lines = program.rule.slopes(lines).T @ lines.view(-1, 2, 2)
+        information = (lines @ moments[:, [0, 1, 1, 2]].view(-1, 2, 2) @ lines.mT).view(2, -1, 2, 2).sum(0)
 
-        information, constrained = self._summed(parts(), constrained)[1], constrained.detach().requires_grad_()
+        constrained = constrained.detach().requires_grad_()
         table = self._grid.table(constrained[None])
         expected = (counts[:-1].T * table.log_chance).sum() + counts[-1] @ table.log_prior
         return torch.autograd.grad(expected, constrained)[0], information
@@ -149,7 +156,9 @@ class _OnGrid(SparseLikelihood):
             levers = self._grid.slopes(constrained)[1].unflatten(1, (2, -1)) * program.curves(constrained).span
             slopes = levers[..., edges.item] * factor_slopes(self._grid, values)[:, :, None, edges.attribute]
             slopes = slopes.flatten(2).mT.float().contiguous()
-        for people, answers, posterior, by_line in self._posteriors(constrained):
+        in_lines = self._grid.slopes(constrained).mT.float().contiguous()
+        for people, answers, posterior in self._posteriors(constrained):
+            by_line = torch.stack([_expected(answers, each, posterior) for each in in_lines])
             if program.population.binary:
                 by_population = (posterior @ slopes).T
             else:
@@ -162,13 +171,12 @@ class _OnGrid(SparseLikelihood):
                 by_population = slots_by_person(by_slot, len(answers))
             yield listed_gradients(program, people, answers, by_line, by_population)
 
-    def _posteriors(self, constrained: Tensor) -> Iterator[tuple[slice, Answers, Tensor, Tensor]]:
-        """People, their answers and posteriors (person, node), and their answers' derivatives in base and span."""
+    def _posteriors(self, constrained: Tensor) -> Iterator[tuple[slice, Answers, Tensor]]:
+        """People, their answers, and their posteriors (person, node)."""
         table = self._grid.table(constrained[None]).to(torch.float32)
-        slopes = self._grid.slopes(constrained).mT.float().contiguous()
         for people in self._parts:
-            posterior = table.posterior(answers := self.batch.signs[people]).weights.T.contiguous()
-            yield people, answers, posterior, torch.stack([_expected(answers, each, posterior) for each in slopes])
+            answers = self.batch.signs[people]
+            yield people, answers, table.posterior(answers).weights.T.contiguous()
 
     @cached_property
     def _takers(self) -> list[Answers]:

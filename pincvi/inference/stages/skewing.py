@@ -10,7 +10,7 @@ from pincvi.inference.history import History
 from pincvi.inference.stages.target import Target, log_ratio_sd
 from pincvi.numerics.optimisers import Adam
 
-_GOOD_ENOUGH = 0.015  # for each parameter: the variance of log(posterior / guide), which is 0 for a perfect guide
+_GOOD_ENOUGH = 0.01  # for each parameter: the variance of log(posterior / guide), which is 0 for a perfect guide
 _STEPS = 150
 _RATE = 0.04
 _CHEAP_DRAWS = 128
