@@ -20,6 +20,7 @@ from pincvi.inference.curvature.dense import expand
 from pincvi.inference.curvature.dense_sandwich import DenseTerms
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
+from pincvi.inference.integrators import thinning
 from pincvi.inference.integrators.choosing import (
     PRECISE,
     allowed_variance,
@@ -162,9 +163,9 @@ def _guide(run: Run) -> None:
     if isinstance(mode, BlockQuadratic):
         run.guide = fit_low_rank(run.groups.layout, mode)
         return
-    target, whole = _targets(run, mode)
-    observed = target is whole
+    observed = run.plan.curvature == OBSERVED
     guide = laplace(run.groups.layout, mode.quadratic.concave() if observed else mode.quadratic, mode.unconstrained)
+    target, whole = _targets(run, mode, guide)
     if (
         observed
         and takers >= MANY_PEOPLE
@@ -178,17 +179,19 @@ def _guide(run: Run) -> None:
     run.guide = guide if whole is None else skewed(whole, guide, rng, history)
 
 
-def _targets(run: Run, mode: DenseMode) -> tuple[Target, Target | None]:
+def _targets(run: Run, mode: DenseMode, guide: Gaussian) -> tuple[Target, Target | None]:
     """What the guide is fitted to; and a target of one batch that it is then skewed to, where one is affordable."""
-    full, takers, exact = mode.quadratic, run.dataset.takers, all(member.exact for member in mode.precise.members)
+    full, takers, quick, precise = mode.quadratic, run.dataset.takers, mode.quick, mode.precise
+    on_grid, few = all(member.grid is not None for member in precise.members), takers <= _SKEWED_TAKERS
+    pool = mode.working if run.plan.curvature == OBSERVED else run.dataset.sample(POOL_TAKERS)
+    if on_grid and few:
+        precise = thinning.thinned(precise, guide.sample(thinning.DRAWS, run.rng), pool, run.rng)
+    integrator = precise if on_grid else quick
     if run.plan.curvature == OBSERVED:
-        on_grid = mode.precise.members[0].grid is not None
-        integrator = mode.precise if on_grid else mode.quick
-        everyone = on_grid and takers <= len(mode.working)
-        own = full if everyone else expand(integrator.members[0], mode.working, full.anchor)
-        return (target := Target(integrator, mode.working, full, own)), target
-    pool, skew = run.dataset.sample(POOL_TAKERS), run.skew and exact and takers <= _SKEWED_TAKERS
-    return Target(mode.quick, pool, full), Target(mode.precise, pool, full, full) if skew else None
+        own = full if on_grid and takers <= len(pool) else expand(integrator.members[0], pool, full.anchor)
+        return (target := Target(integrator, pool, full, own)), target
+    skew = run.skew and few and all(member.exact for member in precise.members)
+    return Target(integrator, pool, full), Target(precise, pool, full, full) if skew else None
 
 
 def _nuts(run: Run) -> None:

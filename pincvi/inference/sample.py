@@ -78,6 +78,16 @@ class Sample(Batch[Tensor]):
         """Counts (2, item) of right and of wrong answers."""
         return torch.stack([(self.signs == sign).sum(0) for sign in (1, -1)])
 
+    def patterns(self) -> "Sample":
+        """One weighted row for each pattern of responses, if the test is so short that many people share theirs."""
+        people, items = self.signs.shape
+        if 2**items > 4 * people:
+            return self
+        digits = 3 ** torch.arange(items, device=self.signs.device)
+        codes, pattern = ((self.signs + 1) * digits).sum(1).unique(return_inverse=True)
+        signs = self.signs.new_empty(len(codes), items).index_copy_(0, pattern, self.signs)
+        return Sample(signs, self.weights.new_zeros(len(codes)).index_add_(0, pattern, self.weights))
+
     def halves(self) -> tuple["Sample", "Sample"]:
         return self[::2], self[1::2]
 

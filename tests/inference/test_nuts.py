@@ -45,7 +45,7 @@ def test_chains_run_until_they_mix_and_match_integration(tiny):
 
 
 def test_the_joint_model_has_the_same_posterior(monkeypatch):
-    monkeypatch.setattr(densities, "_marginal_shape", lambda *_: None)
+    monkeypatch.setattr(densities, "marginal_shape", lambda *_: None)
     assert_near_the_tiny_posterior(pincvi.fit(TINY, [[1]], model="pinc", method="nuts", chains=2, warmup=80))
 
 

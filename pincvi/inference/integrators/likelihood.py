@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
@@ -40,8 +41,14 @@ class GridLikelihood:
     def __init__(self, grid: Grid, sample: Sample) -> None:
         self.grid = grid
         self._sample = sample
-        self.blocks = sample.blocks(2 * grid.size, 4)
-        self._complete = [bool(block.signs.all()) for block in self.blocks]
+        patterns = sample.patterns()
+        blocks = self.blocks if patterns is sample else patterns.blocks(2 * grid.size, 4)
+        self._blocks = [(block, bool(block.signs.all())) for block in blocks]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """With a column for each person."""
+        return self._sample.blocks(2 * self.grid.size, 4)
 
     def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
         value, gradient = self.at(constrained[None])
@@ -56,7 +63,7 @@ class GridLikelihood:
         counts = [torch.zeros_like(each) for each in coefficients]  # expected, by node
         values = draws.new_zeros(len(draws))
         with torch.no_grad():
-            for block, complete in zip(self.blocks, self._complete, strict=True):
+            for block, complete in self._blocks:
                 values += _add_block(block, complete, coefficients, counts)
         linear = torch.stack([(count * each).sum() for count, each in zip(counts, coefficients, strict=True)]).sum()
         return values, torch.autograd.grad(linear, draws)[0]

@@ -1,29 +1,22 @@
 """The log posterior that NUTS samples, in coordinates that the variational fit makes nearly standard normal."""
 
-import math
-from dataclasses import dataclass, replace
-from functools import cache
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrator, probe_rows
-from pincvi.inference.integrators.grid import MAX_NODES, Grid, Shape, grid_size, is_gauss, least_nodes, settled_shape
+from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.likelihood import GridLikelihood, Likelihood
+from pincvi.inference.integrators.thinning import DRAWS, marginal_shape, thinned
 from pincvi.inference.sample import Sample
 from pincvi.models.populations.families import Family
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
-_MAX_MARGINAL_NODES = 4096  # beyond it the joint model's longer trajectories cost less
-_GRID_ERROR = 0.05  # SD, over the posterior, of the error in the log-likelihood; no mean moves by more SDs than this
-_MIN_NODES = 7  # equally spaced, on one axis
-_CHECK_DRAWS = 8
 _CENTRE_DRAWS = 256
 
 
@@ -75,7 +68,7 @@ def choose_density(
         centre, variance = guide.sample(_CENTRE_DRAWS, rng).mean(0), allowed_variance(len(sample))
         precise = choose_integrator(program, encoder, centre, probe_rows(sample, rng), PRECISE, variance, rng)
         return integrated_density(Grouped.single(precise), guide, sample, rng)
-    shape = _marginal_shape(program, guide.sample(_CHECK_DRAWS, rng), sample, rng)
+    shape = marginal_shape(program, guide.sample(DRAWS, rng), sample, rng)
     if shape is not None:
         return Marginal(guide, GridLikelihood(Grid(program, shape), sample))
     first, second = encoder.proposal(sample.signs)
@@ -88,39 +81,4 @@ def integrated_density(integrator: Grouped, guide: Gaussian, sample: Sample, rng
     The joint model would not do: a weight belongs to a person's integrated likelihood, and a population's spread
     hardly moves while everyone's coordinates stand still.
     """
-    draws, members = guide.sample(_CHECK_DRAWS, rng), list(integrator.members)
-    for number, columns, member, own in integrator.split(sample):
-        shape = _marginal_shape(member.program, draws[:, columns], own, rng)
-        members[number] = replace(member, grid=None if shape is None else Grid(member.program, shape))
-    return Marginal(guide, Grouped(integrator.groups, members).likelihood(sample))
-
-
-def _marginal_shape(program: Program, draws: Tensor, sample: Sample, rng: np.random.Generator) -> Shape | None:
-    """An affordable grid that leaves the posterior round the constrained `draws` as it is, if there is one."""
-    exact = program.population.grid_shape(program.q, 0)
-    if program.population.binary:
-        return exact
-    gauss = is_gauss(program)
-    if least_nodes(program) <= (_MAX_MARGINAL_NODES if gauss else MAX_NODES):
-        exact = settled_shape(program, draws, probe_rows(sample, rng))
-
-    @cache
-    def values(shape: Shape) -> Tensor:
-        likelihood = GridLikelihood(Grid(program, shape), sample)
-        return torch.cat([likelihood.at(draw[None])[0] for draw in draws])
-
-    if len(exact) > 1 and not gauss and math.prod(exact) <= MAX_NODES:
-        # The answers say less about each later coordinate, which so needs fewer nodes.
-        finest = exact
-        for axis in reversed(range(len(exact))):
-            trials = ((*exact[:axis], count, *exact[axis + 1 :]) for count in range(_MIN_NODES, exact[axis]))
-            allowed = _GRID_ERROR * math.sqrt(1 - axis / len(exact))
-            exact = next((trial for trial in trials if (values(trial) - values(finest)).std() < allowed), exact)
-    if len(exact) > 1 and gauss:
-        thinned = [tuple(min(count, most) for count in exact) for most in range(3, max(exact) + 1)]
-        for coarse, fine in pairwise(thinned):
-            if math.prod(coarse) > _MAX_MARGINAL_NODES or math.prod(fine) > MAX_NODES:
-                break
-            if (values(coarse) - values(fine)).std() < _GRID_ERROR:
-                return coarse
-    return exact if grid_size(exact) <= _MAX_MARGINAL_NODES else None
+    return Marginal(guide, thinned(integrator, guide.sample(DRAWS, rng), sample, rng).likelihood(sample))

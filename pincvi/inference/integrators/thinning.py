@@ -1,0 +1,62 @@
+"""The coarsest grid that leaves the posterior of the globals as it is, for stages that evaluate it very often."""
+
+import math
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.inference.integrators.choosing import probe_rows
+from pincvi.inference.integrators.grid import MAX_NODES, Grid, Shape, grid_size, is_gauss, least_nodes, settled_shape
+from pincvi.inference.integrators.grouped import Grouped
+from pincvi.inference.integrators.likelihood import GridLikelihood
+from pincvi.inference.sample import Sample
+from pincvi.models.program import Program
+
+DRAWS = 8  # of the posterior, that grids are compared on
+_MAX_MARGINAL_NODES = 4096  # beyond it particles, or NUTS on the joint model, cost less
+_GRID_ERROR = 0.05  # SD, over the posterior, of the error in the log-likelihood; no mean moves by more SDs than this
+_MIN_NODES = 7  # equally spaced, on one axis
+
+
+def thinned(integrator: Grouped, draws: Tensor, sample: Sample, rng: np.random.Generator) -> Grouped:
+    """With the `marginal_shape` for each group that has one, and with its particles for any other."""
+    members = list(integrator.members)
+    for number, columns, member, own in integrator.split(sample):
+        shape = marginal_shape(member.program, draws[:, columns], own, rng)
+        members[number] = replace(member, grid=None if shape is None else Grid(member.program, shape))
+    return Grouped(integrator.groups, members)
+
+
+def marginal_shape(program: Program, draws: Tensor, sample: Sample, rng: np.random.Generator) -> Shape | None:
+    """An affordable grid that leaves the posterior round the constrained `draws` as it is, if there is one."""
+    exact = program.population.grid_shape(program.q, 0)
+    if program.population.binary:
+        return exact
+    gauss = is_gauss(program)
+    if least_nodes(program) <= (_MAX_MARGINAL_NODES if gauss else MAX_NODES):
+        exact = settled_shape(program, draws, probe_rows(sample, rng))
+
+    @cache
+    def values(shape: Shape) -> Tensor:
+        likelihood = GridLikelihood(Grid(program, shape), sample)
+        return torch.cat([likelihood.at(draw[None])[0] for draw in draws])
+
+    if len(exact) > 1 and not gauss and math.prod(exact) <= MAX_NODES:
+        # The answers say less about each later coordinate, which so needs fewer nodes.
+        finest = exact
+        for axis in reversed(range(len(exact))):
+            trials = ((*exact[:axis], count, *exact[axis + 1 :]) for count in range(_MIN_NODES, exact[axis]))
+            allowed = _GRID_ERROR * math.sqrt(1 - axis / len(exact))
+            exact = next((trial for trial in trials if (values(trial) - values(finest)).std() < allowed), exact)
+    if len(exact) > 1 and gauss:
+        thinned = [tuple(min(count, most) for count in exact) for most in range(3, max(exact) + 1)]
+        for coarse, fine in pairwise(thinned):
+            if math.prod(coarse) > _MAX_MARGINAL_NODES or math.prod(fine) > MAX_NODES:
+                break
+            if (values(coarse) - values(fine)).std() < _GRID_ERROR:
+                return coarse
+    return exact if grid_size(exact) <= _MAX_MARGINAL_NODES else None
