@@ -165,7 +165,7 @@ def _guide(run: Run) -> None:
         return
     observed = run.plan.curvature == OBSERVED
     guide = laplace(run.groups.layout, mode.quadratic.concave() if observed else mode.quadratic, mode.unconstrained)
-    target, whole = _targets(run, mode, guide)
+    target, skewing = _targets(run, mode, guide)
     if (
         observed
         and takers >= MANY_PEOPLE
@@ -173,14 +173,12 @@ def _guide(run: Run) -> None:
     ):
         run.guide = replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
         return
-    # A traced program's guide is not skewed afterwards, and with few nodes it can afford to settle more closely.
-    close = observed or (not run.program.declared and target.nodes <= _FEW_NODES)
-    guide = fit_gaussian(target, guide, rng, history, close)
-    run.guide = guide if whole is None else skewed(whole, guide, rng, history)
+    guide = fit_gaussian(target, guide, rng, history, close=observed)
+    run.guide = guide if skewing is None else skewed(skewing, guide, rng, history)
 
 
 def _targets(run: Run, mode: DenseMode, guide: Gaussian) -> tuple[Target, Target | None]:
-    """What the guide is fitted to; and a target of one batch that it is then skewed to, where one is affordable."""
+    """What the guide is fitted to; and what it is then skewed to, where that is affordable."""
     full, takers, quick, precise = mode.quadratic, run.dataset.takers, mode.quick, mode.precise
     on_grid, few = all(member.grid is not None for member in precise.members), takers <= _SKEWED_TAKERS
     pool = mode.working if run.plan.curvature == OBSERVED else run.dataset.sample(POOL_TAKERS)
@@ -190,8 +188,12 @@ def _targets(run: Run, mode: DenseMode, guide: Gaussian) -> tuple[Target, Target
     if run.plan.curvature == OBSERVED:
         own = full if on_grid and takers <= len(pool) else expand(integrator.members[0], pool, full.anchor)
         return (target := Target(integrator, pool, full, own)), target
-    skew = run.skew and few and all(member.exact for member in precise.members)
-    return Target(integrator, pool, full), Target(precise, pool, full, full) if skew else None
+    target = Target(integrator, pool, full)
+    if not (run.skew and few):
+        return target, None
+    if all(member.exact for member in precise.members):
+        return target, Target(precise, pool, full, full)
+    return target, target if not run.program.declared and target.nodes <= _FEW_NODES else None
 
 
 def _nuts(run: Run) -> None:

@@ -42,14 +42,14 @@ class Target:
         self.cost = overhead + each * len(pool) / count  # of one draw, in the unit of _OVERHEAD
         self._batches, self._whole = itertools.cycle(map(prepare, range(count))), count == 1
 
-    def __call__(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, draws: Tensor, together: bool = False) -> tuple[Tensor, Tensor]:
         """Values and gradients at constrained `draws` (draw, parameter). Each antithetic pair meets its own batch.
 
-        The values leave out a constant, which differs from batch to batch.
+        The values leave out a constant, which differs from batch to batch, so they compare only if taken `together`.
         """
         parts = []
         for some, (likelihood, expansion) in zip(
-            draws.split(len(draws) if self._whole else 2), self._batches, strict=False
+            draws.split(len(draws) if together or self._whole else 2), self._batches, strict=False
         ):
             terms = zip(self.full.at(some), likelihood.at(some), expansion.at(some), strict=True)
             parts.append([full + exact - expanded for full, exact, expanded in terms])
@@ -58,10 +58,10 @@ class Target:
 
 
 def log_ratio_sd(target: Target, guide: Gaussian, rng: np.random.Generator, history: History, step: int) -> float:
-    """The SD of log(posterior / guide), which is 0 for a perfect guide. The `target` must have one batch."""
+    """The SD of log(posterior / guide), which is 0 for a perfect guide."""
     draws = _CHECK_DRAWS * (4 if guide.layout.estimates_population else 1)  # along a ridge the ratio has long tails
     noise = antithetic_normal(draws, len(guide.mean), rng, guide.mean.device)
     constrained, log_prior = guide.constrained_and_log_prior(noise)
-    spread = float((target(constrained)[0] + log_prior + noise.square().sum(1) / 2).std())
+    spread = float((target(constrained, together=True)[0] + log_prior + noise.square().sum(1) / 2).std())
     history.record("skew", step, "SD of log(posterior / guide)", spread)
     return spread
