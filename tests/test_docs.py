@@ -1,11 +1,9 @@
 """The examples in the docs run as written."""
 
 import functools
-import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +25,12 @@ def examples(page, language):
 
 def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     _install, commands = examples("docs/getting-started.md", "sh")
-    subprocess.run(["sh", "-ec", commands], check=True)
+    setting, *lines = commands.splitlines()
+    subprocess.run(["sh", "-ec", setting], check=True)
+    for line in lines:
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(line)[1:])
     monkeypatch.setattr(pincvi, "fit", functools.cache(pincvi.fit), raising=False)  # both pages make the same call
     for page in ("docs/getting-started.md", "README.md"):
         names = {}

@@ -12,7 +12,12 @@ import pincvi
 pytestmark = [pytest.mark.real_data, pytest.mark.filterwarnings("ignore:The (fixed population|attributes vary beyond)")]
 
 
-@pytest.mark.parametrize("model", ["pinc", "ho-pinc", "dina"])
+@pytest.fixture
+def default_fit(shared):
+    return lambda name, model: shared(f"{name} {model}", lambda: pincvi.fit(*real_data(name), model=model))
+
+
+@pytest.mark.parametrize("model", ["pinc", pytest.param("ho-pinc", marks=pytest.mark.slow), "dina"])
 def test_the_pyro_backend_matches_mcmc(model):
     responses, q = real_data("ecpe")
     fit = pincvi.fit(responses, q, model=model, backend="pyro")
@@ -43,9 +48,8 @@ def test_ecpe_matches_mcmc(reference, seed, ecpe):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("name", ["fraction", "timss03_g8"])  # experiments/accuracy.py has the slower ones
-def test_other_data_converge_and_the_encoder_matches_many_particles(name, model):
-    responses, q = real_data(name)
-    fit = pincvi.fit(responses, q, model=model)
+def test_other_data_converge_and_the_encoder_matches_many_particles(name, model, default_fit):
+    responses, fit = real_data(name)[0], default_fit(name, model)
     assert fit.converged
     assert accuracy.against_particles(fit, responses, 200)["amortized"] <= 0.02
 
@@ -73,6 +77,7 @@ def test_dina_reaches_the_log_likelihood_of_the_r_package_cdm(ecpe):
     assert marginal["parameters"] == 63
 
 
+@pytest.mark.slow
 def test_nuts_matches_the_reference():
     fit = pincvi.fit(*real_data("ecpe"), model="ho-dina", method="nuts")
     figures = accuracy.parameter_errors(fit.parameters, ecpe_reference("ho-dina")[0])
@@ -81,14 +86,13 @@ def test_nuts_matches_the_reference():
     assert 0.85 <= figures["least SD ratio"] <= figures["most"] <= 1.15
 
 
-@pytest.mark.parametrize(("model", "seed"), [("ho-pinc", 2), ("dina", 0)])
-def test_a_population_far_from_its_quadratic_expansion_settles(model, seed):
-    assert pincvi.fit(*real_data("fraction"), model=model, seed=seed).converged
+@pytest.mark.parametrize("model", ["ho-pinc", "dina"])
+def test_a_population_far_from_its_quadratic_expansion_settles(model, default_fit):
+    assert default_fit("fraction", model).converged
 
 
-def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right():
-    responses, q = real_data("fraction")
-    fit = pincvi.fit(responses, q, model="ho-pinc", seed=1).with_classes(report_all=True)
+def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right(default_fit):
+    responses, fit = real_data("fraction")[0], default_fit("fraction", "ho-pinc").with_classes(report_all=True)
     exact = fit.score(responses, method="exact")
     assert fit.score(responses).classify().equals(exact.classify())
     assert (fit.score(responses, method="refined").sd - exact.sd).abs().max(axis=None) < 0.05

@@ -33,7 +33,6 @@ def test_a_cohort_that_is_far_from_uniform_gets_no_classes_from_pinc(a, b, q, me
         fit.plausible_values(responses[:90], count=1)
 
 
-@pytest.mark.usefixtures("hurried")
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_the_model_that_is_named_finds_the_masters_of_a_cohort_at_the_ceiling():
     fit = pincvi.fit(responses := beta_cohort(19, 1), examples.TWO_SKILLS, model="corr-pinc")

@@ -37,7 +37,8 @@ def torchrun(command):
     return subprocess.run(words, capture_output=True, text=True, timeout=600)
 
 
-def test_two_processes_fit_and_score_as_one_does(fit):
+def test_two_processes_fit_and_score_as_one_does(fitted):
+    fit = fitted("pinc")
     examples.simulate(fit.model, 20_000).responses.to_parquet("r.parquet")
     done = torchrun(f"fit r.parquet --q q.csv --model {fit.model.name} --out two.pincvi")
     assert done.returncode == 0, done.stderr
@@ -52,11 +53,17 @@ def test_two_processes_fit_and_score_as_one_does(fit):
 
 
 def test_two_processes_calibrate_a_bank_as_one_does():
-    bank = Bank.simulate("pinc", 5000, 300, 5, 30)
+    bank = Bank.simulate("dina", 5000, 300, 3, 30)
     bank.q.to_csv("q.csv")
-    bank.responses.to_parquet("r.parquet")
-    assert torchrun("fit r.parquet --q q.csv --model pinc --out two.pincvi").returncode == 0
-    assert examples.apart(pincvi.load("two.pincvi"), pincvi.fit(bank.responses, bank.q, model="pinc")).max() < 0.5
+    person = bank.responses["person"]
+    bank.responses.assign(w=person % 5 + 0.5, school=person // 20).to_parquet("r.parquet")
+    assert (
+        torchrun("fit r.parquet --q q.csv --model dina --weights w --cluster school --out two.pincvi").returncode == 0
+    )
+    shared = pincvi.load("two.pincvi")
+    alone = pincvi.fit("r.parquet", "q.csv", model="dina", weights="w", cluster="school")
+    assert examples.apart(shared, alone).max() < 0.5
+    pd.testing.assert_series_equal(shared.parameters["sd"], alone.parameters["sd"], rtol=0.05)
 
 
 def test_two_processes_weigh_group_and_cluster_as_one_does():
@@ -81,7 +88,7 @@ def test_bad_input_stops_every_process_and_writes_nothing():
 @pytest.fixture
 def earlier(tmp_path):
     """Gives a check that the folder is still as it is now, with an earlier run's scores in it."""
-    answers_to_the_form(400_000).to_parquet("r.parquet")
+    answers_to_the_form(200_000).to_parquet("r.parquet")
     Path("scores.csv").write_text("id,A1,A1_class,answered\nearlier,0.5,undecided,3\n")
 
     def contents():

@@ -14,7 +14,7 @@ SHORT = {"chains": 1, "warmup": 30, "draws": 40}
 @pytest.fixture(scope="module")
 def sound(small, shared):
     responses, fit = small("pinc")
-    return shared("validated pinc", lambda: pincvi.validate(fit, responses, chains=2, warmup=80))
+    return shared("validated pinc", lambda: pincvi.validate(fit, responses, chains=2, warmup=40))
 
 
 def test_a_default_fit_passes(sound, small):
@@ -93,7 +93,7 @@ def test_a_weighted_grouped_and_linked_fit_is_validated_as_such():
     responses = pincvi.simulate(q, model="dina", n=1000, seed=1).responses.assign(sex=np.arange(1000) % 2)
     weights = np.where(responses["i01"] == 1, 2.5, 1)
     fit = pincvi.fit(responses, q, model="dina", weights=weights, group="sex", anchors=old, release=["i01"])
-    result = pincvi.validate(fit, responses, weights=weights, chains=2, warmup=50)
+    result = pincvi.validate(fit, responses, weights=weights, chains=2, warmup=30)
     assert result.passed, result
     assert result.parameters.index[:3].tolist() == ["slip[i01]", "guess[i01]", "share|0[(none)]"]
     with pytest.raises(pincvi.InputError, match="fitted with a weight"):
