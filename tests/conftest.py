@@ -130,7 +130,8 @@ def any_case(request):
 def hurried(monkeypatch):
     """For tests of what a fit touches, and not of how precise it is."""
     monkeypatch.setattr("pincvi.inference.stages.svrg._PATIENCE", 1e6)
-    monkeypatch.setattr("pincvi.inference.pipeline._SKEWED_TAKERS", 0)
+    monkeypatch.setattr("pincvi.inference.stages.skewing._STEPS", 2)
+    monkeypatch.setattr("pincvi.inference.stages.target._CHECK_DRAWS", 4)
     monkeypatch.setattr("pincvi.scoring.building.PROPOSAL_STEPS", 20)
 
 

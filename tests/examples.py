@@ -71,6 +71,10 @@ def saved(kind):
     return pincvi.load(FIXTURES / f"{kind}.pincvi")
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @contextlib.contextmanager
 def untrained_scorer():
     """Leaves out the costly parts of what follows the posterior: training the encoder, and judging the population.

@@ -41,6 +41,7 @@ def hostile_defaults():
         torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.usefixtures("hurried")
 @pytest.mark.parametrize(
     ("kind", "model"), [*(("form", each) for each in MODELS), *(("bank", each) for each in MODELS + BINARY_MODELS)]
 )
@@ -55,6 +56,7 @@ def test_no_tensor_is_made_on_torchs_default_device_or_in_its_default_type(kind,
     assert max(rms(mean - means[-1]) for mean in means) < 0.01
 
 
+@pytest.mark.usefixtures("hurried")
 def test_nuts_and_the_checks_follow_the_device_too():
     few = design("form", "pinc")[0][:200]
     with hostile_defaults():

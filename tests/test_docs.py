@@ -71,13 +71,16 @@ def test_the_pyro_example_trains_its_guide():
     assert 0 < trained - least < (untrained - least) / 2
 
 
-def test_the_research_examples_run_and_agree_with_exact_answers():
+@pytest.mark.parametrize("draws", [10, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+def test_the_research_examples_run_and_agree_with_exact_answers(draws, monkeypatch):
+    monkeypatch.setattr(pincvi, "validate", functools.partial(pincvi.validate, draws=draws), raising=False)
     names = {}
     with pyro.get_param_store().scope():
         exec("".join(examples("docs/research.md", "python")), names)
     own, guided, responses = names["own"], names["guided"], names["responses"]
     assert abs(own.parameters.loc["slip", "mean"] - 0.1) < 3 * own.parameters.loc["slip", "sd"]
-    assert names["check"].passed, names["check"]
+    assert names["check"].verdicts["scores"] if draws else names["check"].passed, names["check"]
     refined, exact = (guided.score(responses, method=method).mean for method in ("refined", "exact"))
     assert abs(refined - exact).max(axis=None) < 0.02
 

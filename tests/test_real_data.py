@@ -4,6 +4,7 @@ import accuracy
 import numpy as np
 import pytest
 from common import MODELS, ecpe_reference, real_data
+from examples import slow
 from paper_printed import INDICES, MASTERY, PROFILES
 
 import pincvi
@@ -17,7 +18,7 @@ def default_fit(shared):
     return lambda name, model: shared(f"{name} {model}", lambda: pincvi.fit(*real_data(name), model=model))
 
 
-@pytest.mark.parametrize("model", ["pinc", pytest.param("ho-pinc", marks=pytest.mark.slow), "dina"])
+@pytest.mark.parametrize("model", ["pinc", slow("ho-pinc"), slow("dina")])
 def test_the_pyro_backend_matches_mcmc(model):
     responses, q = real_data("ecpe")
     fit = pincvi.fit(responses, q, model=model, backend="pyro")
@@ -29,7 +30,7 @@ def test_the_pyro_backend_matches_mcmc(model):
 
 @pytest.mark.parametrize(
     ("reference", "seed"),
-    [*((model, seed) for model in MODELS for seed in range(2)), ("pinc-half", 0), ("dina", 0), ("ho-dina", 0)],
+    [*((name, 0) for name in (*MODELS, "pinc-half", "dina", "ho-dina")), *(slow(model, 1) for model in MODELS)],
 )
 def test_ecpe_matches_mcmc(reference, seed, ecpe):
     (responses, _), fit = real_data("ecpe"), ecpe(reference, seed)
@@ -47,7 +48,7 @@ def test_ecpe_matches_mcmc(reference, seed, ecpe):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("name", ["fraction", "timss03_g8"])  # experiments/accuracy.py has the slower ones
+@pytest.mark.parametrize("name", ["fraction", slow("timss03_g8")])  # experiments/accuracy.py has the slower ones
 def test_other_data_converge_and_the_encoder_matches_many_particles(name, model, default_fit):
     responses, fit = real_data(name)[0], default_fit(name, model)
     assert fit.converged
@@ -86,7 +87,7 @@ def test_nuts_matches_the_reference():
     assert 0.85 <= figures["least SD ratio"] <= figures["most"] <= 1.15
 
 
-@pytest.mark.parametrize("model", ["ho-pinc", "dina"])
+@pytest.mark.parametrize("model", ["ho-pinc", slow("dina")])
 def test_a_population_far_from_its_quadratic_expansion_settles(model, default_fit):
     assert default_fit("fraction", model).converged
 

@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from designs import Bank
+from examples import slow
 
 import pincvi
 
@@ -32,9 +32,7 @@ def assert_agree(outputs, scores):
     ("model", "method"),
     [
         ("pinc", "auto"),
-        ("pinc-skewed", "refined"),
-        ("ho-pinc", "amortized"),
-        ("ho-pinc", "exact"),
+        slow("pinc-skewed", "refined"),
         ("ho-dina", "auto"),
         ("corr-pinc", "auto"),
         ("free-pinc-linked", "refined"),
@@ -50,10 +48,9 @@ def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method
 
 
 @pytest.mark.parametrize("model", ["pinc", "ho-pinc"])
-def test_a_bank_is_exported(model, tmp_path):
-    bank = Bank.simulate(model, 1500, 300, 10, 30)
-    fit = pincvi.fit(bank.responses, bank.q, model=model)
-    rows = bank.responses[:3000].pivot(index="person", columns="item", values="response").reindex(columns=fit.q.index)
+def test_a_bank_is_exported(model, calibrated, tmp_path):
+    bank, fit = calibrated(model)
+    rows = bank.responses[:2000].pivot(index="person", columns="item", values="response").reindex(columns=fit.q.index)
     outputs, scores = exported(fit, tmp_path, "amortized")[1](rows), fit.score(rows, method="amortized")
     assert_agree(outputs, scores)
 

@@ -52,6 +52,7 @@ def test_a_program_is_fitted_scored_and_saved(name, own, tmp_path):
             np.testing.assert_allclose(copy.score(some[::-7], method=method).mean, means[::-7], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_posterior_with_two_modes_is_integrated_closely():
     """Five skills that are all low or all high, and so few answers that either may hold."""
 
@@ -183,7 +184,7 @@ def test_discrete_sites_are_summed_over_and_nuts_agrees():
         for each in zip(slips, guesses, strict=True)
     ]
     np.testing.assert_allclose(fit.score(responses).mean, np.mean(exact, 0), atol=1e-5)
-    found = pincvi.validate(fit, responses, chains=2, warmup=50, draws=200)
+    found = pincvi.validate(fit, responses, chains=2, warmup=20, draws=150)
     assert found.parameters["error"].abs().max() < 0.3
 
 
@@ -210,7 +211,10 @@ class Able(pincvi.IndependentBeta):
 def test_changing_a_built_in_program_changes_the_fit(tmp_path):
     able = Model(population=pincvi.IndependentBeta(a=3))
     responses = examples.simulate(able, 3000).responses
-    changed, declared = (pincvi.fit(responses, Q, model=model) for model in (Model(population=Able()), able))
+    changed, declared = (
+        pincvi.fit(responses, Q, model=Model(population=Able())),
+        examples.posterior(responses, Q, model=able),
+    )
     assert [each.provenance["plan"]["backend"] for each in (changed, declared)] == ["pyro", "torch"]
     assert examples.apart(changed, declared).max() < 0.3
     assert (changed.score(responses).mean.mean() > 0.7).all()

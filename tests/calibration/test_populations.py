@@ -26,6 +26,7 @@ def test_the_fit_is_as_likely_as_it_should_be_and_scores_are_its_posteriors(name
     assert rms(fit.score(responses[:200]).mean - mean[:200]) < 0.01
 
 
+@pytest.mark.slow
 def test_correlations_of_one_are_approached_calmly():
     simulation = pincvi.simulate(TWO_SKILLS, model="corr-pinc", n=3000, population={"correlation": 1.0})
     fit = pincvi.fit(simulation.responses, TWO_SKILLS, model="corr-pinc")

@@ -34,6 +34,7 @@ def test_a_cohort_that_is_far_from_uniform_gets_no_classes_from_pinc(a, b, q, me
 
 
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
+@pytest.mark.slow
 def test_the_model_that_is_named_finds_the_masters_of_a_cohort_at_the_ceiling():
     fit = pincvi.fit(responses := beta_cohort(19, 1), examples.TWO_SKILLS, model="corr-pinc")
     assert (fit.attributes["reliability"] < 0.5).all()

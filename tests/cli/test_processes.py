@@ -52,6 +52,7 @@ def test_two_processes_fit_and_score_as_one_does(fitted):
     pd.testing.assert_frame_equal(scores[alone.columns], alone, atol=1e-5, check_names=False, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_two_processes_calibrate_a_bank_as_one_does():
     bank = Bank.simulate("dina", 5000, 300, 3, 30)
     bank.q.to_csv("q.csv")
@@ -120,7 +121,7 @@ def has_nameless_files():
     return True
 
 
-@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("sent", ["SIGINT", examples.slow("SIGTERM"), "SIGKILL"])
 def test_a_signal_in_the_middle_of_writing_leaves_the_folder_as_it_was(earlier, sent):
     with subprocess.Popen(
         SCORE, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

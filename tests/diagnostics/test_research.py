@@ -102,6 +102,7 @@ def test_nine_skills_that_share_no_item_have_the_sum_of_their_gaps():
     assert row.approximation_gap == pytest.approx(9 * least, abs=0.01)
 
 
+@pytest.mark.slow
 def test_ranks_are_uniform_for_the_default_fit_and_not_for_an_untrained_one():
     design = {"q": np.ones((3, 1)), "model": "pinc", "n": 200, "replications": 16}
     sound, untrained = (pincvi.simulation_based_calibration(**design, **options) for options in ({}, {"steps": 1}))

@@ -87,6 +87,7 @@ def test_an_under_trained_fit_fails_against_chains_that_mixed(sound, small, monk
     assert verdicts == {"sampler": True, "means": False, "uncertainty": False, "scores": False}
 
 
+@pytest.mark.slow
 def test_a_weighted_grouped_and_linked_fit_is_validated_as_such():
     q = examples.TWO_SKILLS
     old = pincvi.fit(pincvi.simulate(q, model="dina", n=2000).responses, q, model="dina")

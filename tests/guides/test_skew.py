@@ -27,14 +27,15 @@ def test_skewing_mends_the_tails_that_a_gaussian_misses(monkeypatch):
     # (1 − slip)⁴ from them, over 1 − slip from the guess's prior: Beta(1, 4).
     responses = 4 * [12 * [1]] + 100 * [12 * [0]]
 
-    def tail_error(good_enough):
+    def tail_error(good_enough, seed):
         monkeypatch.setattr(skewing, "_GOOD_ENOUGH", good_enough)
-        fit = pincvi.fit(responses, np.ones((12, 1)), model="dina")
+        fit = pincvi.fit(responses, np.ones((12, 1)), model="dina", seed=seed)
         draws = fit._contents.calibration.guide.sample(100_000, np.random.default_rng(0)).numpy()
         slip, share = (np.quantile(each, [0.025, 0.975]) for each in (draws[:, :12], draws[:, -1]))
         return np.abs([stats.beta.cdf(slip, 1, 4), stats.beta.cdf(share, 5, 101)] - np.array([0.025, 0.975])).max()
 
-    assert tail_error(0) < tail_error(np.inf) / 2
+    skewed, gaussian = (np.mean([tail_error(bar, seed) for seed in range(3)]) for bar in (0, np.inf))
+    assert skewed < gaussian / 2
 
 
 def test_a_large_fit_is_left_gaussian(fitted):

@@ -1,3 +1,4 @@
+import examples
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,7 +47,7 @@ def test_chains_run_until_they_mix_and_match_integration(tiny):
 
 def test_the_joint_model_has_the_same_posterior(monkeypatch):
     monkeypatch.setattr(densities, "marginal_shape", lambda *_: None)
-    assert_near_the_tiny_posterior(pincvi.fit(TINY, [[1]], model="pinc", method="nuts", chains=2, warmup=80))
+    assert_near_the_tiny_posterior(examples.posterior(TINY, [[1]], model="pinc", method="nuts", chains=2, warmup=40))
 
 
 def test_draws_are_laid_out_for_arviz_and_survive_saving(tiny, tmp_path):

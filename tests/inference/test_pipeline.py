@@ -54,11 +54,12 @@ def test_a_large_fit_is_the_maximum_likelihood_estimate_with_its_standard_errors
     best = optimize.minimize(value_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-10}).x
     errors = torch.autograd.functional.hessian(loss, torch.tensor(best)).inverse().diagonal().sqrt().numpy()
 
-    items = pincvi.fit(responses, Q, model="pinc").items
+    items = examples.posterior(responses, Q, model="pinc").items
     assert rms((items[["slip", "guess"]].to_numpy().T.ravel() - best) / errors) < 0.3
     np.testing.assert_allclose(items[["slip_sd", "guess_sd"]].to_numpy().T.ravel(), errors, rtol=0.1)
 
 
+@pytest.mark.usefixtures("unscored")
 def test_untaken_rare_and_constant_items_leave_a_large_fit_sound():
     responses = pincvi.simulate(paper_q(), model="ho-pinc", n=60_000, seed=4).responses.astype(float)
     responses["item_1"], responses["item_3"], responses["item_4"] = np.nan, 1, 0

@@ -79,6 +79,8 @@ def test_pretest_items_are_recovered_even_from_an_abler_cohort(kind, cohort):
 
 
 @pytest.mark.usefixtures("hurried")
+@pytest.mark.usefixtures("hurried")
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_options_are_tabulated_by_level_and_nothing_operational_moves():
     fit = saved("ho-pinc").with_coding(key=KEY, omitted="9")
     scored, q = administer(fit, 3000)
@@ -132,6 +134,7 @@ def test_faulty_pretests_are_refused(q, coding, key, message):
 
 
 @pytest.mark.parametrize("as_bank", [False, True])
+@pytest.mark.usefixtures("unscored")
 def test_weights_undo_a_sample_that_favours_right_answers(as_bank, monkeypatch):
     fit = saved("ho-dina")
     if as_bank:
