@@ -47,7 +47,7 @@ def shared(tmp_path_factory):
     def shared(name, make):
         if name not in known:
             path = folder / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.pickle"
-            with FileLock(f"{path}.lock"):
+            with FileLock(f"{path}.lock"), examples.fitting(examples.IN_FULL):
                 if not path.exists():
                     path.write_bytes(pickle.dumps(make()))
             known[name] = pickle.loads(path.read_bytes())
@@ -127,18 +127,14 @@ def any_case(request):
 
 
 @pytest.fixture
-def hurried(monkeypatch):
-    """For tests of what a fit touches, and not of how precise it is."""
-    monkeypatch.setattr("pincvi.inference.stages.svrg._PATIENCE", 1e6)
-    monkeypatch.setattr("pincvi.inference.stages.skewing._STEPS", 2)
-    monkeypatch.setattr("pincvi.inference.stages.target._CHECK_DRAWS", 4)
-    monkeypatch.setattr("pincvi.scoring.building.PROPOSAL_STEPS", 20)
+def hurried():
+    with examples.fitting(examples.HURRIED):
+        yield
 
 
 @pytest.fixture
 def unscored():
-    """For tests of the posterior alone. One that also asks for a shared fit must use `examples.posterior` instead."""
-    with examples.untrained_scorer():
+    with examples.fitting(examples.UNSCORED):
         yield
 
 

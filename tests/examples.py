@@ -1,6 +1,7 @@
 """Small designs that many tests share."""
 
 import contextlib
+import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,27 +76,43 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@contextlib.contextmanager
-def untrained_scorer():
-    """Leaves out the costly parts of what follows the posterior: training the encoder, and judging the population.
+# For tests of what a fit touches, and not of how precise it is.
+HURRIED = {
+    "inference.stages.svrg._PATIENCE": 1e6,
+    "inference.stages.svrg._UNSETTLED": np.inf,
+    "inference.stages.skewing._STEPS": 2,
+    "inference.stages.target._CHECK_DRAWS": 4,
+    "scoring.building.PROPOSAL_STEPS": 20,
+    "scoring.distillation._ROUNDS": ((200, 1.0),),
+    "scoring.building.POOR_RMSE": np.inf,
+    "scoring.building._PROBE": 256,
+    "scoring.building.POOL": 32,
+}
+# For tests of the posterior alone. It is found before all this, so it is the very one of a whole fit.
+UNSCORED = {
+    "scoring.building.train_proposal": lambda *_: None,
+    "scoring.building.distil": lambda *_: None,
+    "scoring.building.POOR_RMSE": np.inf,
+    "scoring.building.REFINED_RMSE": np.inf,
+    "scoring.building._PROBE": 64,
+    "scoring.building._SHORT_PROBE": 64,
+    "scoring.building.scoring_draws": lambda score, centre, *_: centre,
+    "calibration.measurement.population_misfit": lambda *_: None,
+}
+IN_FULL = {name: pkgutil.resolve_name(f"pincvi.{name}") for name in HURRIED | UNSCORED}
 
-    The posterior is found first, so it is the very one of a whole fit. Exact scores are those at its mean.
-    """
+
+@contextlib.contextmanager
+def fitting(changes):
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("train_proposal", "distil"):
-            patch.setattr(f"pincvi.scoring.building.{name}", lambda *_: None)
-        for name in ("POOR_RMSE", "REFINED_RMSE"):
-            patch.setattr(f"pincvi.scoring.building.{name}", np.inf)
-        for name in ("_PROBE", "_SHORT_PROBE"):
-            patch.setattr(f"pincvi.scoring.building.{name}", 64)
-        patch.setattr("pincvi.scoring.building.scoring_draws", lambda score, centre, *_: centre)
-        patch.setattr("pincvi.calibration.measurement.population_misfit", lambda *_: None)
+        for name, value in changes.items():
+            patch.setattr(f"pincvi.{name}", value)
         yield
 
 
 def posterior(responses, q, **options):
     """`pincvi.fit`, for a test that looks at the parameters and not at scores."""
-    with untrained_scorer():
+    with fitting(UNSCORED):
         return pincvi.fit(responses, q, **options)
 
 

@@ -23,6 +23,7 @@ def examples(page, language):
     )
 
 
+@pytest.mark.usefixtures("hurried")
 def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     _install, commands = examples("docs/getting-started.md", "sh")
@@ -39,6 +40,7 @@ def test_getting_started_gives_the_same_scores_from_the_shell_and_from_python(tm
         assert abs(names["scores"].mean["add"].to_numpy() - pd.read_csv("scores.csv")["add"]).max() < 0.01
 
 
+@pytest.mark.usefixtures("hurried")
 def test_the_year_of_scores_finds_and_mends_its_key_error(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (setting, ending), names = examples("docs/operations.md", "python"), {}
@@ -71,9 +73,11 @@ def test_the_pyro_example_trains_its_guide():
     assert 0 < trained - least < (untrained - least) / 2
 
 
-@pytest.mark.parametrize("draws", [10, pytest.param(None, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("draws", [32, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
-def test_the_research_examples_run_and_agree_with_exact_answers(draws, monkeypatch):
+def test_the_research_examples_run_and_agree_with_exact_answers(draws, monkeypatch, request):
+    if draws:
+        request.getfixturevalue("hurried")
     monkeypatch.setattr(pincvi, "validate", functools.partial(pincvi.validate, draws=draws), raising=False)
     names = {}
     with pyro.get_param_store().scope():

@@ -47,7 +47,7 @@ def test_ecpe_matches_mcmc(reference, seed, ecpe):
     assert figures["unseen max"] <= 0.1
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [slow("pinc"), "ho-pinc"])
 @pytest.mark.parametrize("name", ["fraction", slow("timss03_g8")])  # experiments/accuracy.py has the slower ones
 def test_other_data_converge_and_the_encoder_matches_many_particles(name, model, default_fit):
     responses, fit = real_data(name)[0], default_fit(name, model)

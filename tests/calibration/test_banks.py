@@ -48,7 +48,7 @@ def test_slopes_are_not_dragged_along_the_ridge_by_hundreds_of_items(calibrated)
     assert ((slopes["mean"] - 1.5) / slopes["sd"]).abs().max() < 3
 
 
-@pytest.mark.parametrize("model", MODELS + BINARY_MODELS)
+@pytest.mark.parametrize("model", ["pinc", examples.slow("ho-pinc"), *BINARY_MODELS])
 def test_a_form_fitted_as_a_bank_agrees_with_its_own_fit(model, fitted, monkeypatch):
     """Thirteen items that everyone takes are the worst case for messages, and for leaving out items' correlations."""
     form = fitted(model)

@@ -35,7 +35,7 @@ def assert_agree(outputs, scores):
         slow("pinc-skewed", "refined"),
         ("ho-dina", "auto"),
         ("corr-pinc", "auto"),
-        ("free-pinc-linked", "refined"),
+        slow("free-pinc-linked", "refined"),
     ],
 )
 def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method, tmp_path):
@@ -47,7 +47,7 @@ def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method
         assert_agree(run(some), fit.score(some, method=method, monitor=False))
 
 
-@pytest.mark.parametrize("model", ["pinc", "ho-pinc"])
+@pytest.mark.parametrize("model", ["pinc", slow("ho-pinc")])
 def test_a_bank_is_exported(model, calibrated, tmp_path):
     bank, fit = calibrated(model)
     rows = bank.responses[:2000].pivot(index="person", columns="item", values="response").reindex(columns=fit.q.index)
@@ -77,7 +77,7 @@ def test_an_export_keeps_revisions_and_the_minimum_of_answers(tmp_path):
     assert_agree(exported(fit, tmp_path, "exact")[1](rows), fit.score(rows, method="exact", monitor=False))
 
 
-@pytest.mark.parametrize(("model", "method"), [("ho-pinc", "amortized"), ("dina-weak", "auto")])
+@pytest.mark.parametrize(("model", "method"), [("ho-pinc", "amortized"), slow("dina-weak", "auto")])
 def test_an_export_withholds_the_classes_that_python_does(model, method, tmp_path):
     fit = pincvi.load(FIXTURES.with_name("format-2") / f"{model}.pincvi").with_classes(
         confidence=0.55 + 0.3 * (method == "auto")

@@ -35,7 +35,7 @@ def own(shared):
     return own
 
 
-@pytest.mark.parametrize("name", OWN)
+@pytest.mark.parametrize("name", ["shared_slip", examples.slow("mixture"), "compensatory"])
 def test_a_program_is_fitted_scored_and_saved(name, own, tmp_path):
     responses, model, fit = own(name)
     assert fit.converged
@@ -139,6 +139,7 @@ def test_an_assessment_passes_the_true_program_and_finds_a_miskey(own):
     assert "'i04'" in found.findings["likely miskeys"]
 
 
+@pytest.mark.slow
 def test_the_gaps_of_a_program_with_a_discrete_site_start_from_its_exact_likelihood(own):
     responses, _, fit = own("mixture")
     gaps = pincvi.inference_gaps(fit, responses[:20])
@@ -175,7 +176,8 @@ def latent_classes(responses, q):
         observe(responses, guess + (1 - slip - guess) * (mastery[..., None, :] ** q).prod(-1))
 
 
-def test_discrete_sites_are_summed_over_and_nuts_agrees():
+@pytest.mark.parametrize("by_nuts", [False, examples.slow(True)])
+def test_discrete_sites_are_summed_over_and_nuts_agrees(by_nuts):
     responses = pincvi.simulate(TWO_SKILLS[:6], model="dina", n=300, slip=0.15, guess=0.2).responses
     fit = pincvi.fit(responses, TWO_SKILLS[:6], model=Model.from_pyro(latent_classes))
     slips, guesses = fit._scorer.draws.numpy().reshape(-1, 2, 6).transpose(1, 0, 2)
@@ -184,8 +186,9 @@ def test_discrete_sites_are_summed_over_and_nuts_agrees():
         for each in zip(slips, guesses, strict=True)
     ]
     np.testing.assert_allclose(fit.score(responses).mean, np.mean(exact, 0), atol=1e-5)
-    found = pincvi.validate(fit, responses, chains=2, warmup=20, draws=150)
-    assert found.parameters["error"].abs().max() < 0.3
+    if by_nuts:
+        found = pincvi.validate(fit, responses, chains=2, warmup=50, draws=200)
+        assert found.parameters["error"].abs().max() < 0.3
 
 
 def test_a_program_takes_weights_and_clusters_as_the_built_in_model_does(tmp_path):
@@ -208,6 +211,7 @@ class Able(pincvi.IndependentBeta):
         return dist.Beta(3 * ones, ones).to_event(1)
 
 
+@pytest.mark.usefixtures("unscored")
 def test_changing_a_built_in_program_changes_the_fit(tmp_path):
     able = Model(population=pincvi.IndependentBeta(a=3))
     responses = examples.simulate(able, 3000).responses
@@ -268,6 +272,7 @@ def test_the_svi_stage_takes_an_optimiser_and_a_callback(optim, small):
     assert still.history.query("measure == 'bound per person'")["value"].nunique() == 1
 
 
+@pytest.mark.usefixtures("unscored")
 def test_an_optimiser_of_ones_own_reaches_the_same_fit(small):
     responses, plain = small("pinc")
     fit = pincvi.fit(responses, Q, model="pinc", optim=pyro.optim.ClippedAdam({"lr": 0.02}))

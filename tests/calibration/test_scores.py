@@ -97,7 +97,7 @@ def test_auto_keeps_the_encoder_from_deciding_a_class(wide_fit, cuts):
     np.testing.assert_allclose(fit.score(people[::-7]).mean, auto.mean[::-7], atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["wide", "pinc", "ho-pinc", "corr-pinc"])
+@pytest.mark.parametrize("kind", ["wide", "pinc", "ho-pinc", examples.slow("corr-pinc")])
 def test_auto_lowers_no_class_for_a_right_answer_unless_exact_does(kind, wide_fit):
     fit, rng = examples.unguarded(wide_fit) if kind == "wide" else examples.saved(kind), np.random.default_rng(0)
     rows = examples.takers(fit, 400 if kind == "corr-pinc" else 1500, missing=0.1).to_numpy(float, copy=True)

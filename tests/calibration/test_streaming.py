@@ -31,6 +31,7 @@ def test_a_folder_sorted_by_score_and_spilt_to_disk_agrees_with_a_table_in_memor
     pd.testing.assert_frame_equal(scores.sort_index(), fit.score(responses).to_frame(), atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_cohort_larger_than_every_subsample_agrees_sorted_by_booklet_and_shuffled():
     responses = examples.simulate("ho-pinc", 300_000).responses.astype("float32")
     responses.iloc[:200_000, :3] = responses.iloc[200_000:, 3:6] = None

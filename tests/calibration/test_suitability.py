@@ -24,6 +24,7 @@ def beta_cohort(a, b, q=examples.TWO_SKILLS):
         (2, 0.8, LONG, "at 0.50, and the answers put it near 0.[67]"),
     ],
 )
+@pytest.mark.usefixtures("hurried")
 def test_a_cohort_that_is_far_from_uniform_gets_no_classes_from_pinc(a, b, q, message):
     with pytest.warns(pincvi.FitWarning, match=f"{message}.*Fit corr-pinc.*All classes are withheld"):
         fit = pincvi.fit(responses := beta_cohort(a, b, q), q, model="pinc")
@@ -41,11 +42,13 @@ def test_the_model_that_is_named_finds_the_masters_of_a_cohort_at_the_ceiling():
     assert (fit.score(responses).classify() == "master").mean().min() > 0.95
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_fixed_population_that_is_the_true_one_passes():
     model = pincvi.Model(population=pincvi.IndependentBeta(a=2, b=0.8))
     assert pincvi.fit(beta_cohort(2, 0.8, LONG), LONG, model=model).findings == {}
 
 
+@pytest.mark.usefixtures("hurried")
 def test_skills_that_vary_beyond_one_trait_are_found():
     truth = pincvi.simulate(LONG, model="corr-pinc", n=2000, population={"correlation": 0.7})
     with pytest.warns(pincvi.FitWarning, match="vary beyond the one trait.*Fit corr-pinc.*All classes are withheld"):

@@ -36,7 +36,6 @@ def run(tmp_path, monkeypatch, capfd):
 
 
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_simulate_fit_show_and_score(run):
     assert run("simulate --q q.csv --model pinc --beta 2 2 --n 3000 --out r.parquet --truth truth.csv") == (0, "", "")
     status, printed, _ = run(
@@ -80,7 +79,6 @@ def test_scores_on_stdout_are_the_librarys(run):
 
 
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_a_constant_item_warns_in_plain_words(run):
     examples.simulate("pinc", 200).responses.assign(i03=1).to_csv("r.csv")
     status, _, messages = run("fit r.csv --q q.csv --model pinc --out m")
@@ -133,7 +131,6 @@ def test_help_does_not_import_torch(arguments):
 
 
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_binary_models_are_simulated_fitted_scored_and_compared(run):
     run("simulate --q q.csv --model ho-dina --n 800 --out r.csv")
     run("simulate --q q.csv --model ho-dina --n 300 --seed 1 --out other.csv")
@@ -155,7 +152,6 @@ def test_binary_models_are_simulated_fitted_scored_and_compared(run):
 
 
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_validate_exits_with_1_for_an_under_trained_fit(run):
     run("simulate --q q.csv --model pinc --n 300 --out r.csv")
     status, _, warning = run("fit r.csv --q q.csv --model pinc --steps 5 --out m")
@@ -174,7 +170,6 @@ def test_the_demo_of_a_binary_model_recovers_profiles(run):
 
 
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_a_programme_builds_links_and_summarises(run):
     pd.DataFrame({"slip": 0.1, "guess": 0.1}, examples.Q.index).to_csv("published.csv")
     model = "--q q.csv --model ho-dina --rule disjunctive"

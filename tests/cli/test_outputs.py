@@ -47,7 +47,7 @@ def status(line):
     return stopped.value.code
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [examples.slow(name) if "onnx" in line else name for name, line in WRITERS.items()])
 def test_an_output_replaces_its_own_kind_and_no_other_unless_forced(name, capsys):
     last_year, command = pd.read_csv("r.csv"), f"{WRITERS[name]} {name}"
     getattr(last_year, {".xlsx": "to_excel", ".parquet": "to_parquet"}.get(Path(name).suffix, "to_csv"))(

@@ -67,6 +67,7 @@ def test_two_processes_calibrate_a_bank_as_one_does():
     pd.testing.assert_series_equal(shared.parameters["sd"], alone.parameters["sd"], rtol=0.05)
 
 
+@pytest.mark.slow
 def test_two_processes_weigh_group_and_cluster_as_one_does():
     responses, number = examples.simulate("dina", 4000).responses, pd.RangeIndex(4000)
     responses.assign(w=number % 5 + 0.5, sex=number % 2, school=number // 20).to_parquet("r.parquet")
@@ -78,6 +79,7 @@ def test_two_processes_weigh_group_and_cluster_as_one_does():
     pd.testing.assert_frame_equal(shared.group_means, alone.group_means, atol=0.002)
 
 
+@pytest.mark.slow
 def test_bad_input_stops_every_process_and_writes_nothing():
     (answers_to_the_form(10) * 2).to_csv("r.csv")
     done = torchrun("score form.pincvi r.csv --out scores.csv")
@@ -121,7 +123,7 @@ def has_nameless_files():
     return True
 
 
-@pytest.mark.parametrize("sent", ["SIGINT", examples.slow("SIGTERM"), "SIGKILL"])
+@pytest.mark.parametrize("sent", [examples.slow("SIGINT"), examples.slow("SIGTERM"), "SIGKILL"])
 def test_a_signal_in_the_middle_of_writing_leaves_the_folder_as_it_was(earlier, sent):
     with subprocess.Popen(
         SCORE, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)

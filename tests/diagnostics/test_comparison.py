@@ -72,6 +72,7 @@ def test_held_out_people_are_predicted_and_differences_are_paired(rivals):
     assert table.loc["pinc", "difference_se"] == pytest.approx((other - true).std() * 500**0.5, rel=0.05)
 
 
+@pytest.mark.usefixtures("hurried")
 def test_cross_validation_loses_about_the_number_of_parameters(rivals):
     responses, (fit, _) = rivals
     result = pincvi.compare({"mine": fit}, responses, folds=3, draws=16)

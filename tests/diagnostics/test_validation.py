@@ -48,7 +48,7 @@ def test_one_fault_fails_its_own_verdict(sound, table, column, value, verdict):
     assert f"FAIL  {verdict}:" in str(spoilt)
 
 
-@pytest.mark.parametrize("fault", [None, "items", "encoder"])
+@pytest.mark.parametrize("fault", [examples.slow(None), "items", examples.slow("encoder")])
 def test_a_large_fit_is_itself_checked(fitted, fault):
     contents = fitted("pinc")._contents
     calibration = contents.calibration

@@ -30,7 +30,7 @@ def tiny_posterior():
 
 @pytest.fixture(scope="module")
 def tiny():
-    return pincvi.fit(TINY, [[1]], model="pinc", method="nuts", chains=2, warmup=80)
+    return pincvi.fit(TINY, [[1]], model="pinc", method="nuts", chains=2, warmup=40)
 
 
 def assert_near_the_tiny_posterior(fit):
@@ -45,6 +45,7 @@ def test_chains_run_until_they_mix_and_match_integration(tiny):
     assert tiny.parameters[["ess_bulk", "ess_tail"]].min(axis=None) >= 400
 
 
+@pytest.mark.slow
 def test_the_joint_model_has_the_same_posterior(monkeypatch):
     monkeypatch.setattr(densities, "marginal_shape", lambda *_: None)
     assert_near_the_tiny_posterior(examples.posterior(TINY, [[1]], model="pinc", method="nuts", chains=2, warmup=40))

@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from examples import GUESS, SLIP, Q, rms, signs
+from examples import GUESS, SLIP, Q, rms, signs, slow
 
 import pincvi
 from pincvi.guides.encoder import Encoder
@@ -54,7 +54,7 @@ def test_gradients_are_unbiased(objective):
         torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0.006)
 
 
-@pytest.mark.parametrize(("model", "objective"), [("pinc", "elbo"), ("ho-pinc", "wake")])
+@pytest.mark.parametrize(("model", "objective"), [("pinc", "elbo"), slow("ho-pinc", "wake")])
 def test_minibatch_svi_alone_comes_near_the_tuned_fit(model, objective, small):
     responses, tuned = small(model)
     plain = small(model, objective=objective, steps=1200)[1]

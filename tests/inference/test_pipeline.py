@@ -29,7 +29,7 @@ def test_a_tiny_posterior_matches_integration_over_slip_and_guess():
         assert items[f"{name}_sd"] == pytest.approx(sd, rel=0.1)
 
 
-@pytest.mark.parametrize("on_grid", [True, False])
+@pytest.mark.parametrize("on_grid", [True, examples.slow(False)])
 def test_a_large_fit_is_the_maximum_likelihood_estimate_with_its_standard_errors(on_grid, monkeypatch):
     if not on_grid:
         monkeypatch.setattr("pincvi.inference.integrators.choosing.MAX_GRID_NODES", 0)

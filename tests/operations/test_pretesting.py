@@ -66,6 +66,7 @@ def test_the_posterior_of_an_item_is_the_exact_one():
     [("ho-dina", {}), ("pinc-messages", {"model": pincvi.Model(population=pincvi.IndependentBeta(a=2.0, b=1.0))})],
 )
 @pytest.mark.usefixtures("hurried")
+@pytest.mark.usefixtures("unscored")
 def test_pretest_items_are_recovered_even_from_an_abler_cohort(kind, cohort):
     fit = saved(kind)
     responses = administer(fit, 20_000, **cohort)[0].astype(float)
@@ -80,7 +81,6 @@ def test_pretest_items_are_recovered_even_from_an_abler_cohort(kind, cohort):
 
 @pytest.mark.usefixtures("hurried")
 @pytest.mark.usefixtures("hurried")
-@pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_options_are_tabulated_by_level_and_nothing_operational_moves():
     fit = saved("ho-pinc").with_coding(key=KEY, omitted="9")
     scored, q = administer(fit, 3000)

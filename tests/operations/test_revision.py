@@ -40,7 +40,7 @@ def test_rulings_override_every_policy_but_credit_only_those_given_the_item(poli
     assert_same_scores(pincvi.revise(coded, drop="item_2", credit="item_5").score(responses), fit.score(expected))
 
 
-@pytest.mark.parametrize("model", ["pinc", "ho-pinc"])
+@pytest.mark.parametrize("model", ["pinc", examples.slow("ho-pinc")])
 def test_rekeying_recovers_a_planted_miskey_and_leaves_the_rest_bit_for_bit(model, tmp_path):
     scored = examples.simulate(model, 20_000, seed=11).responses
     responses, wrong = examples.raw(scored, KEY), pincvi.Coding(key=KEY[:4] + "c" + KEY[5:])
