@@ -19,7 +19,7 @@ from pincvi.models.evaluation import PyroFunction
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.populations.base import Population
 from pincvi.models.program import Program
-from pincvi.models.undeclared import Undeclared
+from pincvi.models.undeclared import Undeclared, needs_structure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,10 +89,7 @@ def require_form(q: QMatrix, subject: str, remedy: str) -> None:
 def require_declared(program: Program, subject: str) -> Program:
     """Refuses a program of the user's own, for work that is written in terms of slip, guess and a population."""
     if not program.declared:
-        raise InputError(
-            f"{subject} needs the structure of a built-in model, and {program.population.name} is a Pyro program of "
-            "your own. Such a program takes fit, score, save, validate, compare, simulate and assess."
-        )
+        raise needs_structure(subject, program.population.name)
     return program
 
 

@@ -12,12 +12,16 @@ from pincvi.models.populations.base import Population
 from pincvi.models.populations.families import Family
 
 
-def refuse(*_: Any, **__: Any) -> NoReturn:
-    """Whatever needs a built-in model's formulas, and has no check of its own, ends here."""
-    raise InputError(
-        "This needs the structure of a built-in model, and a Pyro program of your own declares none. Such a program "
+def needs_structure(subject: str, name: str) -> InputError:
+    return InputError(
+        f"{subject} needs the structure of a built-in model, and {name} is a Pyro program of your own. Such a program "
         "takes fit, score, save, validate, compare, simulate and assess."
     )
+
+
+def refuse(*_: Any, **__: Any) -> NoReturn:
+    """Whatever needs a built-in model's formulas, and has no check of its own, ends here."""
+    raise needs_structure("This", "the model")
 
 
 @dataclass(frozen=True, kw_only=True)
