@@ -33,6 +33,8 @@ def assert_agree(outputs, scores):
     [
         ("pinc", "auto"),
         slow("pinc-skewed", "refined"),
+        slow("ho-pinc", "amortized"),
+        slow("ho-pinc", "exact"),
         ("ho-dina", "auto"),
         ("corr-pinc", "auto"),
         slow("free-pinc-linked", "refined"),

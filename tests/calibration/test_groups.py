@@ -103,6 +103,7 @@ def test_groups_that_share_no_item_are_refused_by_name(responses):
 
 @pytest.mark.usefixtures("hurried", "unscored")
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
+@pytest.mark.slow
 def test_under_pinc_the_scale_rests_on_no_label():
     q = examples.TWO_SKILLS
     usual, able = (

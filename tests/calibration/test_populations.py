@@ -11,7 +11,7 @@ import pincvi
 
 
 @pytest.mark.parametrize(
-    ("name", "rule"), [("corr-pinc", "conjunctive"), ("free-pinc", "conjunctive"), ("pinc", "disjunctive")]
+    ("name", "rule"), [examples.slow("corr-pinc", "conjunctive"), ("free-pinc", "conjunctive"), ("pinc", "disjunctive")]
 )
 def test_the_fit_is_as_likely_as_it_should_be_and_scores_are_its_posteriors(name, rule):
     model = pincvi.Model(population=examples.EVERY_POPULATION[name], rule=rule)

@@ -44,6 +44,7 @@ def test_intervals_cover_the_true_mastery(fit):
     assert ((lower < people.mastery) & (people.mastery < upper)).mean(axis=None) == pytest.approx(0.9, abs=0.025)
 
 
+@pytest.mark.slow
 def test_scores_from_few_people_carry_the_uncertainty_about_the_items():
     responses = examples.simulate("ho-pinc", 150).responses
     fit = pincvi.fit(responses, Q, model="ho-pinc")
