@@ -45,7 +45,7 @@ class Trial:
         if self.model == "pinc":
             return masteries("free-pinc", count, ATTRIBUTES, seed, a=1.25, b=0.9)
         if self.model == "ho-pinc":
-            return masteries(self.model, count, ATTRIBUTES, seed, intercept=np.linspace(-0.6, 1.4, ATTRIBUTES))
+            return masteries(self.model, count, ATTRIBUTES, seed, intercept=np.linspace(-1.4, 0.6, ATTRIBUTES))
         pool = masteries(self.model, 4 * count, ATTRIBUTES, seed)
         return pool[self.rng.random(len(pool)) < 0.2 + 0.8 * pool.mean(1)][:count]
 
@@ -98,7 +98,7 @@ def linking(trial: Trial) -> Row:
     later, truth = trial.people(abler=True), -trial.people(2**18).mean(0)
     release = trial.bank.q.index[1::2].difference(trial.faulty)
     fit, seconds = trial.fit(trial.answers(later, DRIFT), anchors=trial.plain[0], release=release)
-    growth, drift = fit.growth.loc["1", "mastery"], fit.drift
+    growth, drift = fit.growth.loc["1"].loc["mastery"], fit.drift
     return {
         "seconds": seconds,
         "new items, SD": rms(item_errors(fit.items.loc[release], trial.bank.truth.loc[release])),
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    warnings.filterwarnings("ignore", "(?s).*drifted and was calibrated anew")
+    warnings.filterwarnings("ignore", "(?s).*(drifted and was calibrated anew|too weakly)")
     trials = [Trial(model, options.seed) for model in options.models]
     for name in options.only:
         report(name, pd.DataFrame([{"model": trial.model, **PARTS[name](trial)} for trial in trials]))

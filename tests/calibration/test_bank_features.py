@@ -72,7 +72,7 @@ def test_a_linked_cohort_shows_its_growth_and_releases_the_anchor_that_drifted(m
         linked = pincvi.fit(answers(later, 2, drift=0.4), BANK.q, model=model, anchors=plain(model)[1])
     assert linked.drift.index[~linked.drift["held"]].tolist() == [FAULTY]
     assert linked.items.drop(FAULTY)["slip"].equals(plain(model)[1].items.drop(FAULTY)["slip"])
-    growth = linked.growth.loc["1", "mastery"]
+    growth = linked.growth.loc["1"].loc["mastery"]
     np.testing.assert_allclose(growth["change"], later.mean(0) - people(model, PEOPLE, 0).mean(0), atol=0.025)
     assert growth["se"].between(0.004, 0.02).all()
     linked.save(tmp_path / "linked.pincvi")
@@ -139,7 +139,7 @@ def test_new_items_are_pretested_and_a_rekeyed_one_is_revised(plain):
     assert np.abs(item_errors(revised.items.loc[[FAULTY]], BANK.truth.loc[[FAULTY]])).max() < 3
     found = pincvi.pretest(revised, answers(people("dina", PEOPLE, 6, abler=True), 6), BANK.q.loc[new])
     assert rms(item_errors(found.items, BANK.truth.loc[new])) < 1.5
-    assert found.fit.growth.loc[("1", "mastery"), "change"].min() > 0.03
+    assert found.fit.growth.loc["1"].loc["mastery", "change"].min() > 0.03
 
 
 @pytest.mark.parametrize("seed", range(3))
