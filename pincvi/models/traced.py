@@ -21,7 +21,7 @@ from pincvi.models.program import MIN_MASTERY, Program
 from pincvi.models.sites import Site, enumerated, example_responses, prior_trace
 from pincvi.models.undeclared import Undeclared, UndeclaredRule, refuse
 from pincvi.numerics.particles import BasePoints
-from pincvi.numerics.seeding import seeded
+from pincvi.numerics.seeding import bernoulli, seeded
 from pincvi.numerics.soft_clip import SoftClip
 
 _MAX_LOGIT = 15.0  # of a value within an interval; float32 cannot tell one beyond it from the end
@@ -137,7 +137,7 @@ class TracedProgram(Program):
 
     def simulate(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         traits, mastery, chance = self.draw(parameters, people, rng)
-        return traits, mastery, torch.as_tensor(rng.random(chance.shape, np.float32), device=self.device) < chance
+        return traits, mastery, bernoulli(chance, rng)
 
     def draw(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Traits, mastery and P(right) of new people, each (person, ·).

@@ -53,8 +53,8 @@ def marginal_shape(program: Program, draws: Tensor, sample: Sample, rng: np.rand
             allowed = _GRID_ERROR * math.sqrt(1 - axis / len(exact))
             exact = next((trial for trial in trials if (values(trial) - values(finest)).std() < allowed), exact)
     if len(exact) > 1 and gauss:
-        thinned = [tuple(min(count, most) for count in exact) for most in range(3, max(exact) + 1)]
-        for coarse, fine in pairwise(thinned):
+        capped = [tuple(min(count, most) for count in exact) for most in range(3, max(exact) + 1)]
+        for coarse, fine in pairwise(capped):
             if math.prod(coarse) > _MAX_MARGINAL_NODES or math.prod(fine) > MAX_NODES:
                 break
             if (values(coarse) - values(fine)).std() < _GRID_ERROR:

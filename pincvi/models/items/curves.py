@@ -26,7 +26,7 @@ class Curves(NamedTuple):
         return Curves(low, high - low)
 
     def of(self, items: Tensor) -> "Curves":
-        return Curves(self.base.take(items), self.span.take(items))
+        return self.map(lambda each: each.take(items))
 
     def of_answers(self, signs: Tensor) -> "Curves":
         """The lines of `answer_chance`."""
