@@ -50,8 +50,9 @@ def test_a_long_table_gives_the_very_fit_of_a_wide_one(small):
     assert fit.score(long).to_frame().equals(fit.score(responses).to_frame())
 
 
-def test_another_process_scores_with_a_pickled_fit(fitted):
-    fit, new = fitted("pinc"), examples.simulate("pinc", 400, missing=0.15, seed=1).responses
+@pytest.mark.parametrize("model", ["pinc", examples.slow("ho-pinc")])
+def test_another_process_scores_with_a_pickled_fit(model, fitted):
+    fit, new = fitted(model), examples.simulate(model, 400, missing=0.15, seed=1).responses
     work = "import pickle, sys; f, r = pickle.load(sys.stdin.buffer); pickle.dump(f.score(r).mean, sys.stdout.buffer)"
     expected = fit.score(new).mean  # whatever scoring caches must not hinder pickling
     done = subprocess.run([sys.executable, "-c", work], input=pickle.dumps((fit, new)), capture_output=True, check=True)

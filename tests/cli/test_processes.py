@@ -37,8 +37,9 @@ def torchrun(command):
     return subprocess.run(words, capture_output=True, text=True, timeout=600)
 
 
-def test_two_processes_fit_and_score_as_one_does(fitted):
-    fit = fitted("pinc")
+@pytest.mark.parametrize("model", ["pinc", examples.slow("ho-pinc")])
+def test_two_processes_fit_and_score_as_one_does(model, fitted):
+    fit = fitted(model)
     examples.simulate(fit.model, 20_000).responses.to_parquet("r.parquet")
     done = torchrun(f"fit r.parquet --q q.csv --model {fit.model.name} --out two.pincvi")
     assert done.returncode == 0, done.stderr
@@ -54,6 +55,15 @@ def test_two_processes_fit_and_score_as_one_does(fitted):
 
 @pytest.mark.slow
 def test_two_processes_calibrate_a_bank_as_one_does():
+    bank = Bank.simulate("pinc", 5000, 300, 5, 30)
+    bank.q.to_csv("q.csv")
+    bank.responses.to_parquet("r.parquet")
+    assert torchrun("fit r.parquet --q q.csv --model pinc --out two.pincvi").returncode == 0
+    assert examples.apart(pincvi.load("two.pincvi"), pincvi.fit(bank.responses, bank.q, model="pinc")).max() < 0.5
+
+
+@pytest.mark.slow
+def test_two_processes_weigh_and_cluster_a_bank_as_one_does():
     bank = Bank.simulate("dina", 5000, 300, 3, 30)
     bank.q.to_csv("q.csv")
     person = bank.responses["person"]
