@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import pincvi
 from pincvi.calibration.programs import make_encoder
 from pincvi.inference.integrators.grid import Grid
-from pincvi.inference.integrators.likelihood import GridLikelihood
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.plan import Hooks
 from pincvi.inference.stages import svi
 from pincvi.numerics.particles import BasePoints

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from pincvi.errors import InputError
+from pincvi.inference.backends.choosing import backend_of
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import Entry
 from pincvi.inference.integrators.choosing import fits_on_grid
@@ -72,7 +73,9 @@ class Plan:
     item_model: str  # the rule, or "program" where only the Pyro program says what it is
     integrator: str  # GRID, PARTICLES or MESSAGES
     curvature: str  # OBSERVED, OUTER_PRODUCT or BLOCKS
-    backend: str  # "torch" for the closed-form kernels, or "pyro" for the trace
+    backend: (
+        str  # "numba" or "triton" for the fused kernels, "torch" for the same formulas unfused, "pyro" for the trace
+    )
     encoder: str  # NETWORK, MESSAGES or GRID
     stages: tuple[str, ...]
 
@@ -118,7 +121,7 @@ def choose_plan(
         "encoder": True,
     }
     stages = tuple(stage for stage, runs in wanted.items() if runs)
-    return Plan(program.rule.name, integrator, curvature, "torch" if program.declared else "pyro", encoder, stages)
+    return Plan(program.rule.name, integrator, curvature, backend_of(program), encoder, stages)
 
 
 def _require_room(program: Program, groups: int) -> None:

@@ -1,16 +1,18 @@
 """The people that a likelihood is summed over: all of them or a weighted subsample, cut into blocks."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.kernels.language import LANES
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
 
-_GROUP = 16  # people; a block is a whole number of groups, which suits vector instructions
+_GROUP = LANES  # people; a block is a whole number of groups, which suits vector instructions
 _SCAN = 2**14  # people read at once when the whole table is scanned
 
 Responses = TypeVar("Responses", Tensor, Answers)
@@ -19,6 +21,11 @@ Responses = TypeVar("Responses", Tensor, Answers)
 def indicators(signs: Tensor, item_axis: int) -> Tensor:
     """Doubles the item axis: 1 where the answer is right, then 1 where it is wrong."""
     return torch.cat([signs, -signs], item_axis).clamp_(min=0)
+
+
+def is_complete(signs: Tensor) -> bool:
+    """Whether no answer is missing. It is several times quicker than `signs.all()`."""
+    return bool(signs.abs().amin())
 
 
 def booklet_order(signs: Tensor) -> Tensor:
@@ -39,6 +46,10 @@ class Block:
     items: Tensor | slice
     signs: Tensor  # (item, person), int8: +1 right, −1 wrong, 0 missing
     weights: Tensor  # (person,)
+
+    @cached_property
+    def complete(self) -> bool:
+        return is_complete(self.signs)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The Pyro program that defines each model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from pincvi.models.evaluation import PERSON, RESPONSES, PyroFunction, is_personal
 from pincvi.models.items.curves import Curves, answer_chance
+from pincvi.models.items.polynomial import Polynomials
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.items.rules import Rule
 from pincvi.models.parameters import Layout, Parameters
@@ -103,6 +105,18 @@ class Program:
         """Of the items, (..., item), at constrained parameters (..., parameter)."""
         parameters = self.layout.split(constrained)
         return self.rule.curves(parameters.slip, parameters.guess)
+
+    @cached_property
+    def polynomials(self) -> Polynomials:
+        """Each item has a constant, and the product of the factors of all the attributes that it needs."""
+        products = [[(), tuple(np.flatnonzero(needs).tolist())] for needs in self.q.cpu().numpy()]
+        return Polynomials.of(products, self.population.loadings(self.attributes), self.device)
+
+    def coefficients(self, constrained: Tensor) -> Tensor:
+        """Of the items' `polynomials`, (..., coefficient). They are those of the `bounded` curves, but for autograd."""
+        curves = self.curves(constrained)
+        plain, bounded = (torch.stack(each, -1).flatten(-2) for each in (curves, curves.map(Tensor.detach).bounded()))
+        return plain - plain.detach() + bounded if plain.requires_grad else bounded
 
     def scored(self, latent: Tensor, log_mastery: Tensor) -> Tensor:
         """What people are scored on, at real latent coordinates: each mastery, then each trait."""

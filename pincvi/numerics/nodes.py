@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from pincvi.kernels.language import LANES
+
 # Lighter nodes add nothing, and subnormal floats slow every later operation several times over.
 _MIN_LOG_WEIGHT = -50.0
 _BYTES_PER_NUMBER = 64  # room for eight temporary float64 tensors of a chunk's size
@@ -33,6 +35,14 @@ def exponentiate(runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return runs, total, peak
 
 
+def pooled(mean: Tensor, variance: Tensor, log_marginal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, SD and log marginal likelihood under all the draws along the first axis, which count alike."""
+    if len(mean) == 1:
+        return mean[0], variance[0].sqrt(), log_marginal[0]
+    between, overall = torch.var_mean(mean, 0, correction=0)
+    return overall, (variance.mean(0) + between).sqrt(), log_marginal.logsumexp(0) - math.log(len(mean))
+
+
 @dataclass(frozen=True)
 class WeightedNodes:
     weights: Tensor  # (node, person), summing to one over nodes
@@ -54,16 +64,16 @@ class WeightedNodes:
         return mean, self.expect((values - mean).square_()).sqrt_()
 
 
-def chunk_length(width: int, device: torch.device, least: int = 16) -> int:
+def chunk_length(width: int, device: torch.device, least: int = LANES) -> int:
     """How many people to take at once when each needs `width` numbers.
 
     On a CPU a chunk stays in cache, unless that would leave it fewer than `least` people. A GPU needs far more work to
     be kept busy, and gets as much as its free memory allows.
     """
     if device.type == "cpu":
-        return max(2**21 // max(width, 1) // 16 * 16, least)
+        return max(2**21 // max(width, 1) // LANES * LANES, least)
     budget = min(2**26, free_bytes(device) // _BYTES_PER_NUMBER)
-    return max(budget // max(width, 1) // 16 * 16, 16)
+    return max(budget // max(width, 1) // LANES * LANES, LANES)
 
 
 def free_bytes(gpu: torch.device) -> int:

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from scipy.stats import qmc
 from torch import Tensor
 
+from pincvi.kernels.language import LANES
 from pincvi.numerics import quadrature
 
 # A logistic distribution with SD 1.1. Posterior tails follow the prior, not the guide, and this much extra
@@ -60,6 +62,14 @@ class BasePoints:
     @property
     def sets(self) -> int:
         return self.offsets.shape[2]
+
+    @cached_property
+    def tiles(self) -> Tensor:
+        """(tile, node, latent + 1, lane), as the fused kernel reads them: a set in each lane, with log volumes last."""
+        sets = torch.arange(-(-self.sets // LANES) * LANES, device=self.offsets.device) % self.sets
+        together = torch.cat([self.offsets, self.log_volume[None]]).float()
+        together = together[..., sets] if self.sets % LANES else together
+        return together.unflatten(2, (-1, LANES)).permute(2, 1, 0, 3).contiguous()
 
     def uniform(self) -> Tensor:
         """The points in the unit cube that logistic offsets stand for, in float64."""

@@ -131,7 +131,7 @@ class Scorer:
     def near(self) -> Integration:
         if self.near_grid is None:
             return self._refined
-        return ExactPosterior(self.program, self.near_grid, self.draws, torch.float32)
+        return ExactPosterior(self.program, self.near_grid, self.draws)
 
     @cached_property
     def _refined(self) -> Integration:

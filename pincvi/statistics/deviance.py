@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pincvi.inference.backends.choosing import kernel_for
 from pincvi.inference.backends.closed_form import Kernel
-from pincvi.inference.backends.trace import TraceKernel
-from pincvi.inference.integrators.likelihood import GridLikelihood, Integrator
+from pincvi.inference.backends.trace import TraceKernel, kernel_for
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.sample import Block, Sample, indicators
 
 # A block; each person's mean and variance of log p(responses | mastery); and E[1 / p(answer | mastery)].
@@ -52,9 +52,8 @@ def conditional_deviance(integrator: Integrator, signs: Tensor, draws: Tensor) -
 
 def _on_grid(likelihood: GridLikelihood, constrained: Tensor) -> Iterator[Terms]:
     table = likelihood.grid.table(constrained[None]).to(torch.float32)
-    for block in likelihood.blocks:
+    for block, weights in likelihood.posteriors(constrained):
         own, answers = table.of_items(block.items), indicators(block.signs, 0).float()
-        weights = own.posterior(block.signs.T).weights
         right, wrong = ((-own.log_chance).exp().T @ weights * answers).chunk(2)
         yield block, *_moments(weights, own.log_chance @ answers), right + wrong
 

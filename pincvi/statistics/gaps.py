@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.backends.choosing import kernel_for
+from pincvi.inference.backends.trace import kernel_for
 from pincvi.models.program import Program
 from pincvi.numerics.mixing import pareto_k
 from pincvi.numerics.nodes import chunk_length

@@ -20,7 +20,6 @@ from pincvi.inference.curvature.newton import newton
 from pincvi.inference.curvature.quadratic import laplace_scale
 from pincvi.inference.integrators.choosing import PRECISE, ROUGH, ROUGH_VARIANCE, allowed_variance, choose_integrator
 from pincvi.inference.integrators.likelihood import Integrator, Likelihood
-from pincvi.inference.integrators.person_gradients import person_gradients
 from pincvi.inference.sample import Sample
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout
@@ -192,9 +191,7 @@ class _Integrating:
     def gradients(self, sample: Sample, own: Tensor) -> Tensor:
         """Each person's, (parameter, person)."""
         integrator, whole = self.integrator, self._whole(own)
-        return torch.cat(
-            [each[-len(own) :] for *_, each in person_gradients(integrator.likelihood(sample), whole)], 1
-        ).double()
+        return torch.cat([each[-len(own) :] for *_, each in integrator.likelihood(sample).by_person(whole)], 1).double()
 
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:
         gradients = self.gradients(sample, constrained)
@@ -203,7 +200,7 @@ class _Integrating:
     def cross_information(self, sample: Sample, own: Tensor, changes: Tensor) -> Tensor:
         """(draw, parameter): how far each of the `changes` (draw, 2 × item) in the items lowers the gradient."""
         integrator, whole, total = self.integrator, self._whole(own), own.new_zeros(len(changes), len(own))
-        for block, used, each in person_gradients(integrator.likelihood(sample), whole):
+        for block, used, each in integrator.likelihood(sample).by_person(whole):
             by_item, by_population = each.double().tensor_split([-len(own)])
             total += (changes[:, used[: -len(own)]] @ by_item * block.weights) @ by_population.T
         return total

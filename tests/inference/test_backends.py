@@ -11,8 +11,8 @@ from pincvi.calibration.programs import traced
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference.backends.checks import follows_its_program
 from pincvi.inference.integrators.grid import Grid
-from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
-from pincvi.inference.integrators.person_gradients import person_gradients
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.integrators.sparse import SparseIntegrator, SparseLikelihood
 from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.numerics.answers import Answers
@@ -23,7 +23,7 @@ def evaluated(program, likelihood, at):
     constrained = program.layout.constrained(at)
     value, gradient = likelihood(constrained)
     people = torch.zeros(len(constrained), 60)
-    for block, used, each in person_gradients(likelihood, constrained):
+    for block, used, each in likelihood.by_person(constrained):
         people[used, block.people] = each
     jacobian = torch.autograd.functional.jacobian(program.layout.constrained, at, vectorize=True)
     return value, gradient @ jacobian, people.double().T @ jacobian
@@ -49,7 +49,7 @@ def by_trace(program, sample):
     points = BasePoints.product_rule(twin.latent_size, side, 1, twin.device) if side else twin.points(1, 1, rng)
     if program.population.name == "corr-pinc":  # its coordinates are standard normal
         points = BasePoints(points.offsets / 2, points.log_volume - 3 * np.log(2))
-    return twin, ParticleLikelihood(twin, new_encoder(twin, rng), sample, points)
+    return twin, Integrator(twin, new_encoder(twin, rng), points).likelihood(sample)
 
 
 def test_each_kernel_gives_the_traces_likelihood_and_gradients(any_case):
@@ -64,7 +64,7 @@ def test_each_kernel_gives_the_traces_likelihood_and_gradients(any_case):
         encoder = new_encoder(program, rng).requires_grad_(False)
         if encoder.evidence is not None:  # untrained, it would propose more narrowly than the population
             encoder.evidence.biases[-1] -= 5
-        kernels[0.03] = ParticleLikelihood(program, encoder, sample, program.points(2**13, 1, rng))
+        kernels[0.03] = Integrator(program, encoder, program.points(2**13, 1, rng)).likelihood(sample)
     for tolerance, likelihood in kernels.items():
         found = evaluated(program, likelihood, at)
         assert found[0] == pytest.approx(value, abs=20 * tolerance)

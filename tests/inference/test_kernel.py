@@ -8,10 +8,12 @@ from pyro import poutine
 from torch.nn.functional import logsigmoid
 
 from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.inference.backends.choosing import particle_likelihood
 from pincvi.inference.backends.closed_form import Gradient
-from pincvi.inference.integrators.louis import Information
-from pincvi.inference.sample import Block
+from pincvi.inference.integrators.louis import louis_information
+from pincvi.inference.sample import Block, Sample
 from pincvi.inference.stages.svi import surrogate_loss
+from pincvi.models.populations.families import Betas
 from pincvi.numerics.particles import BasePoints
 
 
@@ -57,15 +59,17 @@ def test_value_and_gradient_equal_the_pyro_programs(case, block, particles):
     torch.testing.assert_close(slope, torch.autograd.grad(expected, constrained)[0], rtol=1e-4, atol=1e-4)
 
 
-def test_louis_identity_gives_the_pyro_programs_hessian(case, block, particles):
+def test_louis_identity_gives_the_pyro_programs_hessian(case, block, points, particles):
     def value(constrained):
         return pyro_log_weights(case, constrained, *particles).logsumexp(0) @ block.weights.double()
 
-    information = Information(case.program, case.constrained)
-    information.add(block, *particles)
+    ones, sample = torch.ones(150, case.program.latent_size), Sample(case.sample.signs, block.weights)
+    likelihood = particle_likelihood(case.program, Betas(), sample, (0.3 * ones, 1.2 * ones), points)
     items = slice(2 * len(Q))
     expected = -torch.autograd.functional.hessian(value, case.constrained)[items, items]
-    torch.testing.assert_close(information.total(), expected, rtol=1e-4, atol=2e-3)
+    torch.testing.assert_close(
+        louis_information(likelihood, case.constrained)[items, items], expected, rtol=1e-4, atol=2e-3
+    )
 
 
 def test_training_loss_has_the_gradients_of_the_bound_and_of_the_wake_phase(case, points):

@@ -11,10 +11,10 @@ import pincvi
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference.integrators import grid
 from pincvi.inference.integrators.choosing import choose_integrator
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.importance import SampledPosterior
-from pincvi.inference.integrators.likelihood import GridLikelihood, ParticleLikelihood
-from pincvi.inference.integrators.person_gradients import person_gradients
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.stages.svi import train_proposal
 from pincvi.numerics.particles import BasePoints
 
@@ -25,7 +25,7 @@ def likelihoods(case, shape):
     if not program.population.binary:
         encoder, points = new_encoder(program, rng), BasePoints.draw(program.latent_size, 4096, 64, rng, program.device)
         train_proposal(program, encoder, case.constrained, case.sample.signs, 60, rng)
-        yield ParticleLikelihood(program, encoder, case.sample, points, case.constrained), 0.05
+        yield Integrator(program, encoder, points, origin=case.constrained).likelihood(case.sample), 0.05
 
 
 def test_scores_likelihoods_and_each_persons_gradient_are_the_true_ones(any_case):
@@ -38,7 +38,7 @@ def test_scores_likelihoods_and_each_persons_gradient_are_the_true_ones(any_case
     below, above = (case.truth(constrained + step * direction)[2] for step in (-1e-5, 1e-5))
     for likelihood, tolerance in likelihoods(case, shape):
         found = torch.zeros(len(constrained), len(case.responses))
-        for block, used, gradients in person_gradients(likelihood, constrained):
+        for block, used, gradients in likelihood.by_person(constrained):
             found[used, block.people] = gradients
         assert rms(direction.float() @ found - torch.tensor((above - below) / 2e-5)) < tolerance
         value, gradient = likelihood(constrained)

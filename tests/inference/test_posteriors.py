@@ -11,8 +11,9 @@ from examples import GUESS, SLIP, Case, Q, rms
 import pincvi
 from pincvi.guides.encoder import Encoder, Perceptron
 from pincvi.inference.integrators import grid
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.importance import SampledPosterior
-from pincvi.inference.integrators.likelihood import GridLikelihood, Integrator
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.numerics.particles import BasePoints
 
 

@@ -1,16 +1,42 @@
-"""Each program's backend."""
+"""Which backend does a program's sums."""
 
 from torch import Tensor
 
-from pincvi.inference.backends.closed_form import Gradient, Kernel
-from pincvi.inference.backends.trace import TraceGradient, TraceKernel
+from pincvi.inference.backends.fused_particles import FusedParticleLikelihood
+from pincvi.inference.backends.grids import FusedGridSums, GridSums
+from pincvi.inference.backends.particles import ParticleLikelihood
+from pincvi.inference.sample import Sample
+from pincvi.kernels.launching import TORCH, backend_on
+from pincvi.models.catalogue import POPULATIONS
+from pincvi.models.populations.families import Family
 from pincvi.models.program import Program
-from pincvi.models.traced import TracedProgram
+from pincvi.numerics.particles import BasePoints
+
+PYRO = "pyro"
 
 
-def kernel_for(program: Program, draws: Tensor) -> Kernel | TraceKernel:
-    return TraceKernel(program, draws) if isinstance(program, TracedProgram) else Kernel(program, draws)
+def backend_of(program: Program) -> str:
+    """A subclass of a population may compute its density in its own way, which only torch can follow."""
+    if not program.declared:
+        return PYRO
+    return backend_on(program.device) if type(program.population) in POPULATIONS.values() else TORCH
 
 
-def gradient_for(program: Program, constrained: Tensor) -> Gradient | TraceGradient:
-    return TraceGradient(program, constrained) if isinstance(program, TracedProgram) else Gradient(program, constrained)
+def grid_sums(program: Program, table: Tensor, powers: Tensor | None = None) -> GridSums:
+    """The arguments are as in `GridSums`."""
+    return (GridSums if backend_on(program.device) == TORCH else FusedGridSums)(table, powers)
+
+
+def particle_likelihood(
+    program: Program,
+    family: Family,
+    sample: Sample,
+    summary: tuple[Tensor, Tensor],
+    points: BasePoints,
+    origin: Tensor | None = None,
+    first_set: int = 0,
+) -> ParticleLikelihood:
+    """The arguments are as in `ParticleLikelihood`. A user's own guide places its particles by torch."""
+    fused = backend_of(program) not in (PYRO, TORCH) and family is program.population.family
+    kind = FusedParticleLikelihood if fused else ParticleLikelihood
+    return kind(program, family, sample, summary, points, origin, first_set)

@@ -1,7 +1,7 @@
-"""The likelihood of per-person particles and its derivatives, in closed form.
+"""The likelihood of per-person particles and its derivatives, in closed form, by torch.
 
-This is the hot loop of calibration and of refined scoring. No autograd graph spans the
-item × node × person tensor, which is laid out with people as the fastest axis.
+It serves where the fused kernel does not: for statistics that need every particle, for a subclass of a population, and
+where there is no compiler. No autograd graph spans the item × node × person tensor, in which people are the fastest axis.
 """
 
 import math
@@ -83,6 +83,19 @@ class Kernel:
                 by_factor.flatten() @ self.program.rule.log_factors(particles.log_mastery).permute(2, 0, 1).flatten()
             )
         return particles, by_line, linear
+
+
+def in_parameters(
+    program: Program, block: Block, by_line: Tensor, by_population: Tensor
+) -> tuple[Block, Tensor, Tensor]:
+    """The block, the numbers of the parameters that bear on it, and its people's gradients (parameter, person).
+
+    `by_line` is (base or span, item, person), and `by_population` (parameter, person).
+    """
+    numbers = torch.arange(2 * program.items + len(by_population), device=by_line.device)
+    items, own = numbers[: 2 * program.items].view(2, -1), numbers[2 * program.items :]
+    by_item = (program.rule.slopes(by_line).T @ by_line.flatten(1)).view(-1, by_line.shape[2])
+    return block, torch.cat([items[:, block.items].flatten(), own]), torch.cat([by_item, by_population])
 
 
 def _log_product(terms: Tensor) -> Tensor:

@@ -6,10 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pincvi.inference.backends.closed_form import Particles
+from pincvi.inference.backends.closed_form import Gradient, Kernel, Particles
 from pincvi.inference.sample import Block
 from pincvi.models.evaluation import as_responses
 from pincvi.models.items.curves import MIN_CHANCE, answer_chance
+from pincvi.models.program import Program
 from pincvi.models.traced import Terms, TracedProgram
 from pincvi.numerics.nodes import WeightedNodes, normalise
 
@@ -70,6 +71,14 @@ class TraceGradient:
 
     def total(self) -> tuple[Tensor, Tensor]:
         return self._value, self._gradient
+
+
+def kernel_for(program: Program, draws: Tensor) -> Kernel | TraceKernel:
+    return TraceKernel(program, draws) if isinstance(program, TracedProgram) else Kernel(program, draws)
+
+
+def gradient_for(program: Program, constrained: Tensor) -> Gradient | TraceGradient:
+    return TraceGradient(program, constrained) if isinstance(program, TracedProgram) else Gradient(program, constrained)
 
 
 def gradients_by_person(

@@ -19,7 +19,6 @@ from pincvi.inference.curvature.sandwich import (
     odds_of_answers,
 )
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.person_gradients import person_gradients
 from pincvi.inference.sample import Sample
 from pincvi.inference.study import Anchors, Draws
 from pincvi.models.parameters import Layout, by_item
@@ -85,7 +84,7 @@ class DenseTerms(SandwichTerms[Grouped]):
     def answers(self, items: Sequence[int]) -> Iterator[tuple[int, Tensor, Tensor]]:
         integrator = replace(self.integrator, left_out=sorted({*self.integrator.left_out} - {*items}))
         for number, columns, member, own in integrator.split(self.dataset.sample(REFIT_TAKERS)):
-            for block, used, each in person_gradients(member.likelihood(own), self.constrained[columns]):
+            for block, used, each in member.likelihood(own).by_person(self.constrained[columns]):
                 wanted = torch.isin(used[: len(block.signs)], used.new_tensor(items))
                 row, person = (block.signs * wanted[:, None]).nonzero(as_tuple=True)
                 terms = each[row, person], each[row + len(block.signs), person], block.weights[person]
@@ -154,7 +153,7 @@ class _Pass:
             every.append([constrained.new_zeros(shape) for shape in shapes])
         for number, columns, member, own in self.integrator.split(self.sample):
             gradient, outer, meat, fisher, takers = every[number]
-            for block, used, each in person_gradients(member.likelihood(own), constrained[columns]):
+            for block, used, each in member.likelihood(own).by_person(constrained[columns]):
                 weighted = each * block.weights
                 gradient[used] += weighted.double().sum(1)
                 outer[used[:, None], used] += weighted @ each.T

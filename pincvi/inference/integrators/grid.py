@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from pincvi.errors import InputError
-from pincvi.inference.sample import indicators
+from pincvi.inference.backends.choosing import grid_sums
+from pincvi.inference.backends.grids import GridSums, grid_posterior
+from pincvi.kernels.launching import backend_on
 from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers
-from pincvi.numerics.nodes import WeightedNodes, chunk_length, normalise
+from pincvi.numerics.nodes import WeightedNodes, chunk_length
 
 MAX_NODES = 2**16
 _MAX_LEVELS = 6
@@ -51,12 +53,11 @@ class Table:
 
     def posterior(self, signs: Tensor | Answers) -> WeightedNodes:
         """The E-step on a grid, for responses (person, item)."""
-        if isinstance(signs, Answers):
-            log_joint = signs.sums(self._by_code).add_(self.log_prior).T
-        else:
-            answers = indicators(signs, 1).to(self.log_prior.dtype)
-            log_joint = torch.addmm(self.log_prior[:, None], self.log_chance, answers.T)
-        return WeightedNodes(*normalise(log_joint, self.draws))
+        return grid_posterior(self._by_node, signs, self.draws)
+
+    def by_code(self) -> Tensor:
+        """(draw, node, code). The codes are those of `Answers`, and then one for the prior."""
+        return torch.cat([self.log_chance, self.log_prior[:, None]], 1).unflatten(0, (self.draws, -1))
 
     def to(self, dtype: torch.dtype) -> "Table":
         return Table(self.log_chance.to(dtype), self.log_prior.to(dtype), self.draws)
@@ -65,8 +66,8 @@ class Table:
         return Table(self.log_chance.unflatten(1, (2, -1))[..., items].flatten(1), self.log_prior, self.draws)
 
     @cached_property
-    def _by_code(self) -> Tensor:
-        return self.log_chance.T.contiguous()
+    def _by_node(self) -> Tensor:
+        return self.by_code().flatten(0, 1).T.contiguous()
 
 
 class Grid:
@@ -116,30 +117,27 @@ class Grid:
 class ExactPosterior:
     """People's posteriors, averaged over `draws` (draw, parameter) of the constrained parameters."""
 
-    def __init__(self, program: Program, shape: Shape, draws: Tensor, dtype: torch.dtype = torch.float64) -> None:
-        self.grid = Grid(program, shape)
-        self.draws, self._dtype = draws, dtype
-        # One running sum over all nodes loses four digits in float32, and so would differ between machines.
-        self._summed_at_once = self.grid.size // (1 if dtype == torch.float64 else shape[0])
+    def __init__(self, program: Program, shape: Shape, draws: Tensor) -> None:
+        self.grid, self.draws = Grid(program, shape), draws
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
         self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
+        self._sums: dict[str, GridSums] = {}  # of what is kept, by backend
 
     def __call__(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
-        moments, log_marginals = [], []
-        for slab in self._slabs:
+        powers, log_marginals = zip(*(self._sums_of(slab).moments(signs) for slab in self._slabs), strict=True)
+        total, log_marginal = reduce(torch.add, powers), reduce(torch.logaddexp, log_marginals)
+        if len(self.draws) > 1:
+            total, log_marginal = total.div_(len(self.draws)), log_marginal.sub_(math.log(len(self.draws)))
+        mean, square = total.chunk(2)
+        return mean.T, square.addcmul_(mean, mean, value=-1).clamp_(min=0).sqrt_().T, log_marginal
+
+    def _sums_of(self, slab: Tensor) -> GridSums:
+        if (sums := self._sums.get(backend := backend_on(slab.device))) is None:
             table, powers = self._kept or self.tabulate(slab)
-            share = len(slab) / len(self.draws)
-            parts = []
-            for chunk in signs.split(chunk_length(4 * len(powers), signs.device, _MIN_CHUNK)):
-                nodes = table.posterior(chunk)
-                runs, values = (each.unflatten(0, (-1, self._summed_at_once)) for each in (nodes.weights, powers))
-                parts.append(((values.mT @ runs).sum(0).T, nodes.log_marginal))
-            moment, log_marginal = (torch.cat(part) for part in zip(*parts, strict=True))
-            moments.append(moment.mul_(share))
-            log_marginals.append(log_marginal.add_(math.log(share)))
-        mean, square = reduce(torch.add, moments).chunk(2, 1)
-        return mean, square.addcmul(mean, mean, value=-1).clamp_(min=0).sqrt_(), reduce(torch.logaddexp, log_marginals)
+            sums = grid_sums(self.grid.program, table.by_code(), powers.unflatten(0, (len(slab), -1)))
+            self._sums |= {backend: sums} if self._kept else {}
+        return sums
 
     def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The number of each person's most probable node, and its probability; both (person,)."""
@@ -155,7 +153,7 @@ class ExactPosterior:
         return node, chance
 
     def tabulate(self, draws: Tensor) -> tuple[Table, Tensor]:
-        return self.grid.table(draws).to(self._dtype), self.grid.powers(draws).to(self._dtype)
+        return self.grid.table(draws), self.grid.powers(draws)
 
 
 def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> Shape:

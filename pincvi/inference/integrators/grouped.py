@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pincvi.inference.integrators.gradients import Gradients
 from pincvi.inference.integrators.likelihood import Integrator, ManyLikelihoods
-from pincvi.inference.integrators.person_gradients import person_gradients
+from pincvi.inference.integrators.louis import outer_product
 from pincvi.inference.integrators.sparse import SparseIntegrator, SparseLikelihood
 from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.models.groups import Groups
@@ -69,8 +69,7 @@ class Grouped(_ByGroup[Integrator]):
         """The outer product of people's gradients. It is the curvature only for many people under a true model."""
         total = constrained.new_zeros(len(constrained), len(constrained))
         for _, columns, member, own in self.split(sample):
-            for block, used, gradients in person_gradients(member.likelihood(own), constrained[columns]):
-                total[columns[used, None], columns[used]] += (gradients * block.weights) @ gradients.T
+            total[columns[:, None], columns] += outer_product(member.likelihood(own), constrained[columns])
         return total
 
 

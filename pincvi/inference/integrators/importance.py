@@ -1,14 +1,15 @@
 """People's posteriors by importance sampling from the encoder's guide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.backends.choosing import kernel_for
+from pincvi.inference.backends.choosing import particle_likelihood
 from pincvi.inference.backends.closed_form import Particles
-from pincvi.inference.sample import Sample, booklet_order
+from pincvi.inference.backends.particles import ParticleLikelihood
+from pincvi.inference.sample import Sample, booklet_order, is_complete
+from pincvi.kernels.language import LANES
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
@@ -20,35 +21,33 @@ class SampledPosterior:
     """
 
     def __init__(self, program: Program, encoder: Encoder, draws: Tensor, points: BasePoints) -> None:
-        self._program = program
-        self._encoder = encoder
-        self._points = points
-        self._kernel = kernel_for(program, draws)
+        self._program, self._encoder, self._draws, self._points = program, encoder, draws, points
 
     def __call__(self, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
-
-        def summarise(particles: Particles) -> tuple[Tensor, ...]:
-            scored = self._program.scored(particles.latent, particles.log_mastery)
-            return *particles.nodes.moments(scored), particles.nodes.log_marginal
-
-        mean, sd, log_marginal = self.each(summarise, signs, self._encoder.proposal(signs))
+        mean, sd, log_marginal = self._in_order(lambda some: some.moments(self._draws), signs)
         return mean, sd, log_marginal
 
     def each(
         self, work: Callable[[Particles], tuple[Tensor, ...]], signs: Tensor, proposal: tuple[Tensor, Tensor]
-    ) -> list[Tensor]:
+    ) -> Sequence[Tensor]:
         """The results (person, ...) of `work` on people's weighted particles, given the encoder's `proposal`."""
-        program, order = self._program, booklet_order(signs)
-        sample, first, second = Sample(signs[order], torch.ones_like(order)), proposal[0][order], proposal[1][order]
-        parts = []
-        nodes = program.nodes(self._points.count, self._kernel.draws)
-        for block in sample.blocks(nodes * program.attributes, nodes):
-            points, summary = (
-                self._points.window(block.people.start, len(block.weights)),
-                (first[block.people], second[block.people]),
-            )
-            placed = self._encoder.family.place(points, summary, self._kernel.values)
-            parts.append(work(self._kernel.weigh(block.signs.float(), block.items, *placed)))
+        return self._in_order(lambda some: some.each(work, self._draws), signs, proposal)
+
+    def _in_order(
+        self,
+        work: Callable[[ParticleLikelihood], Sequence[Tensor]],
+        signs: Tensor,
+        proposal: tuple[Tensor, Tensor] | None = None,
+    ) -> Sequence[Tensor]:
+        """People are put in order of booklet for the `work`, unless they are few or have answered everything."""
+        first, second = proposal or self._encoder.proposal(signs)
+        order = None if len(signs) <= LANES or is_complete(signs) else booklet_order(signs)
+        if order is not None:
+            signs, first, second = signs[order], first[order], second[order]
+        sample = Sample(signs, first.new_ones(len(signs)))
+        results = work(particle_likelihood(self._program, self._encoder.family, sample, (first, second), self._points))
+        if order is None:
+            return results
         back = order.argsort()
-        return [torch.cat(part)[back] for part in zip(*parts, strict=True)]
+        return [each[back] for each in results]

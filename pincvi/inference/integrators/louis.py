@@ -1,89 +1,94 @@
-"""The observed information, by Louis's identity."""
+"""The observed information, by the identity of Louis (1982).
 
-from functools import partial
+With s the complete-data score, a person contributes E[s] E[s]ᵀ − E[s sᵀ] − E[∇s]. An answer's chance is linear in its
+item's parameters, so the last term just cancels the entries of E[s sᵀ] within an item.
+"""
 
 import torch
 from torch import Tensor
-from torch.autograd.functional import hessian, jacobian, vjp
+from torch.autograd.functional import hessian
 
-from pincvi.inference.backends.closed_form import Kernel
-from pincvi.inference.integrators.grid import Grid
-from pincvi.inference.sample import Block
-from pincvi.models.program import Program
+from pincvi.inference.backends.particles import ParticleLikelihood
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
+from pincvi.inference.sample import indicators
+from pincvi.numerics.derivatives import tall_jacobian
+from pincvi.numerics.nodes import chunk_length
 
 
-class Information:
-    """Adds up the observed information about slip and guess, block by block.
+def outer_product(likelihood: GridLikelihood | ParticleLikelihood, constrained: Tensor) -> Tensor:
+    """Of people's gradients, (parameter, parameter)."""
+    total = constrained.new_zeros(len(constrained), len(constrained))
+    for block, used, gradients in likelihood.by_person(constrained):
+        total[used[:, None], used] += (gradients * block.weights) @ gradients.T
+    return total
 
-    With s the complete-data score, a person contributes E[s] E[s]ᵀ − E[s sᵀ] − E[∇s]. An answer's chance is
-    linear in its item's parameters, so the last term just cancels the entries of E[s sᵀ] within an item.
 
-    Given the grid of a binary population's `profiles`, it covers the population's parameters too.
+def louis_information(likelihood: GridLikelihood | ParticleLikelihood, constrained: Tensor) -> Tensor:
+    """(parameter, parameter). The rows and columns of a continuous population are left for the caller to fill."""
+    program, information = likelihood.program, outer_product(likelihood, constrained)
+    items, own = slice(2 * program.items), slice(2 * program.items, None)
+    slopes = program.rule.slopes(constrained)
+    if isinstance(likelihood, ParticleLikelihood):
+        second = _on_particles(likelihood, constrained)
+    else:
+        second, counts = _on_grid(likelihood, constrained)
+        if program.population.binary:
+            cross, curvature = _of_shares(likelihood, constrained, counts)
+            information[items, own] -= (cross := (slopes.T @ cross.flatten(1)).view(2 * program.items, -1))
+            information[own, items] -= cross.T
+            information[own, own] -= curvature
+    second.diagonal(dim1=0, dim2=2).zero_()
+    information[items, items] -= torch.einsum("ac,iajb,bd->cidj", slopes, second, slopes).reshape(items.stop, -1)
+    return information
+
+
+def _on_particles(likelihood: ParticleLikelihood, constrained: Tensor) -> Tensor:
+    """The sum of E[s sᵀ] in the items' lines: (item, base or span, item, base or span)."""
+    numbers = torch.arange(2 * likelihood.program.items, device=constrained.device).view(-1, 2)
+    second = constrained.new_zeros(numbers.numel(), numbers.numel())
+    for block, scores in likelihood.scores(constrained):
+        used = numbers[block.items].flatten()
+        second[used[:, None], used] += (scores @ scores.mT).sum(0)
+    return second.view(*numbers.shape, *numbers.shape)
+
+
+def _on_grid(likelihood: GridLikelihood, constrained: Tensor) -> tuple[Tensor, Tensor]:
+    """The same, and the expected counts (node, code) of `Table.by_code`.
+
+    At a shared node, everyone's score in a span is their score in the base times the same product.
     """
-
-    def __init__(self, program: Program, constrained: Tensor, profiles: Grid | None = None) -> None:
-        self._constrained = constrained.detach()
-        self._kernel = Kernel(program, self._constrained[None])
-        self._index = torch.arange(2 * program.items, device=constrained.device).view(2, -1)
-        self._by_line = constrained.new_zeros(2 * program.items, 2 * program.items)
-        self._shares = None if profiles is None else _Shares(profiles, self._constrained)
-
-    def add(self, block: Block, latent: Tensor, log_volume: Tensor) -> None:
-        signs = block.signs.float()
-        particles = self._kernel.weigh(signs, block.items, latent, log_volume)
-        root = particles.nodes.weights.sqrt()
-        scores = signs.new_empty(2, *particles.likelihood.shape)  # (base or span, item, node, person) × √weight
-        torch.div(root, particles.likelihood, out=scores[0]).mul_((signs * block.weights.sqrt())[:, None])
-        torch.mul(scores[0], particles.product, out=scores[1])
-        flat = scores.flatten(0, 1).flatten(1)
-        second_moment = flat @ flat.T
-        second_moment.view(2, len(signs), 2, len(signs)).diagonal(dim1=1, dim2=3).zero_()
-        weighted = scores.mul_(root).flatten(0, 1)
-        mean = weighted.sum(1)
-        index = self._index[:, block.items].flatten()
-        self._by_line[index[:, None], index] += mean @ mean.T - second_moment
-        if self._shares is not None:
-            self._shares.add(block.weights, particles.nodes.weights, index, weighted)
-
-    def total(self) -> Tensor:
-        """Square, over the constrained parameters that it covers: slips first."""
-        program = self._kernel.program
-        lines = jacobian(lambda at: torch.stack(program.curves(at)), self._constrained, vectorize=True)
-        lines = lines.flatten(0, 1)[:, : 2 * program.items]
-        items = lines.T @ self._by_line @ lines
-        if self._shares is None:
-            return items
-        cross = lines.T @ self._shares.by_line
-        return torch.cat([torch.cat([items, cross], 1), torch.cat([cross.T, self._shares.total()], 1)])
+    grid, program = likelihood.grid, likelihood.program
+    product = program.rule.product(grid.nodes(constrained[None])[0][0], program.q)
+    lines, curves = torch.stack([torch.ones_like(product), product], 2), program.curves(constrained).bounded()
+    right, numbers = curves.at(product).float(), torch.arange(program.items, device=constrained.device)
+    second = constrained.new_zeros(program.items, program.items, 2, 2)
+    counts = constrained.new_zeros(grid.size, 2 * program.items + 1)
+    for block, weights in likelihood.posteriors(constrained):
+        used, signs, weights = numbers[block.items], block.signs.float(), weights * block.weights
+        counts[:, torch.cat([used, used + program.items])] += weights @ indicators(signs, 0).T
+        counts[:, -1] += weights.sum(1)
+        # The score in the base is 1 / right for a right answer, and −1 / (1 − right) for a wrong one.
+        shift, length = (signs - 1) / 2, chunk_length(4 * signs.numel(), signs.device, 1)
+        for nodes in torch.arange(grid.size, device=signs.device).split(length):
+            scores = (right[nodes][:, used, None] + shift).reciprocal_().mul_(weights[nodes, None].sqrt())
+            scores = scores if block.complete else scores.mul_(signs.abs())
+            own = lines[nodes][:, used]
+            second[used[:, None], used] += torch.einsum("nij,nia,njb->ijab", (scores @ scores.mT).double(), own, own)
+    return second.transpose(1, 2), counts
 
 
-class _Shares:
-    """The terms of parameters that move nothing but the profiles' shares π, whose score is ∇ log π."""
+def _of_shares(likelihood: GridLikelihood, constrained: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """E[s sᵀ] + E[∇s] for parameters that move nothing but the profiles' shares π, whose score is ∇ log π.
 
-    def __init__(self, grid: Grid, constrained: Tensor) -> None:
-        self._grid = grid
-        self._items, self._own = constrained.split([2 * grid.program.items, len(constrained) - 2 * grid.program.items])
-        self._counts = constrained.new_zeros(grid.size)
-        # (profile, parameter). Differentiating the pull-back takes a pass for each parameter, not for each profile.
-        pull_back = partial(vjp, self._log_shares, self._own, create_graph=True)
-        self._scores = jacobian(lambda counts: pull_back(counts)[1], self._counts, vectorize=True).T
-        self._outer = constrained.new_zeros(len(self._own), len(self._own))
-        self.by_line = constrained.new_zeros(len(self._items), len(self._own))
+    With the items it is (base or span, item, parameter), and among themselves E[∇²π / π].
+    """
+    grid = likelihood.grid
+    items, own = constrained.tensor_split([2 * grid.program.items])
 
-    def add(self, people: Tensor, weights: Tensor, index: Tensor, weighted: Tensor) -> None:
-        """`weighted` (line, profile, person) holds the items' scores × `weights` × √`people`."""
-        mean = self._scores.T @ (weights * people.sqrt()).double()
-        self._counts += weights @ people
-        self._outer += mean @ mean.T
-        self.by_line[index] += weighted.sum(1).double() @ mean.T - (weighted @ people.sqrt()).double() @ self._scores
+    def log_shares(own: Tensor) -> Tensor:
+        return grid.nodes(torch.cat([items, own])[None])[1][0]
 
-    def total(self) -> Tensor:
-        # E[s sᵀ] + E[∇s] = E[∇²π / π]
-        here = self._log_shares(self._own)
-        curvature = hessian(lambda own: self._counts @ (self._log_shares(own) - here).exp(), self._own, vectorize=True)
-        return self._outer - curvature
-
-    def _log_shares(self, own: Tensor) -> Tensor:
-        program = self._grid.program
-        values = program.layout.split(torch.cat([self._items, own])).population
-        return program.population.evaluate(self._grid.latent, values)[1]
+    by_line = (grid.slopes(constrained) * counts[:, :-1]).unflatten(2, (2, -1)).sum(2)
+    here = log_shares(own)
+    curvature = hessian(lambda own: counts[:, -1] @ (log_shares(own) - here).exp(), own, vectorize=True)
+    return by_line.mT @ tall_jacobian(log_shares, own), curvature

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pincvi.inference.integrators.choosing import probe_rows
 from pincvi.inference.integrators.grid import MAX_NODES, Grid, Shape, grid_size, is_gauss, least_nodes, settled_shape
+from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.likelihood import GridLikelihood
 from pincvi.inference.sample import Sample
 from pincvi.models.program import Program
 

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.inference.backends.choosing import gradient_for, kernel_for
+from pincvi.inference.backends.choosing import particle_likelihood
+from pincvi.inference.backends.particles import Wake
 from pincvi.inference.history import History
-from pincvi.inference.sample import Block, Sample
+from pincvi.inference.sample import Sample
+from pincvi.kernels.language import LANES
 from pincvi.models.program import Program
 from pincvi.models.traced import TracedProgram
 from pincvi.numerics.optimisers import Adam, OptimiserLike, descent
@@ -47,14 +49,13 @@ def minibatch_svi(
         average, bounds = torch.zeros_like(raw), []
         for rows in torch.as_tensor(rng.integers(len(sample), size=(_WINDOW, _BATCH)), device=device):
             batch = Sample(sample.signs[rows], sample.weights[rows] * (len(sample) / _BATCH))
-            some = points.window(int(rng.integers(points.sets)), _BATCH)
-            loss, bound = surrogate_loss(program, encoder, raw * pace, batch, some)
+            loss, bound = surrogate_loss(program, encoder, raw * pace, batch, points, _first_set(points, rng))
             loss.backward()
             descend(1.0)
             average += raw.detach() * pace / _WINDOW
             bounds.append(bound)
         history.record_steps("minibatch", window * _WINDOW, "objective per person", torch.stack(bounds).tolist())
-        elbo = _elbo(program, encoder, average, probe, points.window(0, _PROBE))
+        elbo = _elbo(program, encoder, average, probe, points)
         history.record("minibatch", (window + 1) * _WINDOW, "ELBO per person", elbo)
         if elbo < best + _PLATEAU:
             break
@@ -63,37 +64,47 @@ def minibatch_svi(
 
 
 def surrogate_loss(
-    program: Program, encoder: Encoder, unconstrained: Tensor, batch: Sample, points: BasePoints
+    program: Program, encoder: Encoder, unconstrained: Tensor, batch: Sample, points: BasePoints, first_set: int = 0
 ) -> tuple[Tensor, Tensor]:
     """A loss to differentiate, and the batch's importance-weighted bound per person (Burda et al., 2016).
 
     The loss's gradient descends that bound in the globals, and KL(posterior ‖ guide) in the encoder.
     """
     constrained, log_prior = program.layout.constrained_and_log_prior(unconstrained)
-    a, b = encoder.guide(batch.signs)
-    gradient, family = gradient_for(program, constrained), encoder.family
-    latent, log_volume = family.place(points, family.summary(a.detach(), b.detach()), gradient.kernel.values)
-    block = Block(slice(0, len(batch)), slice(None), batch.signs.T.contiguous(), batch.weights)
-    nodes = gradient.add(block, latent, log_volume).nodes
-    loss = -log_prior - constrained @ gradient.total()[1]
-    if program.latent_size:
-        fixed = {name: value.detach() for name, value in gradient.kernel.values.items()}
-        loss = loss + family.cross_entropy(nodes.merged(len(latent)), latent.detach(), a, b, fixed)
-    return loss, nodes.log_marginal @ batch.weights / batch.weights.sum()
+    wake = _wake(program, encoder, constrained, batch, points, first_set, differentiate=True)
+    assert wake.gradient is not None
+    loss = wake.loss - log_prior - constrained @ wake.gradient
+    return loss, wake.log_marginal @ batch.weights / batch.weights.sum()
+
+
+def _wake(
+    program: Program,
+    encoder: Encoder,
+    constrained: Tensor,
+    batch: Sample,
+    points: BasePoints,
+    first_set: int = 0,
+    *,
+    differentiate: bool = False,
+) -> Wake:
+    (a, b), family = encoder.guide(batch.signs), encoder.family
+    summary = family.summary(a.detach(), b.detach())
+    likelihood = particle_likelihood(program, family, batch, summary, points, None, first_set)
+    return likelihood.wake(constrained, a, b, differentiate=differentiate)
+
+
+def _first_set(points: BasePoints, rng: np.random.Generator) -> int:
+    return LANES * int(rng.integers(points.sets // LANES))
 
 
 def train_proposal(
     program: Program, encoder: Encoder, constrained: Tensor, signs: Tensor, steps: int, rng: np.random.Generator
 ) -> None:
     """Trains the guide alone on the rows `signs`, by reweighted wake under fixed parameters."""
-    kernel, family, optimiser = kernel_for(program, constrained[None]), encoder.family, Adam(encoder.parameters())
-    points = program.points(_PROPOSAL_PARTICLES, 4 * _PROBE, rng)
+    points, optimiser = program.points(_PROPOSAL_PARTICLES, 4 * _PROBE, rng), Adam(encoder.parameters())
+    ones = signs.new_ones(_BATCH, dtype=torch.float32)
     for step, rows in enumerate(torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)):
-        a, b = encoder.guide(signs[rows])
-        some = points.window(int(rng.integers(points.sets)), _BATCH)
-        latent, log_volume = family.place(some, family.summary(a.detach(), b.detach()), kernel.values)
-        nodes = kernel.weigh(signs[rows].T.float().contiguous(), slice(None), latent, log_volume).nodes
-        family.cross_entropy(nodes.merged(len(latent)), latent, a, b, kernel.values).backward()
+        _wake(program, encoder, constrained, Sample(signs[rows], ones), points, _first_set(points, rng)).loss.backward()
         optimiser.step(0.6 / encoder.width * min((step + 1) / 20, 1 - step / steps))
 
 
@@ -126,8 +137,7 @@ def _pace(program: Program) -> Tensor:
 
 def _elbo(program: Program, encoder: Encoder, unconstrained: Tensor, signs: Tensor, points: BasePoints) -> float:
     """The mean log importance weight. Unlike the importance-weighted bound it shows a poor guide plainly."""
-    kernel = kernel_for(program, program.layout.constrained(unconstrained)[None])
-    placed = encoder.family.place(points, encoder.proposal(signs), kernel.values)
-    nodes = kernel.weigh(signs.T.float().contiguous(), slice(None), *placed).nodes
-    count = points.count if program.latent_size else 1
-    return float((nodes.log_marginal + (count * nodes.merged(count).weights).log().mean(0)).mean())
+    probe = Sample(signs, signs.new_ones(len(signs), dtype=torch.float32))
+    return float(
+        _wake(program, encoder, program.layout.constrained(unconstrained), probe, points).mean_log_weight.mean()
+    )

@@ -16,6 +16,7 @@ class Rule(ABC):
     """P(right) = base + span × Π_k factor_k ^ q_k, the form that the integration kernels are written for."""
 
     name: ClassVar[str]
+    complement: ClassVar[bool] = False  # whether a factor is 1 − mastery, and not mastery itself
 
     @abstractmethod
     def log_factors(self, log_mastery: Tensor) -> Tensor:
@@ -60,6 +61,7 @@ class Disjunctive(Rule):
     """Any one attribute will do: P(right) = guess + (1 − slip − guess) (1 − Π (1 − δ)^q)."""
 
     name: ClassVar[str] = "disjunctive"
+    complement: ClassVar[bool] = True
 
     def log_factors(self, log_mastery: Tensor) -> Tensor:
         return log_mastery.expm1().neg().clamp(min=_MIN_FACTOR).log()

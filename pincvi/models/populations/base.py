@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyro
@@ -15,7 +15,18 @@ from torch import Tensor
 
 from pincvi.models.populations.families import Betas, Family, Values
 
-__all__ = ["Population", "Values"]
+__all__ = ["Link", "Population", "Values"]
+
+
+class Link(NamedTuple):
+    """Each attribute's logit is a location plus loadings times latent coordinates; under a tilted guide, its probit.
+
+    The coordinates are standard normal, unless mastery has Beta densities with these `shapes`.
+    """
+
+    coefficients: Tensor  # (draw, ·): attribute after attribute, the location and then the loadings
+    log_constant: Tensor  # (draw,): the part of a person's log density that does not depend on their coordinates
+    shapes: tuple[Tensor, ...] = ()  # a and b, each (draw, attribute)
 
 
 @dataclass(frozen=True)
@@ -99,13 +110,21 @@ class Population(ABC):
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         """Log mastery (..., attribute) and the log density (...) at `latent`."""
 
-    def carried(self, summary: tuple[Tensor, Tensor], origin: Values, values: Values) -> tuple[Tensor, Tensor]:
-        """The family's `summary` of people's guides, moved to keep their standing as `origin` becomes `values`.
+    def carriage(self, origin: Values, values: Values) -> tuple[Tensor, Tensor] | None:
+        """The shift and stretch (..., latent) that keep people's standing as `origin` becomes `values`.
 
         A population's spread trades off against slip and guess. On particles that stand still, the two gradients cancel
-        only on average, and their noise passes for information. On these they cancel particle by particle.
+        only on average, and their noise passes for information. On particles so moved they cancel one by one.
         """
-        return summary
+        return None
+
+    def loadings(self, attributes: int) -> list[range]:
+        """For each attribute, the latent coordinates that its mastery depends on."""
+        return [range(each, each + 1) for each in range(attributes)]
+
+    def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link | None:
+        """`evaluate` as the fused kernels take it, for `values` (draw, ·) and `ones` (draw, attribute)."""
+        return None
 
     def prepared(self, values: Values) -> Values:
         """The values, together with the terms of `evaluate` that depend on them alone and that ONNX cannot compute."""

@@ -13,7 +13,7 @@ from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
 from pincvi.errors import InputError
-from pincvi.models.populations.base import Population, Values
+from pincvi.models.populations.base import Link, Population, Values
 from pincvi.models.populations.families import TiltedNormal
 from pincvi.models.populations.higher_order import normal_powers
 from pincvi.numerics import correlations, normals, quadrature
@@ -82,6 +82,15 @@ class Correlated(Population):
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         log_density = -0.5 * (latent.square().sum(-1) + latent.shape[-1] * math.log(2 * math.pi))
         return normals.log_cdf(_probits(latent, values)), log_density
+
+    def loadings(self, attributes: int) -> list[range]:
+        return [range(each + 1) for each in range(attributes)]
+
+    def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link:
+        (location, root), size = _normal(values), ones.shape[1]
+        rows, columns = torch.tril_indices(size, size + 1, 1, device=ones.device)
+        coefficients = torch.cat([location[..., None], root], 2)[:, rows, columns]
+        return Link(coefficients, ones[:, 0] * (size * math.log(2 * math.pi) / -2))
 
     def prepared(self, values: Values) -> Values:
         return {**values, "root": _normal(values)[1]}

@@ -11,7 +11,7 @@ from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from pincvi.models.populations.base import Population, Values
+from pincvi.models.populations.base import Link, Population, Values
 from pincvi.numerics import beta, quadrature
 
 # Data that are nearly binary would take a shape towards 0, where no particles can follow the mastery's logit.
@@ -59,9 +59,14 @@ class EstimatedBeta(Population):
         log_kernel = (log_mastery * (a + b) - latent * b).sum(-1)
         return log_mastery, log_kernel - (values if "log_beta" in values else self.prepared(values))["log_beta"]
 
-    def carried(self, summary: tuple[Tensor, Tensor], origin: Values, values: Values) -> tuple[Tensor, Tensor]:
+    def carriage(self, origin: Values, values: Values) -> tuple[Tensor, Tensor]:
         (old_mean, old_sd), (mean, sd) = (beta.logit_moments(each["a"], each["b"]) for each in (origin, values))
-        return mean + (summary[0] - old_mean) * (sd / old_sd), summary[1] * (sd / old_sd)
+        return mean - old_mean * (sd / old_sd), sd / old_sd
+
+    def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link:
+        shift, stretch = carriage or (0 * ones, ones)
+        log_constant = stretch.log().sum(1) - self.prepared(values)["log_beta"]
+        return Link(torch.stack([shift, stretch], 2).flatten(1), log_constant, (values["a"], values["b"]))
 
     def guide_shift(self, origin: Values, values: Values) -> tuple[Tensor, Tensor]:
         """A Beta guide times the ratio of two Beta populations is a Beta again."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.distributions import SigmoidTransform
 from torch.nn.functional import logsigmoid
 
-from pincvi.models.populations.base import Population, Values
+from pincvi.models.populations.base import Link, Population, Values
 from pincvi.numerics import quadrature
 
 _THETA_BOUND = 6.0
@@ -62,6 +62,13 @@ class HigherOrder(Population):
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         log_density = -0.5 * (latent[..., 0].square() + math.log(2 * math.pi))
         return logsigmoid(self.logits(latent, values)), log_density
+
+    def loadings(self, attributes: int) -> list[range]:
+        return attributes * [range(1)]
+
+    def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link:
+        coefficients = torch.stack([-values["intercept"], values["slope"]], 2).flatten(1)
+        return Link(coefficients, ones[:, 0] * (math.log(2 * math.pi) / -2))
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
         return (48 * 2**level + 1,)

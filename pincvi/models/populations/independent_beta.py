@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from pincvi.errors import InputError
-from pincvi.models.populations.base import Population, Values
+from pincvi.models.populations.base import Link, Population, Values
 from pincvi.models.populations.estimated_beta import EstimatedBeta
 from pincvi.numerics import quadrature
 
@@ -58,6 +58,9 @@ class IndependentBeta(Population):
         # logit δ has density δ^a (1 − δ)^b / B(a, b), and log(1 − δ) = log δ − logit δ.
         log_kernel = (self.a + self.b) * log_mastery.sum(-1) - self.b * latent.sum(-1)
         return log_mastery, log_kernel - latent.shape[-1] * float(betaln(self.a, self.b))
+
+    def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link | None:
+        return self.freed().link(self.freed_values(values, ones), ones, None)
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
         return self.freed().grid_shape(q, level)

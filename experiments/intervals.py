@@ -1,6 +1,6 @@
 """How often 95% intervals hold the true slip and guess, on the paper's 30 items with slip = guess = 0.1.
 
-    python experiments/coverage.py [--sizes 500 2000 10000 100000] [--replications 30] [--models pinc ho-pinc]
+    python experiments/intervals.py [--sizes 500 2000 10000 100000] [--replications 30] [--models pinc ho-pinc]
 
 Each replication is kept under experiments/results/, so an interrupted run resumes. Delete that folder after
 changing the library.

@@ -1,0 +1,150 @@
+"""Sums over people's particles, by torch or by a program's trace."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pincvi.inference.backends.closed_form import Kernel, Particles, in_parameters
+from pincvi.inference.backends.trace import gradient_for, gradients_by_person, kernel_for
+from pincvi.inference.sample import Block, Sample
+from pincvi.models.populations.families import Family, Values
+from pincvi.models.program import Program
+from pincvi.models.traced import TracedProgram
+from pincvi.numerics.particles import BasePoints
+
+
+class Wake(NamedTuple):
+    """What one step of reweighted wake-sleep needs."""
+
+    loss: Tensor  # its gradient in the guide's a and b is that of KL(posterior ‖ guide), per person and coordinate
+    log_marginal: Tensor  # (person,)
+    mean_log_weight: Tensor  # (person,): the ELBO
+    gradient: Tensor | None  # of the log-likelihood
+
+
+@dataclass(frozen=True)
+class ParticleLikelihood:
+    """Importance sampling from each person's guide, with their base points fixed.
+
+    Given constrained parameters as its `origin`, the guide is carried along with the population's departure from them.
+    """
+
+    program: Program
+    family: Family
+    sample: Sample
+    summary: tuple[Tensor, Tensor]  # the family's, of each person's guide
+    points: BasePoints
+    origin: Tensor | None = None
+    first_set: int = 0  # of the points, which the first person takes; a multiple of `LANES`
+
+    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
+        value, gradient = self.at(constrained[None])
+        return value.item(), gradient[0]
+
+    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Log-likelihoods (draw,) and their gradients, at constrained parameters (draw, parameter)."""
+        totals = []
+        for constrained in draws:
+            gradient = gradient_for(self.program, constrained)
+            for block, latent, log_volume in self.placed(gradient.kernel.values):
+                gradient.add(block, latent, log_volume)
+            totals.append(gradient.total())
+        values, gradients = map(torch.stack, zip(*totals, strict=True))
+        return values, gradients
+
+    def moments(self, draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,).
+
+        They are averaged over the `draws`, each of which takes an equal run of the particles.
+        """
+
+        def summarise(particles: Particles) -> tuple[Tensor, ...]:
+            scored = self.program.scored(particles.latent, particles.log_mastery)
+            return *particles.nodes.moments(scored), particles.nodes.log_marginal
+
+        mean, sd, log_marginal = self.each(summarise, draws)
+        return mean, sd, log_marginal
+
+    def each(self, work: Callable[[Particles], tuple[Tensor, ...]], draws: Tensor) -> list[Tensor]:
+        """The results (person, ...) of `work` on people's weighted particles."""
+        kernel, nodes = kernel_for(self.program, draws), self.program.nodes(self.points.count, len(draws))
+        parts = [
+            work(kernel.weigh(block.signs.float(), block.items, *self._place(block, kernel.values)))
+            for block in self.sample.blocks(nodes * self.program.attributes, nodes)
+        ]
+        return [torch.cat(part) for part in zip(*parts, strict=True)]
+
+    def wake(self, constrained: Tensor, a: Tensor, b: Tensor, *, differentiate: bool) -> Wake:
+        """For a minibatch, whose summary is that of `a` and `b`. The host does not wait for any of it."""
+        program, sample = self.program, self.sample
+        block = Block(slice(0, len(sample)), slice(None), sample.signs.T.contiguous(), sample.weights)
+        gradient = gradient_for(program, constrained) if differentiate else None
+        kernel = gradient.kernel if gradient else kernel_for(program, constrained.detach()[None])
+        latent, log_volume = self._place(block, kernel.values)
+        if gradient:
+            nodes = gradient.add(block, latent, log_volume).nodes
+        else:
+            nodes = kernel.weigh(block.signs.float(), block.items, latent, log_volume).nodes
+        merged, loss = nodes.merged(len(latent) if program.latent_size else 1), nodes.weights.new_zeros(())
+        if program.latent_size:
+            fixed = {name: value.detach() for name, value in kernel.values.items()}
+            loss = self.family.cross_entropy(merged, latent.detach(), a, b, fixed)
+        mean_log_weight = nodes.log_marginal + (len(merged.weights) * merged.weights).log().mean(0)
+        return Wake(loss, nodes.log_marginal, mean_log_weight, gradient.total()[1] if gradient else None)
+
+    def by_person(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:
+        """Blocks, the numbers of the parameters that bear on each, and unweighted gradients (parameter, person)."""
+        if isinstance(self.program, TracedProgram):
+            every = torch.arange(len(constrained), device=constrained.device)
+            for block, *placed in self.placed({}):
+                yield block, every, gradients_by_person(self.program, constrained, block, *placed)
+            return
+        kernel = Kernel(self.program, constrained.detach()[None])
+        shared = kernel.values
+        for block in self.blocks:
+            # Everyone gets a copy of the population's values, so that autograd keeps their gradients apart.
+            people = len(block.weights)
+            kernel.values = {name: value.repeat(1, 1, people, 1).requires_grad_() for name, value in shared.items()}
+            unweighted = replace(block, weights=torch.ones_like(block.weights))
+            _, by_line, linear = kernel.differentiate(unweighted, *self._place(block, kernel.values))
+            own = () if linear is None else torch.autograd.grad(linear, list(kernel.values.values()))
+            by_population = torch.cat([by_line.new_empty(0, people), *(each[0, 0].T for each in own)])
+            yield in_parameters(self.program, block, by_line, by_population)
+
+    def scores(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor]]:
+        """Blocks, with each particle's gradient in its items' lines, times the root of its weight and its person's.
+
+        That is (run, item × base or span, particle), where the runs share out all the block's particles.
+        """
+        kernel = Kernel(self.program, constrained.detach()[None])
+        for block, *placed in self.placed(kernel.values):
+            particles = kernel.weigh(block.signs.float(), block.items, *placed)
+            by_base = (particles.nodes.weights * block.weights).sqrt() / particles.likelihood * block.signs[:, None]
+            yield block, torch.stack([by_base, by_base * particles.product], 1).flatten(0, 1).flatten(1)[None]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        nodes = self.program.nodes(self.points.count)
+        return self.sample.blocks(nodes * self.program.attributes, nodes)
+
+    def placed(self, values: Values) -> Iterator[tuple[Block, Tensor, Tensor]]:
+        """Blocks, with their particles and log volumes."""
+        return ((block, *self._place(block, values)) for block in self.blocks)
+
+    def carriage(self, values: Values) -> tuple[Tensor, Tensor] | None:
+        """As in `Population.carriage`, from the origin."""
+        if self.origin is None or not values:
+            return None
+        return self.program.population.carriage(self.program.layout.split(self.origin.detach()).population, values)
+
+    def _place(self, block: Block, values: Values) -> tuple[Tensor, Tensor]:
+        points = self.points.window(self.first_set + block.people.start, len(block.weights))
+        first, second = (each[block.people] for each in self.summary)
+        if carriage := self.carriage({name: each[0, 0] for name, each in values.items()}):
+            shift, stretch = (each.float() for each in carriage)
+            first, second = shift + stretch * first, stretch * second
+        return self.family.place(points, (first, second), values)

@@ -1,0 +1,74 @@
+"""The log-likelihood on a grid, with its gradient in all and by person."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pincvi.inference.backends.choosing import grid_sums
+from pincvi.inference.backends.closed_form import in_parameters
+from pincvi.inference.integrators.grid import Grid
+from pincvi.inference.sample import Block, Sample, indicators
+from pincvi.numerics.derivatives import tall_jacobian
+
+_QUANTUM = 2.0**-17
+_IMPOSSIBLE = -1e4  # the log prior of a node that has none
+
+
+class GridLikelihood:
+    def __init__(self, grid: Grid, sample: Sample) -> None:
+        self.grid, self.program = grid, grid.program
+        self._sample = sample
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """With a column for each person."""
+        return self._sample.blocks(2 * self.grid.size, 4)
+
+    @cached_property
+    def _patterns(self) -> Sample:
+        return self._sample.patterns()
+
+    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
+        value, gradient = self.at(constrained[None])
+        return value.item(), gradient[0]
+
+    @torch.enable_grad()
+    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """By Fisher's identity the gradient is that of the table, times the expected count of each of its entries."""
+        draws = draws.detach().requires_grad_()
+        exact = self.grid.table(draws).by_code().clamp(min=_IMPOSSIBLE)
+        # Rounding in a float32 sum is alike for everyone, and over a million people comes to a whole nat. Multiples
+        # of the quantum add up without any, and what they leave out is added back to first order.
+        rounded = (exact.detach() / _QUANTUM).round_().mul_(_QUANTUM)
+        values, counts = grid_sums(self.program, rounded.float()).counts(self._patterns)
+        return values + (counts * (exact.detach() - rounded)).sum((1, 2)), torch.autograd.grad(exact, draws, counts)[0]
+
+    def posteriors(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor]]:
+        """Blocks, and their people's weights (node, person)."""
+        table = self.grid.table(constrained[None]).to(torch.float32)
+        return ((block, table.of_items(block.items).posterior(block.signs.T).weights) for block in self.blocks)
+
+    def by_person(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:
+        """Blocks, the numbers of the parameters that bear on each, and unweighted gradients (parameter, person)."""
+        grid, program, constrained = self.grid, self.program, constrained.detach()
+        items, own = constrained.tensor_split([2 * program.items])
+        moves_mastery = program.estimates_population and not program.population.binary
+
+        def nodes(own: Tensor) -> Tensor:
+            log_mastery, log_prior = grid.nodes(torch.cat([items, own])[None])
+            return torch.cat([log_prior[0], *[program.rule.log_factors(log_mastery[0]).flatten()] * moves_mastery])
+
+        by_node = (tall_jacobian(nodes, own) if len(own) else own.new_empty(grid.size, 0)).float()
+        by_prior, by_factor = by_node.tensor_split([grid.size])
+        slopes = grid.slopes(constrained).float().unflatten(2, (2, -1))
+        if moves_mastery:  # (parameter, node, right or wrong, item)
+            levers = (program.q * program.curves(constrained).span[:, None]).float()
+            moved = (levers @ by_factor.unflatten(0, (grid.size, -1))).permute(2, 0, 1)
+            slopes = torch.cat([slopes, slopes[1] * moved[:, :, None]])
+        for block, weights in self.posteriors(constrained):
+            answers = indicators(block.signs, 0).float()
+            by_answer = (slopes[..., block.items].flatten(2).mT @ weights).mul_(answers)
+            by_population = by_prior.T @ weights + (by_answer[2:].sum(1) if moves_mastery else 0)
+            yield in_parameters(program, block, by_answer[:2].unflatten(1, (2, -1)).sum(1), by_population)

@@ -1,0 +1,118 @@
+"""Running a kernel on the device of its tensors."""
+
+import importlib.util
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pincvi.errors import InputError
+from pincvi.kernels import language
+from pincvi.kernels.language import LANES
+
+NUMBA, TRITON, TORCH = "numba", "triton", "torch"
+
+_TYPES = {
+    language.Bytes: torch.int8,
+    language.Ints: torch.int32,
+    language.Longs: torch.int64,
+    language.Floats: torch.float32,
+    language.Doubles: torch.float64,
+}
+_THREAD_WORK = 2**16  # operations on lanes, which take about as long as waking a thread
+_WARPS = 32  # that one multiprocessor of a GPU holds at once
+_GPU_SCRATCH = 2**28  # entries
+_GPU_COPIES, _GPU_SUMS = 64, 2**25  # the most copies of a kernel's sums, and the most entries in them all
+
+_chosen: ContextVar[str | None] = ContextVar("backend", default=None)
+_compiling = threading.Lock()
+
+
+def backend_on(device: torch.device) -> str:
+    """The one in `using`, or else the device's compiler. PINCVI_BACKEND=torch turns the compilers off."""
+    if chosen := _chosen.get():
+        return chosen
+    if (asked := os.environ.get("PINCVI_BACKEND") or "auto") not in ("auto", TORCH):
+        raise InputError(f"PINCVI_BACKEND is {asked!r}. Set it to 'torch' or 'auto', or leave it unset.")
+    if asked == TORCH:
+        return TORCH
+    return NUMBA if device.type == "cpu" else TRITON if importlib.util.find_spec("triton") else TORCH
+
+
+def fuses(device: torch.device) -> bool:
+    return not torch.compiler.is_exporting() and backend_on(device) != TORCH
+
+
+@contextmanager
+def using(backend: str | None) -> Iterator[None]:
+    """With None it leaves the choice as it is."""
+    token = _chosen.set(backend or _chosen.get())
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+class Workers(NamedTuple):
+    """How a launch is shared out. Worker w takes tasks w, w + count and so on, and adds to copy w % copies of a sum."""
+
+    device: torch.device
+    count_: int
+    copies: int
+
+
+def workers_for(device: torch.device, tasks: int, work: float, scratch: int, sums: int = 0) -> Workers:
+    """For `tasks` that take about `work` operations on lanes in all, with `scratch` rows each, and `sums` entries."""
+    if device.type == "cpu":
+        count = max(min(torch.get_num_threads(), tasks, int(work / _THREAD_WORK)), 1)
+        return Workers(device, count, count)
+    most = _WARPS * torch.cuda.get_device_properties(device).multi_processor_count
+    count = max(min(most, tasks, _GPU_SCRATCH // (LANES * scratch + 1)), 1)
+    return Workers(device, count, max(min(count, _GPU_COPIES, _GPU_SUMS // (sums + 1)), 1))
+
+
+class Kernel:
+    """A function in the kernel language, with values for those of its module's constants that choose its branches.
+
+    Its first arguments are `worker`, `workers` and `slab`. A worker's own scratch rows lie `worker × slab` entries
+    beyond each pointer that it is given to them.
+    """
+
+    def __init__(self, function: Any, **constants: bool) -> None:
+        self.function: FunctionType = function
+        self.constants = constants
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        self._types = {each.name: _TYPES.get(each.annotation) for each in parameters}
+        self._compiled: dict[str, Callable[[int, Sequence[Tensor | int]], None]] = {}
+
+    def __call__(self, workers: Workers, scratch: Mapping[str, int], **arguments: Tensor | int | None) -> None:
+        """`scratch` gives the number of rows of each argument that is scratch. None stands for an unused pointer."""
+        slab = LANES * (sum(scratch.values()) + 1)
+        memory, start = torch.empty(workers.count_ * slab, dtype=torch.float32, device=workers.device), 0
+        arguments |= {"workers": workers.count_, "slab": slab}
+        values: list[Tensor | int] = []
+        for name, dtype in self._types.items():
+            value = arguments.get(name) if name in scratch else arguments[name]
+            if dtype is None:
+                value = int(value)  # type: ignore[arg-type]
+            elif value is None:
+                value, start = memory[start:].view(dtype), start + LANES * scratch.get(name, 0)
+            else:  # a kernel checks nothing itself
+                assert isinstance(value, Tensor)
+                assert (value.dtype, value.device, value.is_contiguous()) == (dtype, memory.device, True), name
+            values.append(value)
+        self._for(backend_on(workers.device))(workers.count_, values)
+
+    def _for(self, backend: str) -> Callable[[int, Sequence[Tensor | int]], None]:
+        if backend not in self._compiled:
+            with _compiling:
+                target = importlib.import_module(f"pincvi.kernels.{backend}_target")
+                self._compiled[backend] = target.compiled(self.function, self.constants)
+        return self._compiled[backend]

@@ -1,0 +1,305 @@
+"""Importance sampling, with a person in each lane. Every particle is placed, weighed and counted before the next.
+
+One sparse matrix takes the rows of `values` to each item's P(right), and then to each attribute's logit or probit.
+Those rows are a 1, each attribute's factor, the products of factors that items need, and the latent coordinates.
+"""
+
+import math
+
+from pincvi.kernels import tilted
+from pincvi.kernels.language import (
+    LANES,
+    Bytes,
+    Doubles,
+    Floats,
+    Ints,
+    Lanes,
+    absolute,
+    accumulate,
+    exp,
+    exponent,
+    gather,
+    integer,
+    lane_numbers,
+    lanes,
+    load,
+    log,
+    mantissa,
+    maximum,
+    minimum,
+    normal_cdf,
+    number,
+    store,
+    this_worker,
+    where,
+)
+from pincvi.kernels.launching import Kernel
+from pincvi.kernels.rows import add, blend, clear, combination, read_table
+from pincvi.kernels.tilted import add_movement, dot, factorise, subtract_own_moments
+
+TILTED = False  # whether guides are tilted normals and mastery is Φ(·); otherwise they are Betas, and it is logistic
+
+_LOG_2 = math.log(2)
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+_MIN_CHANCE = 1e-7  # the product of four stays a normal float
+# These keep clear of subnormal floats, which slow some processors a hundredfold.
+_MIN_PRODUCT, _MIN_LOG_WEIGHT, _MAX_LOGIT, _MAX_PROBIT = 1e-9, -40.0, 20.0, 8.0
+
+
+def log_logistic(logit: Lanes) -> Lanes:
+    return minimum(logit, 0.0) - log(1.0 + exp(-minimum(absolute(logit), _MAX_LOGIT)))
+
+
+def multiply_factors(parents: Ints, factors: Ints, first: int, terms: int, values: Floats) -> None:
+    """Each product is an earlier one times a factor."""
+    for term in range(first, terms):
+        product = load(values, integer(parents, term)) * load(values, integer(factors, term))
+        store(values, term, maximum(product, _MIN_PRODUCT))
+
+
+def pull_back(starts: Ints, columns: Ints, coefficients: Floats, line: int, slope: Lanes, by_values: Floats) -> None:
+    """The transpose of `combination`."""
+    for entry in range(integer(starts, line), integer(starts, line + 1)):
+        add(by_values, integer(columns, entry), slope * number(coefficients, entry))
+
+
+def blend_gradient(
+    starts: Ints, columns: Ints, values: Floats, line: int, slope: Lanes, share: Lanes, gradient: Floats
+) -> None:
+    """Counts a particle in the gradient of one `combination`'s coefficients."""
+    for entry in range(integer(starts, line), integer(starts, line + 1)):
+        blend(gradient, entry, slope * load(values, integer(columns, entry)), share)
+
+
+def sample_people(
+    worker: int,
+    workers: int,
+    slab: int,
+    # The people.
+    signs: Bytes,  # (person, item)
+    weights: Floats,  # (person,)
+    guides: Floats,  # (person, 2 × latent): the family's summary
+    people: int,
+    # Their base points: (tile, node, latent + 1, lane), with the log volume last.
+    points: Floats,
+    point_tiles: int,
+    first_tile: int,
+    nodes: int,
+    count: int,  # of the nodes that each draw takes
+    stride: int,  # from one draw's first node to the next's
+    # The model.
+    items: int,
+    attributes: int,
+    size: int,  # of the latent coordinates
+    terms: int,
+    parents: Ints,  # (term,)
+    factors: Ints,  # (term,)
+    starts: Ints,  # (item + attribute + 1,)
+    columns: Ints,  # (entry,)
+    complement: int,  # whether a factor is 1 − mastery
+    beta: int,  # whether mastery has Beta densities; otherwise the latent coordinates are standard normal
+    parameters: Floats,  # (draw, width): the matrix's entries, and any Betas' a and b
+    draws: int,
+    width: int,
+    # What to find. Results are rows: the log marginal likelihood, the mean log weight, and those that begin at each of
+    # the next three places that is not 0.
+    moments_at: int,  # the means of the `scored` masteries and traits, and then their variances
+    wake_at: int,  # the guide's sufficient statistics
+    gradient_at: int,  # the gradient in the `parameters`
+    scored: int,
+    moves: int,  # whether the gradient covers the population's parameters
+    found: int,  # of result rows
+    kept: int,  # of those that go to `by_person`. If that leaves out the gradient, it is weighted and added to `sums`.
+    by_person: Floats,  # (draw, kept, tile, lane)
+    sums: Doubles,  # (copy, draw, width, lane)
+    copies: int,
+    spanned: int,  # of the items' entries, if `scores` are wanted for one draw, and otherwise 0
+    scores: Floats,  # (entry + 1, tile, node, lane): each particle's gradient, and last its log weight
+    # Scratch.
+    slot_items: Ints,
+    slot_signs: Floats,
+    chances: Floats,
+    values: Floats,
+    by_values: Floats,
+    linear: Floats,
+    summary: Floats,
+    results: Floats,
+    guide: Floats,
+    by_guide: Floats,
+    work: Floats,
+) -> None:
+    worker = this_worker(worker)
+    own, tiles = worker * slab, (people + LANES - 1) // LANES
+    slot_items, slot_signs, chances, values = slot_items + own, slot_signs + own, chances + own, values + own
+    by_values, linear, summary, results = by_values + own, linear + own, summary + own, results + own
+    guide, by_guide, work = guide + own, by_guide + own, work + own
+    latent, masteries, spread = values + terms * LANES, linear + attributes * LANES, guide + size * LANES
+    moments, wake, gradient = results + moments_at * LANES, results + wake_at * LANES, results + gradient_at * LANES
+    link, shapes = integer(starts, items), integer(starts, items + attributes)
+    store(values, 0, lanes(1.0))
+
+    for tile in range(worker, tiles, workers):
+        first, present = tile * LANES, min(people - tile * LANES, LANES)
+        slots = read_table(signs + first * items, items, present, slot_items, slot_signs)
+        for k in range(2 * size):
+            store(summary, k, gather(guides + first * 2 * size + k, 2 * size, present))
+        weight = where(lane_numbers() < present, gather(weights + first, 1, present), 0.0)
+
+        for draw in range(draws):
+            coefficients = parameters + draw * width
+            clear(results, found)
+            log_spread = lanes(0.0)
+            if TILTED:
+                clear(by_guide, size + size * size)
+                log_spread = factorise(coefficients + link, summary, size, guide, spread, work)
+            else:
+                for k in range(size):
+                    log_spread += log(load(summary, size + k))
+            peak, mass, mean_log = lanes(-1e30), lanes(0.0), lanes(0.0)
+
+            for node in range(count):
+                offsets = (
+                    points + (((first_tile + tile) % point_tiles * nodes + draw * stride + node) * (size + 1)) * LANES
+                )
+                log_weight = load(offsets, size)
+                for k in range(size):
+                    if TILTED:
+                        at = load(guide, k) + dot(spread + k * (size + 1) * LANES, 1, offsets + k * LANES, 1, size - k)
+                    else:
+                        at = load(summary, k) + load(summary, size + k) * load(offsets, k)
+                    store(latent, k, at)
+                    if beta == 0:
+                        log_weight -= 0.5 * at * at
+                for k in range(attributes):
+                    z = combination(starts, columns, coefficients, values, items + k)
+                    if TILTED:
+                        mastery = normal_cdf(maximum(minimum(z, _MAX_PROBIT), -_MAX_PROBIT))
+                    else:
+                        odds = exp(-minimum(absolute(z), _MAX_LOGIT))
+                        mastery = where(z > 0.0, 1.0, odds) / (1.0 + odds)
+                        if beta != 0:
+                            a, b = number(coefficients, shapes + k), number(coefficients, shapes + attributes + k)
+                            log_weight += a * minimum(z, 0.0) - b * maximum(z, 0.0) - (a + b) * log(1.0 + odds)
+                    store(linear, k, z)
+                    store(masteries, k, mastery)
+                    store(values, 1 + k, complement + (1 - 2 * complement) * mastery)
+                multiply_factors(parents, factors, 1 + attributes, terms, values)
+
+                # Chances are multiplied, and only their product's exponent is set aside.
+                likelihood, doublings = lanes(1.0), lanes(0.0)
+                for slot in range(slots):
+                    sign, right = (
+                        load(slot_signs, slot),
+                        combination(starts, columns, coefficients, values, integer(slot_items, slot)),
+                    )
+                    chance = maximum(where(sign > 0.0, right, 1.0 + sign * right), _MIN_CHANCE)
+                    store(chances, slot, chance)
+                    likelihood *= chance
+                    if slot & 3 == 3:
+                        doublings += exponent(likelihood)
+                        likelihood = mantissa(likelihood)
+                log_weight += log(likelihood) + _LOG_2 * doublings
+
+                # The particle's share of the weight so far.
+                ratio = exp(maximum(-absolute(log_weight - peak), _MIN_LOG_WEIGHT))
+                own_mass = where(log_weight > peak, 1.0, ratio)
+                mass = where(log_weight > peak, ratio, 1.0) * mass + own_mass
+                peak, share, mean_log = maximum(log_weight, peak), own_mass / mass, mean_log + log_weight
+
+                if moments_at != 0:
+                    for k in range(scored):
+                        if k < attributes:
+                            change = load(masteries, k) - load(moments, k)
+                        else:
+                            change = load(latent, k - attributes) - load(moments, k)
+                        add(moments, k, share * change)
+                        store(
+                            moments, scored + k, (1.0 - share) * (load(moments, scored + k) + share * change * change)
+                        )
+                if wake_at != 0:
+                    for k in range(size):
+                        if TILTED:
+                            one, other = load(linear, k), load(linear, k) * load(linear, k)
+                        else:
+                            one, other = log_logistic(load(latent, k)), load(latent, k)
+                        blend(wake, k, one, share)
+                        blend(wake, size + k, other, share)
+                if gradient_at != 0:
+                    clear(by_values, moves * (terms + size))
+                    for slot in range(slots):
+                        item, slope = integer(slot_items, slot), load(slot_signs, slot) / load(chances, slot)
+                        blend_gradient(starts, columns, values, item, slope, share, gradient)
+                        if moves != 0:
+                            pull_back(starts, columns, coefficients, item, slope, by_values)
+                        if spanned != 0:
+                            for entry in range(integer(starts, item), integer(starts, item + 1)):
+                                score = slope * load(values, integer(columns, entry))
+                                store(scores, (entry * tiles + tile) * count + node, score)
+                    if spanned != 0:
+                        store(scores, (spanned * tiles + tile) * count + node, log_weight + log_spread)
+                if moves != 0:
+                    for back in range(terms - 1 - attributes):
+                        term = terms - 1 - back
+                        parent, factor = integer(parents, term), integer(factors, term)
+                        add(by_values, parent, load(by_values, term) * load(values, factor))
+                        add(by_values, factor, load(by_values, term) * load(values, parent))
+                    for k in range(attributes):
+                        z, mastery, slope = (
+                            load(linear, k),
+                            load(masteries, k),
+                            (1 - 2 * complement) * load(by_values, 1 + k),
+                        )
+                        if TILTED:
+                            slope *= _NORMAL_PEAK * exp(maximum(-0.5 * z * z, _MIN_LOG_WEIGHT))
+                        else:
+                            slope *= mastery * (1.0 - mastery)
+                            if beta != 0:
+                                a, b = number(coefficients, shapes + k), number(coefficients, shapes + attributes + k)
+                                slope += a - (a + b) * mastery
+                                log_mastery = log_logistic(z)
+                                blend(gradient, shapes + k, log_mastery, share)
+                                blend(gradient, shapes + attributes + k, log_mastery - z, share)
+                        blend_gradient(starts, columns, values, items + k, slope, share, gradient)
+                        if TILTED:
+                            pull_back(starts, columns, coefficients, items + k, slope, by_values)
+                    if TILTED:
+                        for k in range(size):
+                            slope = load(by_values, terms + k) - load(latent, k)
+                            blend(by_guide, k, slope, share)
+                            for j in range(k, size):
+                                blend(by_guide, size + k * size + j, slope * load(offsets, j), share)
+
+            store(results, 0, peak + log_spread + log(mass))
+            store(results, 1, mean_log / count + log_spread)
+            if TILTED:
+                if wake_at != 0:
+                    subtract_own_moments(coefficients + link, size, guide, spread, work, wake)
+                if moves != 0:
+                    add_movement(size, guide, spread, work, by_guide, gradient + link * LANES)
+            for row in range(found):
+                if row < kept:
+                    store(by_person, (draw * kept + row) * tiles + tile, load(results, row))
+                else:
+                    accumulate(
+                        sums, (worker % copies * draws + draw) * width + row - gradient_at, weight * load(results, row)
+                    )
+
+
+SAMPLE_PEOPLE = {tilt: Kernel(sample_people, TILTED=tilt) for tilt in (False, True)}
+
+
+def scratch_rows(items: int, attributes: int, size: int, terms: int, found: int, tilt: bool) -> dict[str, int]:
+    square = size * size * tilt
+    return {
+        "slot_items": items // LANES + 1,
+        "slot_signs": items,
+        "chances": items,
+        "values": terms + size,
+        "by_values": terms + size,
+        "linear": 2 * attributes,
+        "summary": 2 * size,
+        "results": found,
+        "guide": size + square,
+        "by_guide": size + square,
+        "work": tilted.WORK * square,
+    }
