@@ -12,9 +12,10 @@ from pincvi.calibration.programs import checked, make_encoder
 from pincvi.data.names import listing
 from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import InputError
-from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.encoder import Encoder
 from pincvi.guides.messages import MessagePassing
 from pincvi.guides.own import OwnGuide
+from pincvi.guides.perceptron import Perceptron
 from pincvi.inference.backends.checks import fingerprint
 from pincvi.inference.integrators.grid import Shape
 from pincvi.inference.plan import Hooks

@@ -1,52 +1,22 @@
 """The network from a response vector to Beta posteriors."""
 
 import copy
-import math
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 
 from pincvi.guides.own import OwnGuide
+from pincvi.guides.perceptron import BuiltIn, Perceptron
+from pincvi.kernels.perceptron import ENCODE_PEOPLE, OUTPUT_BOUND
 from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
+from pincvi.numerics.nodes import chunk_length
 
-_OUTPUT_BOUND = 12.0  # keeps a and b finite and positive in float32
 _MIN_WIDTH = 48
 _MIN_SHAPE = 0.25  # that a shift may lower a or b to
-
-
-class BuiltIn(nn.Module):
-    """A network that a saved model can rebuild, unlike a user's own."""
-
-
-class Perceptron(BuiltIn):
-    """The trained network: two hidden layers, over each answer's sign and whether it is there."""
-
-    def __init__(self, program: Program, rng: np.random.Generator, width: int | None = None, betas: int = 0) -> None:
-        """By default it gives a Beta for each quantity that is scored."""
-        super().__init__()
-        width = width or min(16 * max(program.latent_size // 2 + 1, program.items // 64, 3), 256)
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for inputs, outputs in pairwise([2 * program.items, width, width, 2 * (betas or program.scored_size)]):
-            start = rng.standard_normal((inputs, outputs), np.float32) / math.sqrt(inputs)
-            self.weights.append(torch.as_tensor(start, device=program.device))
-            self.biases.append(torch.zeros(outputs, dtype=torch.float32, device=program.device))
-        with torch.no_grad():
-            self.weights[0].mul_(0.3)
-            self.weights[-1].zero_()  # every guide starts as Beta(1, 1)
-
-    def forward(self, signs: Tensor) -> Tensor:
-        (first, second, last), (first_bias, second_bias, last_bias) = self.weights, self.biases
-        by_sign, by_presence = first.chunk(2)
-        hidden = torch.addmm(first_bias, signs, by_sign).addmm_(signs.abs(), by_presence)
-        hidden = torch.addmm(second_bias, silu(hidden, inplace=True), second)
-        # The output has people as its fastest axis, so that arithmetic on its few columns vectorises.
-        return torch.addmm(last_bias[:, None], last.T, silu(hidden, inplace=True).T).T
 
 
 class Encoder(nn.Module):
@@ -111,12 +81,19 @@ class Encoder(nn.Module):
     def proposal(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """The family's summary (person, latent) of each guide, from which it places particles."""
         signs = Answers.of(signs) if self.sparse else signs
-        parts = [self.family.summary(*self.guide(chunk)) for chunk in signs.split(4096)]
+        parts = [self.family.summary(*self.guide(chunk)) for chunk in signs.split(self.chunk(signs.device))]
         first, second = (torch.cat(part) for part in zip(*parts, strict=True))
         return first, second
 
+    def chunk(self, device: torch.device) -> int:
+        """How many people to take at once. A fused kernel keeps no hidden layer in memory."""
+        fused = self.built_in and ENCODE_PEOPLE.serves(device)
+        return chunk_length(4 * (2 * self.attributes if fused else self.width), device)
+
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """Mean and SD (person, quantity) of each mastery, then of each trait."""
+        if isinstance(network := self.network, Perceptron) and isinstance(signs, Tensor) and network.fuses(signs):
+            return network.moments(signs, self.attributes)
         a, b = self(signs)
         split = self.attributes
         mastery = beta.moments(a[:, :split], b[:, :split])
@@ -147,6 +124,6 @@ def new_encoder(
 
 
 def _shapes(network: nn.Module, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
-    given = signs if isinstance(signs, Answers) else signs.float()
-    a, b = network(given).clamp(-_OUTPUT_BOUND, _OUTPUT_BOUND).exp().chunk(2, 1)
+    given = signs if isinstance(signs, Answers) or isinstance(network, BuiltIn) else signs.float()
+    a, b = network(given).clamp(-OUTPUT_BOUND, OUTPUT_BOUND).exp().chunk(2, 1)
     return a, b

@@ -8,22 +8,26 @@ attributes in a loop, and the cost follows the answers given.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pincvi.guides.encoder import BuiltIn
+from pincvi.guides.fused_messages import FusedMessages
+from pincvi.guides.perceptron import BuiltIn
+from pincvi.kernels.messages import PASS_MESSAGES
 from pincvi.models.items.curves import Curves
 from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
 from pincvi.numerics import beta
-from pincvi.numerics.answers import Answers, Edges
+from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
 
 ROUNDS = 3
 # Gauss nodes, and the most answers about one attribute that they resolve to about 0.001.
 _NODES = {6: 14, 12: 56, 24: 224, 48: 2**31}
+_WIDTH = 32  # numbers that torch needs for an answer
 _SMALL_PRODUCT = 2**14  # entries; adding up by so small a matrix beats indexing
 _MIN_LOG_BELIEF = -50.0  # keeps clear of slow subnormal floats
 
@@ -106,7 +110,7 @@ class MessagePassing(BuiltIn):
 
     def __init__(self, program: Program, constrained: Tensor) -> None:
         super().__init__()
-        self.program, self._edges = program, Edges(program.q)
+        self.program, self._edges = program, program.edges
         self.register_buffer("constrained", constrained.detach().clone())
         self.values = program.layout.split(self.constrained).population
         self._shared_nodes = next(nodes for nodes, most in _NODES.items() if program.q.sum(0).max() <= most)
@@ -116,14 +120,19 @@ class MessagePassing(BuiltIn):
         ones = torch.ones_like(curves.base)
         self._lines = torch.cat([torch.stack(curves.of_answers(sign * ones)) for sign in (1, -1, 0)], 1)
         self._lines = self._lines[:, : 2 * program.items + 1]
-        self._single = self._lines.float()
+        self._single, self._fused = self._lines.float(), dict[int, FusedMessages]()
 
     def forward(self, signs: Tensor | Answers) -> Tensor:
+        fused = PASS_MESSAGES.serves(signs.device)
         if isinstance(signs, Answers):
             mean, sd = self._single.new_empty(2, len(signs), self.program.attributes)
-            for people, _, graph in self.graphs(signs):
-                moments = self.propagate(graph).moments()
+            for people, some, nodes in self.levels(signs, 1 if fused else _WIDTH):
+                moments = (
+                    self.fused(nodes).moments(some) if fused else self.propagate(self._graph(some, nodes)).moments()
+                )
                 mean[people], sd[people] = (each.view(len(people), -1) for each in moments)
+        elif fused:
+            mean, sd = self.fused(self._shared_nodes).moments(signs)
         else:
             blocks = [signs] if torch.compiler.is_exporting() else signs.split(self.block(signs))
             parts = [self.propagate(self.shared(block)).moments() for block in blocks]
@@ -141,26 +150,36 @@ class MessagePassing(BuiltIn):
         codes = torch.where(signs == 0, 2 * items, torch.where(signs < 0, number + items, number))
         return Graph(codes, self._edges.item, self._edges.attribute, self.program.attributes, self._shared_nodes)
 
-    def graphs(self, answers: Answers, width: int = 32, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, Graph]]:
-        """People's numbers, answers and own graphs, in pieces that fit a cache if an answer needs `width` numbers.
+    def graphs(self, answers: Answers, width: int = _WIDTH, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, Graph]]:
+        """As `levels`, with each piece's own graph in place of its count of nodes."""
+        return ((people, some, self._graph(some, count)) for people, some, count in self.levels(answers, width, nodes))
+
+    def levels(self, answers: Answers, width: int, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, int]]:
+        """People's numbers, answers and count of nodes, in pieces that fit a cache if an answer needs `width` numbers.
 
         How many nodes someone gets depends on their answers alone, unless `nodes` is given.
         """
-        attributes, device = self.program.attributes, answers.device
-        for chunk in answers.chunks(chunk_length(width, device), attributes // 4 + 1):
-            some = answers[chunk]
-            people, graph = (
-                torch.arange(chunk.start, chunk.stop, device=device),
-                self._graph(some, nodes or min(_NODES)),
-            )
-            depth = graph.slot.bincount(minlength=graph.slots).view(len(some), -1).amax(1)
+        device = answers.device
+        for chunk in answers.chunks(chunk_length(width, device), self.program.attributes // 4 + 1):
+            some, people = answers[chunk], torch.arange(chunk.start, chunk.stop, device=device)
+            depth = some.counts[:1] * 0 if nodes else some.sums(self._needs).amax(1).long()
             level = torch.bucketize(depth, depth.new_tensor(list(_NODES.values())))
-            if nodes or not level.any():
-                yield people, some, graph
+            if len(levels := level.unique().tolist()) == 1:
+                yield people, some, nodes or list(_NODES)[levels[0]]
                 continue
-            for each in level.unique().tolist():
+            for each in levels:
                 rows = (level == each).nonzero()[:, 0]
-                yield people[rows], (own := some[rows]), self._graph(own, list(_NODES)[each])
+                yield people[rows], some[rows], list(_NODES)[each]
+
+    @cached_property
+    def _needs(self) -> Tensor:
+        """The Q-matrix by code."""
+        return self.program.q.float().repeat(2, 1)
+
+    def fused(self, nodes: int) -> FusedMessages:
+        if nodes not in self._fused:
+            self._fused[nodes] = FusedMessages(self.program, self.constrained, torch.stack(self._gauss(nodes)), ROUNDS)
+        return self._fused[nodes]
 
     def propagate(self, graph: Graph, dtype: torch.dtype = torch.float32) -> Beliefs:
         """The E-step by loopy belief propagation (Murphy, Weiss and Jordan, 1999)."""
@@ -194,11 +213,14 @@ class MessagePassing(BuiltIn):
         slot = (answers.person * attributes).index_select(0, answer) + self._edges.attribute.index_select(0, edge)
         return Graph(answers.codes.long(), answer, slot, len(answers) * attributes, nodes)
 
+    def _gauss(self, nodes: int) -> GaussRule:
+        if nodes not in self._rules:
+            self._rules[nodes] = GaussRule.of(self.program, nodes, self.values)
+        return self._rules[nodes]
+
     def _rule(self, graph: Graph, dtype: torch.dtype) -> GaussRule:
         """Shaped as the graph's beliefs are."""
-        if graph.nodes not in self._rules:
-            self._rules[graph.nodes] = GaussRule.of(self.program, graph.nodes, self.values)
-        rule = [each.to(dtype) for each in self._rules[graph.nodes]]
+        rule = [each.to(dtype) for each in self._gauss(graph.nodes)]
         if graph.codes.ndim > 1:
             return GaussRule(*(each[..., None] for each in rule))
         return GaussRule(*(each.repeat(1, graph.slots // each.shape[1] if self.values else 1) for each in rule))

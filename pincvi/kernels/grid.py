@@ -1,7 +1,8 @@
 """The E-step on nodes that everyone shares, with a node in each lane and one person at a time.
 
-A *code* stands for an answer: it is the item's number if the answer is right, and that plus `items` if it is wrong.
-One more code, 2 × `items`, stands for the prior, and belongs to everyone.
+A person's log joint is the prior plus the lines of a table that their *codes* pick. Lists of answers are codes already.
+In a table of signs, one code stands for the answers to a whole `group` of items, as digits in base 3, so that several
+items cost one addition. That is the method of the Four Russians (Arlazarov, Dinic, Kronrod and Faradzev, 1970).
 """
 
 from pincvi.kernels.language import (
@@ -14,13 +15,14 @@ from pincvi.kernels.language import (
     accumulate,
     exp,
     greatest,
+    increase,
     integer,
     lanes,
     load,
-    log,
     maximum,
     number,
     put,
+    rounded,
     store,
     synchronise,
     this_worker,
@@ -28,110 +30,128 @@ from pincvi.kernels.language import (
 )
 from pincvi.kernels.launching import Kernel
 
-TASK = 16  # people
-_RUN = 32  # codes that are added up before the peak is taken off, which keeps float32 sums small
+_RUN = 16  # codes that are added up before the peak is taken off, which keeps float32 sums small
 _MIN_LOG_WEIGHT = -50.0
+
+
+def encode(signs: Bytes, people: int, items: int, group: int, patterns: int, starts: Ints, codes: Ints) -> None:
+    """Lists the codes of the groups in which each person answered anything. A group's first item is its highest digit."""
+    count = 0
+    synchronise()
+    for person in range(people):
+        put(starts, person, count)
+        for place in range((items + group - 1) // group):
+            digits = 0
+            for item in range(place * group, place * group + group):
+                digits = 3 * digits + (integer(signs, person * items + item) if item < items else 0)
+            put(codes, count, place * patterns + patterns // 2 + digits)
+            count += min(digits * digits, 1)
+    put(starts, people, count)
+    synchronise()
 
 
 def sum_over_grid(
     worker: int,
     workers: int,
     slab: int,
-    # The people: a table of `signs` (person, item), or else lists as in `Answers`.
-    listed: int,
+    # The people: a table of `signs` (person, item), or, where there is no `group`, lists as in `Answers`.
     signs: Bytes,
+    items: int,
+    group: int,
+    patterns: int,  # 3 to the power of `group`
     starts: Longs,
     codes: Ints,
     people: int,
-    items: int,
+    task: int,  # people who meet every draw before the next ones meet any
     # The grid.
-    table: Floats,  # (draw, row, code, lane): log chances
+    table: Floats,  # (draw, row, line, lane): log chances by code, and last the log prior
     draws: int,
     rows: int,  # that the nodes fill
-    log_marginal: Doubles,  # (draw, person)
+    lines: int,
+    marginals: Doubles,  # (2, draw, person): the greatest log joint, and the marginal likelihood over its exponential
     # Expected counts, unless there are no `copies`.
     copies: int,
     weights: Floats,  # (person,)
-    counts: Doubles,  # (copy, draw, row, code, lane)
+    counts: Doubles,  # (copy, draw, row, line, lane)
     # Moments, unless nothing is `scored`.
     scored: int,
     values: Floats,  # (draw, quantity, row, lane)
     varying: int,  # of the quantities, the last so many, which have a variance at each node
     variances: Floats,  # (draw, varying, row, lane)
-    powers: Doubles,  # (2 × quantity, person): the draws' means, and then their mean squares, are added to it
+    powers: Doubles,  # (2 × quantity, person): the sums over draws of the means, and then of the mean squares
     # Scratch.
+    own_starts: Ints,
     own_codes: Ints,
     posterior: Floats,
 ) -> None:
     worker = this_worker(worker)
-    own_codes, posterior, width = own_codes + worker * slab, posterior + worker * slab, 2 * items + 1
-    for draw in range(draws):
-        for task in range(worker, (people + TASK - 1) // TASK, workers):
-            for person in range(task * TASK, min(task * TASK + TASK, people)):
-                synchronise()
-                put(own_codes, 0, 2 * items)
-                count = 1 + 0 * items
-                if listed != 0:
-                    for answer in range(integer(starts, person), integer(starts, person + 1)):
-                        put(own_codes, count, integer(codes, answer))
-                        count += 1
+    own_starts, own_codes, posterior = own_starts + worker * slab, own_codes + worker * slab, posterior + worker * slab
+    opening = worker * task
+    while opening < people:
+        closing = min(opening + task, people)
+        if group != 0:
+            encode(signs + opening * items, closing - opening, items, group, patterns, own_starts, own_codes)
+        for draw in range(draws):
+            for person in range(opening, closing):
+                if group != 0:
+                    picks, first = own_codes, integer(own_starts, person - opening)
+                    last = integer(own_starts, person - opening + 1)
                 else:
-                    for item in range(items):
-                        sign = integer(signs, person * items + item)
-                        put(own_codes, count, item + (items & (sign >> 1)))
-                        count += sign & 1
-                synchronise()
+                    picks, first, last = codes, integer(starts, person), integer(starts, person + 1)
 
-                level = total(lanes(0.0))
+                level = rounded(0.0)
                 peak = level
-                for first in range(0, count, _RUN):
+                for run in range((last - first) // _RUN + 1):
                     top = lanes(-1e30)
                     for row in range(rows):
-                        log_weight = lanes(0.0)
-                        if first > 0:
-                            log_weight = load(posterior, row) - peak
-                        for place in range(first, min(first + _RUN, count)):
-                            log_weight += load(table, (draw * rows + row) * width + integer(own_codes, place))
+                        own = table + (draw * rows + row) * lines * LANES
+                        log_weight = load(own, lines - 1) if run == 0 else load(posterior, row) - lanes(peak)
+                        for place in range(first + run * _RUN, min(first + run * _RUN + _RUN, last)):
+                            log_weight += load(own, integer(picks, place))
                         store(posterior, row, log_weight)
                         top = maximum(top, log_weight)
                     peak = greatest(top)
                     level += peak
                 mass = lanes(0.0)
                 for row in range(rows):
-                    weight = exp(maximum(load(posterior, row) - peak, _MIN_LOG_WEIGHT))
+                    weight = exp(maximum(load(posterior, row) - lanes(peak), _MIN_LOG_WEIGHT))
                     store(posterior, row, weight)
                     mass += weight
                 whole = total(mass)
-                put(log_marginal, draw * people + person, level + greatest(log(lanes(whole))))
+                put(marginals, draw * people + person, level)
+                put(marginals, (draws + draw) * people + person, whole)
 
                 if copies != 0:
                     for row in range(rows):
-                        weight = load(posterior, row) * (number(weights, person) / whole)
-                        for place in range(count):
-                            code = integer(own_codes, place)
-                            accumulate(counts, ((worker % copies * draws + draw) * rows + row) * width + code, weight)
+                        sums = counts + ((worker % copies * draws + draw) * rows + row) * lines * LANES
+                        weight = load(posterior, row) * lanes(number(weights, person) / whole)
+                        accumulate(sums, lines - 1, weight)
+                        for place in range(first, last):
+                            accumulate(sums, integer(picks, place), weight)
                 for quantity in range(scored):
                     # A variance is the small difference of two moments, so they are taken about a rough mean.
                     own, rough = values + (draw * scored + quantity) * rows * LANES, lanes(0.0)
                     for row in range(rows):
                         rough += load(posterior, row) * load(own, row)
-                    centre = greatest(lanes(total(rough) / whole))
+                    centre = rounded(total(rough) / whole)
                     shift, square = lanes(0.0), lanes(0.0)
                     for row in range(rows):
-                        departure = load(own, row) - centre
+                        departure = load(own, row) - lanes(centre)
                         shift += load(posterior, row) * departure
                         square += load(posterior, row) * departure * departure
-                        if quantity >= scored - varying:
+                    if quantity >= scored - varying:
+                        for row in range(rows):
                             at = (draw * varying + quantity - scored + varying) * rows + row
                             square += load(posterior, row) * load(variances, at)
-                    change, at = total(shift) / whole, quantity * people + person
-                    put(powers, at, number(powers, at) + centre + change)
-                    at += scored * people
-                    put(powers, at, number(powers, at) + total(square) / whole + centre * (centre + 2 * change))
+                    change = total(shift) / whole
+                    increase(powers, quantity * people + person, centre + change)
+                    second = total(square) / whole + centre * (centre + 2 * change)
+                    increase(powers, (scored + quantity) * people + person, second)
+        opening += workers * task
 
 
 SUM_OVER_GRID = Kernel(sum_over_grid)
 
 
-def scratch_rows(items: int, rows: int) -> dict[str, int]:
-    return {"own_codes": (items + 2) // LANES + 1, "posterior": rows}
+def scratch_rows(task: int, groups: int, rows: int) -> dict[str, int]:
+    return {"own_starts": task // LANES + 1, "own_codes": task * groups // LANES + 1, "posterior": rows}

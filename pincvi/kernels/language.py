@@ -3,10 +3,10 @@
 A kernel runs as several *workers*, each a thread on a CPU or a warp on a GPU. A worker computes on `LANES` numbers at
 once, usually one for each of that many people, and keeps its intermediate results in *rows* of that length.
 
-Both compilers must accept the source. So there is no `break`, `continue` or early `return`, a variable keeps one type,
-and one that is set inside a branch or loop is read only there, unless it was also set before.
+Both compilers must accept the source. So there is no `break`, `continue`, early `return` or `range` with a step. A
+variable keeps one type, and one that is set inside a loop is read only there, unless it was also set before.
 
-The functions here have no Python bodies. `numba_target` and `triton_target` each give them their meaning.
+The functions here have no Python bodies. `numba_lanes` and `triton_lanes` each give them their meaning.
 """
 
 import dis
@@ -82,14 +82,12 @@ def primitive(declaration: Function) -> Function:
     return refuse  # type: ignore[return-value]
 
 
-def rebuilt(function: FunctionType, meaning: Callable[[str, object], object], name: str) -> FunctionType:
-    """A copy of a kernel or helper under a new `name`, in which each global that it mentions has that `meaning`."""
+def rebuilt(function: FunctionType, meaning: Callable[[str, object], object], more: dict[str, Any]) -> FunctionType:
+    """A copy of a kernel or helper, in which each global that it mentions has that `meaning`, and there are `more`."""
     known = function.__globals__
     mentioned = {each.argval for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL"}
     scope = {each: meaning(each, known[each]) for each in mentioned & known.keys()}
-    copy = FunctionType(function.__code__, scope | {"__name__": function.__module__})
-    copy.__qualname__ = name
-    return copy
+    return FunctionType(function.__code__, scope | more | {"__name__": function.__module__})
 
 
 def is_helper(value: object) -> bool:
@@ -148,6 +146,16 @@ def number(start: Floats | Doubles, place: int) -> float:
 @primitive
 def put(start: Ints | Floats | Doubles, place: int, value: float) -> None:
     """Overwrites one entry."""
+
+
+@primitive
+def increase(start: Doubles, place: int, value: float) -> None:
+    """Adds to one sum, which on a GPU other workers may share."""
+
+
+@primitive
+def rounded(value: float) -> float:
+    """The nearest float32, as a float64."""
 
 
 @primitive

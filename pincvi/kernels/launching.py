@@ -32,6 +32,7 @@ _GPU_SCRATCH = 2**28  # entries
 _GPU_COPIES, _GPU_SUMS = 64, 2**25  # the most copies of a kernel's sums, and the most entries in them all
 
 _chosen: ContextVar[str | None] = ContextVar("backend", default=None)
+_impatient = ContextVar("impatient", default=False)
 _compiling = threading.Lock()
 
 
@@ -46,8 +47,17 @@ def backend_on(device: torch.device) -> str:
     return NUMBA if device.type == "cpu" else TRITON if importlib.util.find_spec("triton") else TORCH
 
 
-def fuses(device: torch.device) -> bool:
-    return not torch.compiler.is_exporting() and backend_on(device) != TORCH
+@contextmanager
+def without_compiling(small: bool) -> Iterator[None]:
+    """For a `small` job, a kernel that would first have to be compiled is left to torch.
+
+    That is for scores alone, which agree on every backend. A fit would depend on what happened to be in the cache.
+    """
+    token = _impatient.set(small)
+    try:
+        yield
+    finally:
+        _impatient.reset(token)
 
 
 @contextmanager
@@ -92,6 +102,14 @@ class Kernel:
         self._types = {each.name: _TYPES.get(each.annotation) for each in parameters}
         self._compiled: dict[str, Callable[[int, Sequence[Tensor | int]], None]] = {}
 
+    def serves(self, device: torch.device) -> bool:
+        """Whether to run it there, in place of torch."""
+        if torch.compiler.is_exporting() or (backend := backend_on(device)) == TORCH:
+            return False
+        if backend in self._compiled or not _impatient.get():
+            return True
+        return backend == NUMBA and _target(NUMBA).is_ready(self.function, self.constants)
+
     def __call__(self, workers: Workers, scratch: Mapping[str, int], **arguments: Tensor | int | None) -> None:
         """`scratch` gives the number of rows of each argument that is scratch. None stands for an unused pointer."""
         slab = LANES * (sum(scratch.values()) + 1)
@@ -113,6 +131,10 @@ class Kernel:
     def _for(self, backend: str) -> Callable[[int, Sequence[Tensor | int]], None]:
         if backend not in self._compiled:
             with _compiling:
-                target = importlib.import_module(f"pincvi.kernels.{backend}_target")
-                self._compiled[backend] = target.compiled(self.function, self.constants)
+                if backend not in self._compiled:
+                    self._compiled[backend] = _target(backend).compiled(self.function, self.constants)
         return self._compiled[backend]
+
+
+def _target(backend: str) -> Any:
+    return importlib.import_module(f"pincvi.kernels.{backend}_target")

@@ -129,6 +129,20 @@ _emits(language.lane_numbers, _LANES)(lambda builder: ir.Constant(_FLOATS, list(
 _emits(language.synchronise, types.none)(lambda builder: None)
 
 
+def _least(builder: Any, one: Any, other: Any) -> Any:
+    return _intrinsic(builder, "smin.i64", _LONG, one, other)
+
+
+def _most(builder: Any, one: Any, other: Any) -> Any:
+    return _intrinsic(builder, "smax.i64", _LONG, one, other)
+
+
+# Numba's own min and max would be compiled anew for each kind of argument.
+BUILTINS = {"min": _least, "max": _most}
+for _function in BUILTINS.values():
+    _emits(_function, types.int64, types.int64, types.int64)(_function)
+
+
 @_emits(language.load, _LANES, None, types.int64)
 def _load(builder: Any, rows: Any, row: Any) -> Any:
     return builder.load(_row(builder, rows, row), align=4)
@@ -149,7 +163,7 @@ def _accumulate(builder: Any, rows: Any, row: Any, value: Any) -> None:
 def _gather(builder: Any, start: Any, stride: Any, count: Any) -> Any:
     entries = builder.bitcast(cgutils.alloca_once(builder, ir.VectorType(start.type.pointee, LANES)), start.type)
     with cgutils.for_range(builder, _LONG(LANES)) as loop:
-        place = _intrinsic(builder, "smin.i64", _LONG, loop.index, builder.sub(count, _LONG(1)))
+        place = _least(builder, loop.index, builder.sub(count, _LONG(1)))
         builder.store(
             builder.load(builder.gep(start, [builder.mul(place, stride)])), builder.gep(entries, [loop.index])
         )
@@ -171,6 +185,16 @@ def _number(builder: Any, start: Any, place: Any) -> Any:
 def _put(builder: Any, start: Any, place: Any, value: Any) -> None:
     narrow = builder.trunc if isinstance(start.type.pointee, ir.IntType) else builder.fptrunc
     builder.store(narrow(value, start.type.pointee), builder.gep(start, [place]))
+
+
+@_emits(language.increase, types.none, None, types.int64, types.float64)
+def _increase(builder: Any, start: Any, place: Any, value: Any) -> None:
+    _put(builder, start, place, builder.fadd(_number(builder, start, place), value))
+
+
+@_emits(language.rounded, types.float64, types.float64)
+def _rounded(builder: Any, value: Any) -> Any:
+    return builder.fpext(builder.fptrunc(value, _FLOAT), ir.DoubleType())
 
 
 @_emits(language.where, _LANES, None, None, None)

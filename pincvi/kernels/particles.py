@@ -57,18 +57,70 @@ def multiply_factors(parents: Ints, factors: Ints, first: int, terms: int, value
         store(values, term, maximum(product, _MIN_PRODUCT))
 
 
-def pull_back(starts: Ints, columns: Ints, coefficients: Floats, line: int, slope: Lanes, by_values: Floats) -> None:
-    """The transpose of `combination`."""
-    for entry in range(integer(starts, line), integer(starts, line + 1)):
-        add(by_values, integer(columns, entry), slope * number(coefficients, entry))
+def place(offsets: Floats, summary: Floats, guide: Floats, size: int, latent: Floats) -> Lanes:
+    """Sets a particle's `latent` coordinates, and returns the sum of their squares."""
+    squares = lanes(0.0)
+    for k in range(size):
+        if TILTED:
+            at = load(guide, k) + dot(guide + (size + k * (size + 1)) * LANES, 1, offsets + k * LANES, 1, size - k)
+        else:
+            at = load(summary, k) + load(summary, size + k) * load(offsets, k)
+        store(latent, k, at)
+        squares += at * at
+    return squares
 
 
-def blend_gradient(
-    starts: Ints, columns: Ints, values: Floats, line: int, slope: Lanes, share: Lanes, gradient: Floats
+def log_likelihood(
+    starts: Ints,
+    columns: Ints,
+    coefficients: Floats,
+    values: Floats,
+    slots: int,
+    slot_items: Ints,
+    slot_signs: Floats,
+    chances: Floats,
+) -> Lanes:
+    """It sets each answer's chance. They are multiplied, and only their product's exponent is set aside."""
+    product, doublings = lanes(1.0), lanes(0.0)
+    for slot in range(slots):
+        sign, right = (
+            load(slot_signs, slot),
+            combination(starts, columns, coefficients, values, integer(slot_items, slot)),
+        )
+        chance = maximum(where(sign > 0.0, right, 1.0 + sign * right), _MIN_CHANCE)
+        store(chances, slot, chance)
+        product *= chance
+        if slot & 3 == 3:
+            doublings += exponent(product)
+            product = mantissa(product)
+    return log(product) + _LOG_2 * doublings
+
+
+def blend_moments(moments: Floats, scored: int, place: int, value: Lanes, share: Lanes) -> None:
+    """One step of a running mean and variance (West, 1979)."""
+    change = value - load(moments, place)
+    add(moments, place, share * change)
+    store(moments, scored + place, (1.0 - share) * (load(moments, scored + place) + share * change * change))
+
+
+def pull_to_factors(parents: Ints, factors: Ints, first: int, terms: int, values: Floats, by_values: Floats) -> None:
+    """The chain rule through `multiply_factors`."""
+    for back in range(terms - first):
+        term = terms - 1 - back
+        parent, factor = integer(parents, term), integer(factors, term)
+        add(by_values, parent, load(by_values, term) * load(values, factor))
+        add(by_values, factor, load(by_values, term) * load(values, parent))
+
+
+def blend_guide_gradient(
+    latent: Floats, by_latent: Floats, offsets: Floats, size: int, share: Lanes, by_guide: Floats
 ) -> None:
-    """Counts a particle in the gradient of one `combination`'s coefficients."""
-    for entry in range(integer(starts, line), integer(starts, line + 1)):
-        blend(gradient, entry, slope * load(values, integer(columns, entry)), share)
+    """Counts a particle in the gradient in a tilted guide's m and U."""
+    for k in range(size):
+        slope = load(by_latent, k) - load(latent, k)
+        blend(by_guide, k, slope, share)
+        for j in range(k, size):
+            blend(by_guide, size + k * size + j, slope * load(offsets, j), share)
 
 
 def sample_people(
@@ -106,7 +158,7 @@ def sample_people(
     moments_at: int,  # the means of the `scored` masteries and traits, and then their variances
     wake_at: int,  # the guide's sufficient statistics
     gradient_at: int,  # the gradient in the `parameters`
-    scored: int,
+    scored: int,  # 0 unless moments are wanted
     moves: int,  # whether the gradient covers the population's parameters
     found: int,  # of result rows
     kept: int,  # of those that go to `by_person`. If that leaves out the gradient, it is weighted and added to `sums`.
@@ -135,10 +187,11 @@ def sample_people(
     guide, by_guide, work = guide + own, by_guide + own, work + own
     latent, masteries, spread = values + terms * LANES, linear + attributes * LANES, guide + size * LANES
     moments, wake, gradient = results + moments_at * LANES, results + wake_at * LANES, results + gradient_at * LANES
-    link, shapes = integer(starts, items), integer(starts, items + attributes)
+    link, shapes, turn = integer(starts, items), integer(starts, items + attributes), 1 - 2 * complement
     store(values, 0, lanes(1.0))
 
-    for tile in range(worker, tiles, workers):
+    tile = worker
+    while tile < tiles:
         first, present = tile * LANES, min(people - tile * LANES, LANES)
         slots = read_table(signs + first * items, items, present, slot_items, slot_signs)
         for k in range(2 * size):
@@ -146,30 +199,23 @@ def sample_people(
         weight = where(lane_numbers() < present, gather(weights + first, 1, present), 0.0)
 
         for draw in range(draws):
-            coefficients = parameters + draw * width
+            coefficients, first_node = (
+                parameters + draw * width,
+                (first_tile + tile) % point_tiles * nodes + draw * stride,
+            )
+            peak, mass, sum_of_logs, log_spread = lanes(-1e30), lanes(0.0), lanes(0.0), lanes(0.0)
             clear(results, found)
-            log_spread = lanes(0.0)
             if TILTED:
                 clear(by_guide, size + size * size)
                 log_spread = factorise(coefficients + link, summary, size, guide, spread, work)
             else:
                 for k in range(size):
                     log_spread += log(load(summary, size + k))
-            peak, mass, mean_log = lanes(-1e30), lanes(0.0), lanes(0.0)
 
             for node in range(count):
-                offsets = (
-                    points + (((first_tile + tile) % point_tiles * nodes + draw * stride + node) * (size + 1)) * LANES
-                )
-                log_weight = load(offsets, size)
-                for k in range(size):
-                    if TILTED:
-                        at = load(guide, k) + dot(spread + k * (size + 1) * LANES, 1, offsets + k * LANES, 1, size - k)
-                    else:
-                        at = load(summary, k) + load(summary, size + k) * load(offsets, k)
-                    store(latent, k, at)
-                    if beta == 0:
-                        log_weight -= 0.5 * at * at
+                # The particle, its mastery and its weight.
+                offsets = points + (first_node + node) * (size + 1) * LANES
+                log_weight = load(offsets, size) - 0.5 * (1 - beta) * place(offsets, summary, guide, size, latent)
                 for k in range(attributes):
                     z = combination(starts, columns, coefficients, values, items + k)
                     if TILTED:
@@ -182,107 +228,73 @@ def sample_people(
                             log_weight += a * minimum(z, 0.0) - b * maximum(z, 0.0) - (a + b) * log(1.0 + odds)
                     store(linear, k, z)
                     store(masteries, k, mastery)
-                    store(values, 1 + k, complement + (1 - 2 * complement) * mastery)
+                    store(values, 1 + k, complement + turn * mastery)
                 multiply_factors(parents, factors, 1 + attributes, terms, values)
+                log_weight += log_likelihood(
+                    starts, columns, coefficients, values, slots, slot_items, slot_signs, chances
+                )
 
-                # Chances are multiplied, and only their product's exponent is set aside.
-                likelihood, doublings = lanes(1.0), lanes(0.0)
-                for slot in range(slots):
-                    sign, right = (
-                        load(slot_signs, slot),
-                        combination(starts, columns, coefficients, values, integer(slot_items, slot)),
-                    )
-                    chance = maximum(where(sign > 0.0, right, 1.0 + sign * right), _MIN_CHANCE)
-                    store(chances, slot, chance)
-                    likelihood *= chance
-                    if slot & 3 == 3:
-                        doublings += exponent(likelihood)
-                        likelihood = mantissa(likelihood)
-                log_weight += log(likelihood) + _LOG_2 * doublings
-
-                # The particle's share of the weight so far.
+                # Its share of the weight so far, by which it counts in every running mean.
                 ratio = exp(maximum(-absolute(log_weight - peak), _MIN_LOG_WEIGHT))
                 own_mass = where(log_weight > peak, 1.0, ratio)
                 mass = where(log_weight > peak, ratio, 1.0) * mass + own_mass
-                peak, share, mean_log = maximum(log_weight, peak), own_mass / mass, mean_log + log_weight
+                peak, share, sum_of_logs = maximum(log_weight, peak), own_mass / mass, sum_of_logs + log_weight
 
-                if moments_at != 0:
-                    for k in range(scored):
-                        if k < attributes:
-                            change = load(masteries, k) - load(moments, k)
-                        else:
-                            change = load(latent, k - attributes) - load(moments, k)
-                        add(moments, k, share * change)
-                        store(
-                            moments, scored + k, (1.0 - share) * (load(moments, scored + k) + share * change * change)
-                        )
-                if wake_at != 0:
-                    for k in range(size):
-                        if TILTED:
-                            one, other = load(linear, k), load(linear, k) * load(linear, k)
-                        else:
-                            one, other = log_logistic(load(latent, k)), load(latent, k)
-                        blend(wake, k, one, share)
-                        blend(wake, size + k, other, share)
-                if gradient_at != 0:
-                    clear(by_values, moves * (terms + size))
-                    for slot in range(slots):
-                        item, slope = integer(slot_items, slot), load(slot_signs, slot) / load(chances, slot)
-                        blend_gradient(starts, columns, values, item, slope, share, gradient)
+                for k in range(scored):
+                    value = load(masteries, k) if k < attributes else load(latent, k - attributes)
+                    blend_moments(moments, scored, k, value, share)
+                for k in range(size if wake_at != 0 else 0):
+                    if TILTED:
+                        one, other = load(linear, k), load(linear, k) * load(linear, k)
+                    else:
+                        one, other = log_logistic(load(latent, k)), load(latent, k)
+                    blend(wake, k, one, share)
+                    blend(wake, size + k, other, share)
+
+                clear(by_values, moves * (terms + size))
+                for slot in range(slots if gradient_at != 0 else 0):
+                    item, slope = integer(slot_items, slot), load(slot_signs, slot) / load(chances, slot)
+                    for entry in range(integer(starts, item), integer(starts, item + 1)):
+                        score = slope * load(values, integer(columns, entry))
+                        blend(gradient, entry, score, share)
                         if moves != 0:
-                            pull_back(starts, columns, coefficients, item, slope, by_values)
+                            add(by_values, integer(columns, entry), slope * number(coefficients, entry))
                         if spanned != 0:
-                            for entry in range(integer(starts, item), integer(starts, item + 1)):
-                                score = slope * load(values, integer(columns, entry))
-                                store(scores, (entry * tiles + tile) * count + node, score)
-                    if spanned != 0:
-                        store(scores, (spanned * tiles + tile) * count + node, log_weight + log_spread)
+                            store(scores, (entry * tiles + tile) * count + node, score)
+                if spanned != 0:
+                    store(scores, (spanned * tiles + tile) * count + node, log_weight)
                 if moves != 0:
-                    for back in range(terms - 1 - attributes):
-                        term = terms - 1 - back
-                        parent, factor = integer(parents, term), integer(factors, term)
-                        add(by_values, parent, load(by_values, term) * load(values, factor))
-                        add(by_values, factor, load(by_values, term) * load(values, parent))
+                    pull_to_factors(parents, factors, 1 + attributes, terms, values, by_values)
                     for k in range(attributes):
-                        z, mastery, slope = (
-                            load(linear, k),
-                            load(masteries, k),
-                            (1 - 2 * complement) * load(by_values, 1 + k),
-                        )
+                        z, mastery, slope = load(linear, k), load(masteries, k), turn * load(by_values, 1 + k)
                         if TILTED:
                             slope *= _NORMAL_PEAK * exp(maximum(-0.5 * z * z, _MIN_LOG_WEIGHT))
                         else:
                             slope *= mastery * (1.0 - mastery)
                             if beta != 0:
                                 a, b = number(coefficients, shapes + k), number(coefficients, shapes + attributes + k)
-                                slope += a - (a + b) * mastery
-                                log_mastery = log_logistic(z)
+                                slope, log_mastery = slope + a - (a + b) * mastery, log_logistic(z)
                                 blend(gradient, shapes + k, log_mastery, share)
                                 blend(gradient, shapes + attributes + k, log_mastery - z, share)
-                        blend_gradient(starts, columns, values, items + k, slope, share, gradient)
-                        if TILTED:
-                            pull_back(starts, columns, coefficients, items + k, slope, by_values)
+                        for entry in range(integer(starts, items + k), integer(starts, items + k + 1)):
+                            blend(gradient, entry, slope * load(values, integer(columns, entry)), share)
+                            if TILTED:
+                                add(by_values, integer(columns, entry), slope * number(coefficients, entry))
                     if TILTED:
-                        for k in range(size):
-                            slope = load(by_values, terms + k) - load(latent, k)
-                            blend(by_guide, k, slope, share)
-                            for j in range(k, size):
-                                blend(by_guide, size + k * size + j, slope * load(offsets, j), share)
+                        blend_guide_gradient(latent, by_values + terms * LANES, offsets, size, share, by_guide)
 
             store(results, 0, peak + log_spread + log(mass))
-            store(results, 1, mean_log / count + log_spread)
+            store(results, 1, sum_of_logs / count + log_spread)
             if TILTED:
                 if wake_at != 0:
                     subtract_own_moments(coefficients + link, size, guide, spread, work, wake)
                 if moves != 0:
                     add_movement(size, guide, spread, work, by_guide, gradient + link * LANES)
-            for row in range(found):
-                if row < kept:
-                    store(by_person, (draw * kept + row) * tiles + tile, load(results, row))
-                else:
-                    accumulate(
-                        sums, (worker % copies * draws + draw) * width + row - gradient_at, weight * load(results, row)
-                    )
+            for row in range(kept):
+                store(by_person, (draw * kept + row) * tiles + tile, load(results, row))
+            for row in range(found - kept):
+                accumulate(sums, (worker % copies * draws + draw) * width + row, weight * load(gradient, row))
+        tile += workers
 
 
 SAMPLE_PEOPLE = {tilt: Kernel(sample_people, TILTED=tilt) for tilt in (False, True)}

@@ -7,6 +7,7 @@ import triton.language as tl
 from pincvi.kernels.language import LANES
 
 _HALF_ROOT = 0.5**0.5
+_sum, _max = tl.sum, tl.max  # Triton functions themselves, which the interpreter needs in its own form
 
 
 def this_worker(worker: Any) -> Any:
@@ -47,6 +48,14 @@ def number(start: Any, place: Any) -> Any:
 
 def put(start: Any, place: Any, value: Any) -> None:
     tl.store(start + place, value)
+
+
+def increase(start: Any, place: Any, value: Any) -> None:
+    tl.atomic_add(start + place, value, sem="relaxed")
+
+
+def rounded(value: Any) -> Any:
+    return (tl.full([], 0.0, tl.float32) + value).to(tl.float32).to(tl.float64)
 
 
 def synchronise() -> None:
@@ -94,8 +103,8 @@ def normal_cdf(value: Any) -> Any:
 
 
 def total(value: Any) -> Any:
-    return tl.sum(value, 0).to(tl.float64)
+    return _sum(value, 0).to(tl.float64)
 
 
 def greatest(value: Any) -> Any:
-    return tl.max(value, 0).to(tl.float64)
+    return _max(value, 0).to(tl.float64)

@@ -13,13 +13,16 @@ from typing import Any
 import torch
 import triton.language as tl
 from torch import Tensor
+from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from pincvi.kernels import triton_lanes
 from pincvi.kernels.language import PRIMITIVES, is_helper, rebuilt
 
-# Triton would otherwise compile again whenever a number became 1, or a number or an address a multiple of 16.
-_GENERAL = ("do_not_specialize", "do_not_specialize_on_alignment")
+# Triton evaluates the names in annotations, and its interpreter looks for its own language among the globals.
+_ANNOTATIONS = "Any", "Bytes", "Doubles", "Floats", "Ints", "Lanes", "Longs", "bool", "tuple"
+_GLOBALS = {"tl": tl} | dict.fromkeys(_ANNOTATIONS, tl.constexpr(0))
+OPTIONS = {"num_warps": 1, "num_stages": 1, "enable_fp_fusion": True}
 
 
 def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[int, Sequence[Tensor | int]], None]:
@@ -29,7 +32,7 @@ def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[int,
     def run(workers: int, arguments: Sequence[Tensor | int]) -> None:
         device = next(each.device for each in arguments if isinstance(each, Tensor))
         with torch.cuda.device(device if device.type == "cuda" else -1):
-            translate(device.type == "cpu")[(workers,)](0, *arguments, num_warps=1, num_stages=1)
+            translate(device.type == "cpu")[(workers,)](0, *arguments, **OPTIONS)
 
     return run
 
@@ -39,17 +42,16 @@ def translated(kernel: FunctionType, constants: dict[str, bool], interpret: bool
 
     @cache
     def function(source: FunctionType) -> Any:
-        copy = rebuilt(source, meaning, source.__name__)
-        # Triton evaluates the annotations, and its interpreter wants to find the language in a function's globals.
-        kinds = (each.annotation for each in inspect.signature(source).parameters.values())
-        copy.__globals__.update({each.__name__: each for each in kinds if each is not int}, tl=tl)
+        copy = rebuilt(source, meaning, _GLOBALS)
         if interpret:
-            from triton.runtime.interpreter import InterpretedFunction
-
             return InterpretedFunction(copy)
-        return JITFunction(copy, **dict.fromkeys(_GENERAL, list(inspect.signature(copy).parameters)))
+        # Triton would otherwise compile again whenever a number became 1, or it or an address a multiple of 16.
+        every = list(inspect.signature(copy).parameters)
+        return JITFunction(copy, do_not_specialize=every, do_not_specialize_on_alignment=every)
 
     def meaning(name: str, value: Any) -> object:
+        if isinstance(value, JITFunction) and interpret:
+            return InterpretedFunction(value.fn)
         if is_helper(value):
             return function(value)
         if any(value is each for each in PRIMITIVES):

@@ -19,6 +19,7 @@ from pincvi.models.items.priors import ItemPriors
 from pincvi.models.items.rules import Rule
 from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.populations.base import Population
+from pincvi.numerics.answers import Edges
 from pincvi.numerics.particles import BasePoints
 
 MIN_MASTERY = 1e-12  # a binary mastery of 0 needs a logarithm too
@@ -111,6 +112,10 @@ class Program:
         """Each item has a constant, and the product of the factors of all the attributes that it needs."""
         products = [[(), tuple(np.flatnonzero(needs).tolist())] for needs in self.q.cpu().numpy()]
         return Polynomials.of(products, self.population.loadings(self.attributes), self.device)
+
+    @cached_property
+    def edges(self) -> Edges:
+        return Edges(self.q)
 
     def coefficients(self, constrained: Tensor) -> Tensor:
         """Of the items' `polynomials`, (..., coefficient). They are those of the `bounded` curves, but for autograd."""

@@ -99,7 +99,8 @@ class Edges:
     def __init__(self, q: Tensor) -> None:
         self.item, self.attribute = q.nonzero(as_tuple=True)
         needs = q.sum(1).long()
-        self._first, self._needs = starts_of(needs)[:-1].repeat(2), needs.repeat(2)  # by code
+        self.starts, self.most = starts_of(needs), int(needs.max())  # where each item's begin; the most that one has
+        self._first, self._needs = self.starts[:-1].repeat(2), needs.repeat(2)  # by code
 
     def of(self, answers: Answers) -> tuple[Tensor, Tensor]:
         """For every edge of every answer: the answer's number, and the edge's."""

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from pincvi.data.signs import Signs, as_sparse
-from pincvi.guides.encoder import BuiltIn, Encoder
+from pincvi.guides.encoder import Encoder
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
+from pincvi.guides.perceptron import BuiltIn
 from pincvi.inference.history import History
 from pincvi.inference.integrators.bias_correction import Corrected
 from pincvi.inference.integrators.grid import ExactPosterior, Shape, Table, settled_shape

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
+from pincvi.guides.perceptron import Perceptron
 from pincvi.inference.history import History
+from pincvi.kernels.perceptron import ENCODE_PEOPLE
 from pincvi.models.program import Program
 from pincvi.numerics.optimisers import Adam
 
@@ -75,14 +77,15 @@ def imitate(
 ) -> None:
     """One round of `distil`."""
     signs = rows(steps * _ROWS_PER_STEP)
-    targets = teacher(signs).float()
-    weights = targets.new_ones(2, targets.shape[1] // 2)
-    weights[:, encoder.attributes :] = _TRAIT_WEIGHT
-    weights = weights.flatten().square()
-    signs = signs.float()
-    optimiser = Adam(encoder.parameters())
+    targets, network = teacher(signs).float().contiguous(), encoder.network
+    emphasis = targets.new_full((targets.shape[1] // 2,), 1 / _BATCH)
+    emphasis[encoder.attributes :] *= _TRAIT_WEIGHT**2
+    optimiser = Adam(network.parameters())
     batches = torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)
     for step, batch in enumerate(batches):
-        errors = torch.cat(encoder.moments(signs[batch]), 1) - targets[batch]
-        (errors.square() @ weights).mean().backward()
+        some, wanted = signs.index_select(0, batch), targets.index_select(0, batch)
+        if isinstance(network, Perceptron) and ENCODE_PEOPLE.serves(signs.device):
+            network.regress(some, encoder.attributes, wanted, emphasis)
+        else:
+            ((torch.cat(encoder.moments(some), 1) - wanted).square() @ emphasis.repeat(2)).sum().backward()
         optimiser.step(1.2 / encoder.width * min((step + 1) / 40, 1 - step / steps))

@@ -16,7 +16,6 @@ from pincvi.inference.integrators.importance import SampledPosterior
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
-from pincvi.numerics.nodes import chunk_length
 from pincvi.numerics.particles import BasePoints
 
 METHODS = ("auto", "amortized", "refined", "exact")
@@ -85,7 +84,7 @@ class Scorer:
         return self.exact.likeliest(signs)
 
     def _chunks(self, signs: Tensor | Answers) -> list[slice]:
-        length = chunk_length(4 * self.encoder.width, signs.device)
+        length = self.encoder.chunk(signs.device)
         return [slice(start, start + length) for start in range(0, len(signs), length)]
 
     def _amortized(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,8 @@ import torch
 from examples import Q
 
 import pincvi
-from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.perceptron import Perceptron
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.numerics.particles import BasePoints

@@ -7,7 +7,8 @@ from examples import Q
 from pyro import poutine
 from torch.nn.functional import logsigmoid
 
-from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.perceptron import Perceptron
 from pincvi.inference.backends.choosing import particle_likelihood
 from pincvi.inference.backends.closed_form import Gradient
 from pincvi.inference.integrators.louis import louis_information

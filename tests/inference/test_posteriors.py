@@ -9,7 +9,8 @@ import torch
 from examples import GUESS, SLIP, Case, Q, rms
 
 import pincvi
-from pincvi.guides.encoder import Encoder, Perceptron
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.perceptron import Perceptron
 from pincvi.inference.integrators import grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.importance import SampledPosterior

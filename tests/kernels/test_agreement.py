@@ -6,12 +6,15 @@ import pytest
 import torch
 
 import pincvi
+from pincvi.guides.encoder import Encoder, new_encoder
+from pincvi.guides.messages import MessagePassing
 from pincvi.inference.backends.choosing import particle_likelihood
 from pincvi.inference.backends.fused_particles import FusedParticleLikelihood
 from pincvi.inference.integrators.grid import ExactPosterior, Grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.louis import louis_information
-from pincvi.inference.sample import Sample
+from pincvi.inference.integrators.sparse import SparseIntegrator
+from pincvi.inference.sample import Sample, SparseBatch
 from pincvi.kernels.launching import using
 from pincvi.numerics.answers import Answers
 
@@ -94,3 +97,36 @@ def test_sums_over_a_grid(target, name):
         return [*sums, *posterior(setting.sample.signs), *posterior(Answers.of(setting.sample.signs))]
 
     setting.agree(work, 3e-6)
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("name", ["pinc", "free-pinc"])
+def test_belief_propagation(target, name, rule):
+    setting = Setting(target, name, rule, 5 if target == ("triton", torch.device("cpu")) and name == "pinc" else 150)
+    program, signs = setting.program, setting.sample.signs
+    batch = SparseBatch(Answers.of(signs), setting.sample.weights)
+
+    def work():
+        encoder = Encoder(program, MessagePassing(program, setting.centre))
+        sums = SparseIntegrator(program).likelihood(batch)(setting.centre)
+        return [*encoder.moments(signs), *sums]
+
+    setting.agree(work)
+
+
+@pytest.mark.parametrize("name", ["pinc", "ho-pinc"])
+def test_the_perceptron_and_its_training(target, name):
+    setting = Setting(target, name)
+    encoder, signs = new_encoder(setting.program, setting.rng, width=6 if setting.small else 50), setting.sample.signs
+    with torch.no_grad():
+        for tensor in encoder.parameters():
+            tensor += 0.2 * setting.normal(*tensor.shape)
+        setting.agree(lambda: [*encoder(signs), *encoder.moments(signs)])
+    size = setting.program.scored_size
+    targets, emphasis = setting.normal(setting.people, 2 * size).float().sigmoid(), setting.normal(size).float().abs()
+    loss = ((torch.cat(encoder.moments(signs), 1) - targets).square() @ emphasis.repeat(2)).sum()
+    expected = torch.autograd.grad(loss, list(encoder.parameters()))
+    with using(setting.backend):
+        encoder.network.regress(signs, setting.program.attributes, targets, emphasis)
+    for tensor, gradient in zip(encoder.parameters(), expected, strict=True):
+        torch.testing.assert_close(tensor.grad, gradient, rtol=0, atol=3e-4 * float(gradient.abs().max()))

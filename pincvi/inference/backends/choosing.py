@@ -2,11 +2,14 @@
 
 from torch import Tensor
 
+from pincvi.inference.backends.fused_grids import FusedGridSums
 from pincvi.inference.backends.fused_particles import FusedParticleLikelihood
-from pincvi.inference.backends.grids import FusedGridSums, GridSums
+from pincvi.inference.backends.grids import GridSums
 from pincvi.inference.backends.particles import ParticleLikelihood
 from pincvi.inference.sample import Sample
+from pincvi.kernels.grid import SUM_OVER_GRID
 from pincvi.kernels.launching import TORCH, backend_on
+from pincvi.kernels.particles import SAMPLE_PEOPLE
 from pincvi.models.catalogue import POPULATIONS
 from pincvi.models.populations.families import Family
 from pincvi.models.program import Program
@@ -22,9 +25,9 @@ def backend_of(program: Program) -> str:
     return backend_on(program.device) if type(program.population) in POPULATIONS.values() else TORCH
 
 
-def grid_sums(program: Program, table: Tensor, powers: Tensor | None = None) -> GridSums:
+def grid_sums(table: Tensor, powers: Tensor | None = None) -> GridSums:
     """The arguments are as in `GridSums`."""
-    return (GridSums if backend_on(program.device) == TORCH else FusedGridSums)(table, powers)
+    return (FusedGridSums if SUM_OVER_GRID.serves(table.device) else GridSums)(table, powers)
 
 
 def particle_likelihood(
@@ -38,5 +41,7 @@ def particle_likelihood(
 ) -> ParticleLikelihood:
     """The arguments are as in `ParticleLikelihood`. A user's own guide places its particles by torch."""
     fused = backend_of(program) not in (PYRO, TORCH) and family is program.population.family
-    kind = FusedParticleLikelihood if fused else ParticleLikelihood
+    kind = (
+        FusedParticleLikelihood if fused and SAMPLE_PEOPLE[family.moving].serves(program.device) else ParticleLikelihood
+    )
     return kind(program, family, sample, summary, points, origin, first_set)

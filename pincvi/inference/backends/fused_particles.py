@@ -183,7 +183,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
             moments_at=_ALWAYS * moments,
             wake_at=_ALWAYS * wake,
             gradient_at=gradient_at * gradient,
-            scored=program.scored_size,
+            scored=program.scored_size * moments,
             moves=gradient and program.estimates_population and not scores,
             found=found,
             kept=kept,

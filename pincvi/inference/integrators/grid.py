@@ -11,7 +11,7 @@ from torch import Tensor
 from pincvi.errors import InputError
 from pincvi.inference.backends.choosing import grid_sums
 from pincvi.inference.backends.grids import GridSums, grid_posterior
-from pincvi.kernels.launching import backend_on
+from pincvi.kernels.grid import SUM_OVER_GRID
 from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import WeightedNodes, chunk_length
@@ -121,7 +121,7 @@ class ExactPosterior:
         self.grid, self.draws = Grid(program, shape), draws
         self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
         self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
-        self._sums: dict[str, GridSums] = {}  # of what is kept, by backend
+        self._sums: dict[bool, GridSums] = {}  # of what is kept, fused and not
 
     def __call__(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,)."""
@@ -133,10 +133,10 @@ class ExactPosterior:
         return mean.T, square.addcmul_(mean, mean, value=-1).clamp_(min=0).sqrt_().T, log_marginal
 
     def _sums_of(self, slab: Tensor) -> GridSums:
-        if (sums := self._sums.get(backend := backend_on(slab.device))) is None:
+        if (sums := self._sums.get(fused := SUM_OVER_GRID.serves(slab.device))) is None:
             table, powers = self._kept or self.tabulate(slab)
-            sums = grid_sums(self.grid.program, table.by_code(), powers.unflatten(0, (len(slab), -1)))
-            self._sums |= {backend: sums} if self._kept else {}
+            sums = grid_sums(table.by_code(), powers.unflatten(0, (len(slab), -1)))
+            self._sums |= {fused: sums} if self._kept else {}
         return sums
 
     def likeliest(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ class GridLikelihood:
         # Rounding in a float32 sum is alike for everyone, and over a million people comes to a whole nat. Multiples
         # of the quantum add up without any, and what they leave out is added back to first order.
         rounded = (exact.detach() / _QUANTUM).round_().mul_(_QUANTUM)
-        values, counts = grid_sums(self.program, rounded.float()).counts(self._patterns)
+        values, counts = grid_sums(rounded.float()).counts(self._patterns)
         return values + (counts * (exact.detach() - rounded)).sum((1, 2)), torch.autograd.grad(exact, draws, counts)[0]
 
     def posteriors(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor]]:

@@ -17,9 +17,10 @@ from pincvi.guides.messages import Beliefs, GaussRule, MessagePassing
 from pincvi.inference.integrators.gradients import Gradients
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import SparseBatch
+from pincvi.kernels.messages import PASS_MESSAGES
 from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
-from pincvi.numerics.answers import Answers, Edges, starts_of
+from pincvi.numerics.answers import Answers, starts_of
 from pincvi.numerics.nodes import chunk_length
 
 _DIFFERENCE, _LEAST_SPAN = 1e-5, 1e-6
@@ -81,12 +82,17 @@ class RuleSlopes:
 
     def __call__(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
         """The derivatives (vector, node, slot) of the factors, and of the log prior weights."""
-        nodes, program = beliefs.graph.nodes, self._network.program
+        people = beliefs.graph.slots // self._network.program.attributes
+        factor, log_prior = self.of(beliefs.graph.nodes).repeat(1, 1, 1, people).unbind(1)
+        return factor, log_prior
+
+    def of(self, nodes: int) -> Tensor:
+        """The same, as (vector, factor or log prior, node, attribute)."""
+        program = self._network.program
         if nodes not in self._known:
             slopes = by_attribute(lambda at: torch.stack(GaussRule.of(program, nodes, at)[1:]), self._network.values)
             self._known[nodes] = slopes.float()
-        factor, log_prior = self._known[nodes].repeat(1, 1, 1, beliefs.graph.slots // program.attributes).unbind(1)
-        return factor, log_prior
+        return self._known[nodes]
 
 
 def slots_by_person(by_slot: Tensor, people: int) -> Tensor:
@@ -96,6 +102,21 @@ def slots_by_person(by_slot: Tensor, people: int) -> Tensor:
 
 class _ByMessages(SparseLikelihood):
     """Given the cavity means, an answer's gradient is that of a regression on their product."""
+
+    def __call__(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
+        if not PASS_MESSAGES.serves(constrained.device):
+            return super().__call__(constrained)
+        network, slopes = MessagePassing(self.program, constrained), self.program.rule.slopes(constrained)
+        sums, gradient = constrained.new_zeros(self.program.items, 2, 3), torch.zeros_like(constrained)
+        by_item, by_population = gradient.tensor_split([2 * self.program.items])
+        moving = RuleSlopes(network)
+        for people, answers, nodes in network.levels(self.batch.signs, 1):
+            by_line, by_rule = network.fused(nodes).gradients(answers, self.batch.weights[people])
+            sums += by_line.view_as(sums)
+            if network.values:
+                by_population += torch.einsum("vpnk,pkn->vk", moving.of(nodes).double(), by_rule).flatten()
+        by_item += (sums[..., 0] @ slopes).T.flatten()
+        return gradient, slopes.T @ sums[..., 1:] @ slopes
 
     def by_person(self, constrained: Tensor) -> Iterator[Gradients]:
         network = MessagePassing(self.program, constrained)
@@ -147,7 +168,7 @@ class _OnGrid(SparseLikelihood):
         return torch.autograd.grad(expected, constrained)[0], information
 
     def by_person(self, constrained: Tensor) -> Iterator[Gradients]:
-        program, latent, edges = self.program, self._grid.latent, Edges(self.program.q)
+        program, latent, edges = self.program, self._grid.latent, self.program.edges
         values = program.layout.split(constrained).population
         if program.population.binary:  # its parameters move the profiles' shares
             columns = jacfwd(lambda at: program.population.evaluate(latent, at)[1])(values)
