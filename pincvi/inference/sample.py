@@ -82,6 +82,10 @@ class SparseBatch(Batch[Answers]):
 class Sample(Batch[Tensor]):
     """Its signs are (person, item), int8: +1 right, −1 wrong, 0 missing."""
 
+    @cached_property
+    def complete(self) -> bool:
+        return is_complete(self.signs)
+
     def without(self, items: Tensor) -> Self:
         return type(self)(self.signs.index_fill(1, items, 0), self.weights, self.tags)
 

@@ -1,7 +1,7 @@
 """The E-step on nodes that everyone shares, with a node in each lane and one person at a time.
 
 A person's log joint is the prior plus the lines of a table that their *codes* pick. Lists of answers are codes already.
-In a table of signs, one code stands for the answers to a whole `group` of items, as digits in base 3, so that several
+In a table of signs, one code stands for the answers to a whole `group` of items, as digits in base 3, or 2 if none is missing, so that several
 items cost one addition. That is the method of the Four Russians (Arlazarov, Dinic, Kronrod and Faradzev, 1970).
 """
 
@@ -34,17 +34,20 @@ _RUN = 16  # codes that are added up before the peak is taken off, which keeps f
 _MIN_LOG_WEIGHT = -50.0
 
 
-def encode(signs: Bytes, people: int, items: int, group: int, patterns: int, starts: Ints, codes: Ints) -> None:
-    """Lists the codes of the groups in which each person answered anything. A group's first item is its highest digit."""
+def encode(
+    signs: Bytes, people: int, items: int, group: int, base: int, patterns: int, starts: Ints, codes: Ints
+) -> None:
+    """Lists the codes of the groups in which each person answered anything. A group's last item is its lowest digit."""
     count = 0
     synchronise()
     for person in range(people):
         put(starts, person, count)
         for place in range((items + group - 1) // group):
             digits = 0
-            for item in range(place * group, place * group + group):
-                digits = 3 * digits + (integer(signs, person * items + item) if item < items else 0)
-            put(codes, count, place * patterns + patterns // 2 + digits)
+            for item in range(place * group, place * group + group):  # the last item fills up the last group
+                digits = base * digits + integer(signs, person * items + min(item, items - 1))
+            # Digits of −1 and 1 in base 2 make an odd number, and those in base 3 make 0 only if all are 0.
+            put(codes, count, place * patterns + (digits * (base - 1) + patterns - 1) // 2)
             count += min(digits * digits, 1)
     put(starts, people, count)
     synchronise()
@@ -58,7 +61,8 @@ def sum_over_grid(
     signs: Bytes,
     items: int,
     group: int,
-    patterns: int,  # 3 to the power of `group`
+    base: int,
+    patterns: int,  # `base` to the power of `group`
     starts: Longs,
     codes: Ints,
     people: int,
@@ -90,7 +94,7 @@ def sum_over_grid(
     while opening < people:
         closing = min(opening + task, people)
         if group != 0:
-            encode(signs + opening * items, closing - opening, items, group, patterns, own_starts, own_codes)
+            encode(signs + opening * items, closing - opening, items, group, base, patterns, own_starts, own_codes)
         for draw in range(draws):
             for person in range(opening, closing):
                 if group != 0:

@@ -26,7 +26,7 @@ _TYPES = {
     language.Floats: torch.float32,
     language.Doubles: torch.float64,
 }
-_THREAD_WORK = 2**16  # operations on lanes, which take about as long as waking a thread
+_THREAD_WORK = 2**14  # operations on lanes, which take about as long as waking a thread
 _WARPS = 32  # that one multiprocessor of a GPU holds at once
 _GPU_SCRATCH = 2**28  # entries
 _GPU_COPIES, _GPU_SUMS = 64, 2**25  # the most copies of a kernel's sums, and the most entries in them all

@@ -1,15 +1,14 @@
-"""Running a kernel on the CPU: its machine code is kept in a file, and its workers are threads.
+"""Running a kernel on the CPU: its machine code is kept in a file.
 
 Numba's own cache would need Numba itself to be imported and set up in every process, which takes 0.8 s. Loading the
 code by llvmlite, the library beneath Numba, takes 0.05 s.
 """
 
-import ctypes
 import hashlib
 import os
 import tempfile
+from array import array
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,7 +20,10 @@ import llvmlite.binding as llvm
 import platformdirs
 from torch import Tensor
 
-_ENTRY = "kernel"
+from pincvi.kernels.threads import run_team
+
+_ENGINES: list[object] = []  # which own the code
+_ENTRY = "team"
 _CHECKSUM = 32  # bytes, at the start of a file
 
 
@@ -37,38 +39,26 @@ def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[int,
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    # ctypes lets go of the interpreter's lock during a call. Addresses and numbers alike have 64 bits.
-    signature = ctypes.CFUNCTYPE(None, *kernel.__code__.co_argcount * [ctypes.c_int64])
-    call: Any = signature(engine.get_function_address(_ENTRY))
-    call.engine = engine  # which owns the code
+    address = engine.get_function_address(_ENTRY)
 
     def run(workers: int, arguments: Sequence[Tensor | int]) -> None:
-        values = [each if isinstance(each, int) else each.data_ptr() for each in arguments]
-        others = [_pool(os.getpid()).submit(call, worker, *values) for worker in range(1, workers)]
-        try:
-            call(0, *values)
-        finally:
-            if others:
-                wait(others)  # even after an interrupt, since they are writing to the caller's tensors
+        values = array("q", [0, *(each if isinstance(each, int) else each.data_ptr() for each in arguments)])
+        run_team(address, values.buffer_info()[0], workers)
 
+    _ENGINES.append(engine)
     return run
 
 
 def _machine_code(kernel: FunctionType, constants: dict[str, bool]) -> bytes:
-    from pincvi.kernels.numba_source import llvm_of
+    from pincvi.kernels.numba_source import module_of
 
-    text, name = llvm_of(kernel, constants)
-    module = llvm.parse_assembly(text)
-    module.get_function(name).name = _ENTRY
-    for value in (*module.functions, *module.global_variables):
-        if value.name != _ENTRY and not value.is_declaration:
-            value.linkage = "internal"
-    # Numba's wrapper would report an exception through Numba itself. A kernel raises none, so all that is dead code.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_ipsccp_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options()))
+    module = module_of(kernel, constants, _ENTRY)
+    # A kernel's loops are short, so unrolling them slows it down.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_interleaving = options.loop_vectorization = False
+    builder = llvm.create_pass_builder(_machine(), options)
+    builder.getModulePassManager().run(module, builder)
+    # Numba's wrapper would report an exception through Numba itself. A kernel raises none, so all that was dead code.
     assert all(each.name.startswith("llvm.") for each in module.functions if each.is_declaration)
     return _machine().emit_object(module)
 
@@ -116,9 +106,3 @@ def _write(path: Path, code: bytes) -> None:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             (partial := Path(folder, path.name)).write_bytes(hashlib.sha256(code).digest() + code)
             partial.replace(path)
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each `process`, since threads do not survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), "pincvi")

@@ -19,6 +19,7 @@ from pincvi.kernels.language import (
     exp,
     exponent,
     gather,
+    increase,
     integer,
     lane_numbers,
     lanes,
@@ -31,6 +32,7 @@ from pincvi.kernels.language import (
     number,
     store,
     this_worker,
+    total,
     where,
 )
 from pincvi.kernels.launching import Kernel
@@ -123,6 +125,34 @@ def blend_guide_gradient(
             blend(by_guide, size + k * size + j, slope * load(offsets, j), share)
 
 
+def add_pairs(
+    starts: Ints, slots: int, slot_items: Ints, scores: Floats, count: int, entries: int, sums: Doubles
+) -> None:
+    """Sums the products of different items' scores, two entries by two, so each item must have an even number.
+
+    `scores` has a line of `count` + 1 rows for the particles' weights, and then one for each entry.
+    """
+    pitch = count + 1  # a power of two would crowd the lines into a few sets of the cache
+    for slot in range(slots):
+        item = integer(slot_items, slot)
+        for pair in range(integer(starts, item) // 2, integer(starts, item + 1) // 2):
+            own = scores + (1 + 2 * pair) * pitch * LANES
+            for earlier in range(slot):
+                other_item = integer(slot_items, earlier)
+                for other_pair in range(integer(starts, other_item) // 2, integer(starts, other_item + 1) // 2):
+                    other = scores + (1 + 2 * other_pair) * pitch * LANES
+                    a, b, c, d = lanes(0.0), lanes(0.0), lanes(0.0), lanes(0.0)
+                    for node in range(count):
+                        one, two = load(own, node) * load(scores, node), load(own, pitch + node) * load(scores, node)
+                        a, b = a + one * load(other, node), b + one * load(other, pitch + node)
+                        c, d = c + two * load(other, node), d + two * load(other, pitch + node)
+                    corner = sums + 2 * (pair * entries + other_pair)
+                    increase(corner, 0, total(a))
+                    increase(corner, 1, total(b))
+                    increase(corner, entries, total(c))
+                    increase(corner, entries + 1, total(d))
+
+
 def sample_people(
     worker: int,
     workers: int,
@@ -165,8 +195,8 @@ def sample_people(
     by_person: Floats,  # (draw, kept, tile, lane)
     sums: Doubles,  # (copy, draw, width, lane)
     copies: int,
-    spanned: int,  # of the items' entries, if `scores` are wanted for one draw, and otherwise 0
-    scores: Floats,  # (entry + 1, tile, node, lane): each particle's gradient, and last its log weight
+    paired: int,  # whether to fill the next, for one draw
+    second: Doubles,  # (copy, entry, entry): the sum of E[s sᵀ] over the items' entries, below the items' own blocks
     # Scratch.
     slot_items: Ints,
     slot_signs: Floats,
@@ -179,12 +209,13 @@ def sample_people(
     guide: Floats,
     by_guide: Floats,
     work: Floats,
+    scores: Floats,
 ) -> None:
     worker = this_worker(worker)
     own, tiles = worker * slab, (people + LANES - 1) // LANES
     slot_items, slot_signs, chances, values = slot_items + own, slot_signs + own, chances + own, values + own
     by_values, linear, summary, results = by_values + own, linear + own, summary + own, results + own
-    guide, by_guide, work = guide + own, by_guide + own, work + own
+    guide, by_guide, work, scores = guide + own, by_guide + own, work + own, scores + own
     latent, masteries, spread = values + terms * LANES, linear + attributes * LANES, guide + size * LANES
     moments, wake, gradient = results + moments_at * LANES, results + wake_at * LANES, results + gradient_at * LANES
     link, shapes, turn = integer(starts, items), integer(starts, items + attributes), 1 - 2 * complement
@@ -259,10 +290,10 @@ def sample_people(
                         blend(gradient, entry, score, share)
                         if moves != 0:
                             add(by_values, integer(columns, entry), slope * number(coefficients, entry))
-                        if spanned != 0:
-                            store(scores, (entry * tiles + tile) * count + node, score)
-                if spanned != 0:
-                    store(scores, (spanned * tiles + tile) * count + node, log_weight)
+                        if paired != 0:
+                            store(scores, (1 + entry) * (count + 1) + node, score)
+                if paired != 0:
+                    store(scores, node, log_weight)
                 if moves != 0:
                     pull_to_factors(parents, factors, 1 + attributes, terms, values, by_values)
                     for k in range(attributes):
@@ -285,6 +316,10 @@ def sample_people(
 
             store(results, 0, peak + log_spread + log(mass))
             store(results, 1, sum_of_logs / count + log_spread)
+            if paired != 0:
+                for node in range(count):
+                    store(scores, node, exp(maximum(load(scores, node) - peak, _MIN_LOG_WEIGHT)) * weight / mass)
+                add_pairs(starts, slots, slot_items, scores, count, link, second + worker % copies * link * link)
             if TILTED:
                 if wake_at != 0:
                     subtract_own_moments(coefficients + link, size, guide, spread, work, wake)
@@ -300,7 +335,9 @@ def sample_people(
 SAMPLE_PEOPLE = {tilt: Kernel(sample_people, TILTED=tilt) for tilt in (False, True)}
 
 
-def scratch_rows(items: int, attributes: int, size: int, terms: int, found: int, tilt: bool) -> dict[str, int]:
+def scratch_rows(
+    items: int, attributes: int, size: int, terms: int, found: int, tilt: bool, scores: int
+) -> dict[str, int]:
     square = size * size * tilt
     return {
         "slot_items": items // LANES + 1,
@@ -314,4 +351,5 @@ def scratch_rows(items: int, attributes: int, size: int, terms: int, found: int,
         "guide": size + square,
         "by_guide": size + square,
         "work": tilted.WORK * square,
+        "scores": scores,
     }

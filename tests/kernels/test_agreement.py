@@ -86,14 +86,16 @@ def test_sums_over_particles(target, name, rule):
 
 @pytest.mark.parametrize("name", examples.EVERY_POPULATION)
 def test_sums_over_a_grid(target, name):
-    setting = Setting(target, name, people=3 if target == ("triton", torch.device("cpu")) else 150)
+    setting = Setting(target, name, people=3 if target == ("triton", torch.device("cpu")) else 2000)
     program = setting.program
     shape = program.population.grid_shape(program.q, 0)
     shape = shape if program.population.binary or len(shape) == 1 else (3, 4, 3)
+    complete = Sample(setting.sample.signs | 1, setting.sample.weights)
 
     def work():
         posterior = ExactPosterior(program, shape, setting.draws)
         sums = GridLikelihood(Grid(program, shape), setting.sample).at(setting.draws)
+        sums += GridLikelihood(Grid(program, shape), complete).at(setting.draws[:1])
         return [*sums, *posterior(setting.sample.signs), *posterior(Answers.of(setting.sample.signs))]
 
     setting.agree(work, 3e-6)

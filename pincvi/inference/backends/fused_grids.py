@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,36 +15,48 @@ from pincvi.kernels.grid import SUM_OVER_GRID, scratch_rows
 from pincvi.kernels.language import LANES
 from pincvi.kernels.launching import workers_for
 from pincvi.numerics.answers import Answers
-from pincvi.numerics.nodes import chunk_length
 
-_MAX_GROUP = 5  # items that share a code
+_MAX_PATTERNS = 256  # of a group's answers
 _CACHED_LINES = 2**13  # rows of lanes, in the part of one draw's table that complete responses pick from
 _PEOPLE_PER_PATTERN = 64  # at least, or setting out and adding up a table's counts takes longer than filling it
+_COUNTS = 2**18  # entries, for the draws that are worked on at once
 _TASK = {"cpu": 256, "cuda": 8}  # people
 _IMPOSSIBLE = -1e20
 
 
+class _Coding(NamedTuple):
+    group: int  # items that share a code; 0 for lists of answers
+    base: int  # 2 where no answer is missing, and otherwise 3
+
+    @property
+    def patterns(self) -> int:
+        return self.base**self.group
+
+
 @dataclass(frozen=True)
 class FusedGridSums(GridSums):
-    _tables: dict[int, Tensor] = field(default_factory=dict)  # by the size of a group
+    _tables: dict[_Coding, Tensor] = field(default_factory=dict)
 
     def counts(self, sample: Sample) -> tuple[Tensor, Tensor]:
-        group = min(self._group, max(int(math.log(len(sample) / _PEOPLE_PER_PATTERN + 1, 3)), 1))
-        values, counts, length = [], [], chunk_length(len(self.table), self.table.device)
-        for signs, weights in zip(sample.signs.split(length), sample.weights.split(length), strict=True):
-            log_marginal, expected = self._run(signs, group, weights.float().contiguous(), None)
+        coding = self._coding(2 if sample.complete else 3, len(sample) / _PEOPLE_PER_PATTERN)
+        table, digits = self._table(coding), _digits(coding, self.table.device)
+        signs, weights = sample.signs.to(torch.int8).contiguous(), sample.weights.float().contiguous()
+        values, by_code, by_prior = [], [], []
+        for some in table.split(max(min(_COUNTS // table[0].numel(), _COUNTS // len(signs)), 1)):
+            log_marginal, counts = self._run(some, signs, coding, weights, None)
             values.append(log_marginal @ weights.double())
-            counts += expected
-        lines = sum(counts[1:], counts[0])
-        by_code = _digits(group, lines.device).mT @ lines[:, :, :-1].unflatten(2, (-1, 3**group))
-        by_code = by_code.unflatten(3, (2, -1)).transpose(2, 3).flatten(3, 4)[:, :, :, : self._items]
-        counts_by_row = torch.cat([by_code.flatten(2, 3), lines[:, :, -1:]], 2)
-        return torch.stack(values).sum(0), counts_by_row.mT.flatten(1, 2)[:, : self.table.shape[1]]
+            by_code.append(digits.T @ counts[:, :, :-1].unflatten(2, (-1, coding.patterns)))
+            by_prior.append(counts[:, :, -1:])
+        by_item = torch.cat(by_code).unflatten(3, (2, -1)).transpose(2, 3).flatten(3, 4)[:, :, :, : self._items]
+        by_row = torch.cat([by_item.flatten(2, 3), torch.cat(by_prior)], 2)
+        return torch.cat(values), by_row.mT.flatten(1, 2)[:, : self.table.shape[1]]
 
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         assert self.powers is not None
+        # The coding does not depend on the batch, so neither does the rounding of a score.
+        coding = _Coding(0, 3) if isinstance(signs, Answers) else self._for_scores
         powers = self.table.new_zeros(self.powers.shape[2], len(signs), dtype=torch.float64)
-        log_marginal = self._run(signs, 0 if isinstance(signs, Answers) else self._group, None, powers)[0]
+        log_marginal = self._run(self._table(coding), signs, coding, None, powers)[0]
         return powers, log_marginal[0] if len(log_marginal) == 1 else log_marginal.logsumexp(0)
 
     @property
@@ -51,25 +64,28 @@ class FusedGridSums(GridSums):
         return self.table.shape[2] // 2
 
     @cached_property
-    def _group(self) -> int:
-        rows = -(-self.table.shape[1] // LANES)
-        sizes = range(2, _MAX_GROUP + 1)
-        return max((size for size in sizes if rows * self._items / size * 2**size <= _CACHED_LINES), default=1)
+    def _for_scores(self) -> _Coding:
+        return self._coding(3, _MAX_PATTERNS / len(self.table))
 
-    def _table(self, group: int) -> Tensor:
+    def _coding(self, base: int, most_patterns: float) -> _Coding:
+        rows, most = -(-self.table.shape[1] // LANES), math.log(max(min(most_patterns, _MAX_PATTERNS), 1), base)
+        sizes = (size for size in range(2, int(most) + 1) if rows * self._items / size * 2**size <= _CACHED_LINES)
+        return _Coding(max(sizes, default=1), base)
+
+    def _table(self, coding: _Coding) -> Tensor:
         """(draw, row, line, lane). The lanes beyond the last node have no prior weight."""
-        if group not in self._tables:
-            nodes = self.table.shape[1]
+        if coding not in self._tables:
+            nodes, group = self.table.shape[1], coding.group
             padded = pad(self.table.clamp(min=_IMPOSSIBLE), (0, 0, 0, -nodes % LANES))
             padded[:, nodes:, -1] = _IMPOSSIBLE
-            table = padded.unflatten(1, (-1, LANES)).mT
+            table = padded.unflatten(1, (-1, LANES)).mT.float()
             if group:
                 by_item = pad(table[:, :, :-1].unflatten(2, (2, -1)), (0, 0, 0, -self._items % group))
                 by_group = by_item.unflatten(3, (-1, group)).transpose(2, 3).flatten(3, 4)
-                lines = _digits(group, table.device).to(table.dtype) @ by_group
+                lines = _digits(coding, table.device).float() @ by_group
                 table = torch.cat([lines.flatten(2, 3), table[:, :, -1:]], 2)
-            self._tables[group] = table.float().contiguous()
-        return self._tables[group]
+            self._tables[coding] = table.contiguous()
+        return self._tables[coding]
 
     @cached_property
     def _values(self) -> tuple[Tensor, Tensor]:
@@ -81,10 +97,10 @@ class FusedGridSums(GridSums):
         return mean.float().contiguous(), variance[:, varying].float().contiguous()
 
     def _run(
-        self, signs: Tensor | Answers, group: int, weights: Tensor | None, powers: Tensor | None
+        self, table: Tensor, signs: Tensor | Answers, coding: _Coding, weights: Tensor | None, powers: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Log marginal likelihoods (draw, person), and given `weights` the counts (copy, draw, row, line, lane)."""
-        table, people, task = self._table(group), len(signs), min(_TASK[signs.device.type], len(signs) // 8 + 1)
+        """Log marginal likelihoods (draw, person), and given `weights` the counts (draw, row, line, lane)."""
+        group, people, task = coding.group, len(signs), min(_TASK[signs.device.type], len(signs) // 8 + 1)
         (draws, rows, lines, _), groups = table.shape, group and -(-self._items // group)
         if isinstance(signs, Answers):
             responses, picks = {"signs": None, "starts": signs.starts, "codes": signs.codes}, len(signs.codes)
@@ -103,7 +119,8 @@ class FusedGridSums(GridSums):
             **responses,
             items=self._items,
             group=group,
-            patterns=3**group,
+            base=coding.base,
+            patterns=coding.patterns,
             people=people,
             task=task,
             table=table,
@@ -120,13 +137,13 @@ class FusedGridSums(GridSums):
             variances=variances,
             powers=powers,
         )
-        return marginals[1].log_().add_(marginals[0]), counts
+        return marginals[1].log_().add_(marginals[0]), counts[0] if copies == 1 else counts.sum(0)
 
 
 @cache
 @torch.inference_mode(False)
-def _digits(group: int, device: torch.device) -> Tensor:
+def _digits(coding: _Coding, device: torch.device) -> Tensor:
     """(pattern, right or wrong × item of the group): the answers that each of a group's codes stands for."""
-    places = 3 ** torch.arange(group - 1, -1, -1, device=device)
-    signs = torch.arange(3**group, device=device)[:, None] // places % 3 - 1
-    return torch.cat([signs > 0, signs < 0], 1).double()
+    places = coding.base ** torch.arange(coding.group - 1, -1, -1, device=device)
+    digits = torch.arange(coding.patterns, device=device)[:, None] // places % coding.base
+    return torch.cat([digits == coding.base - 1, digits == 0], 1).double()

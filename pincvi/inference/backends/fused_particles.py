@@ -32,7 +32,7 @@ class _Parameters(NamedTuple):
 class _Results(NamedTuple):
     by_person: Tensor  # (draw, row, person)
     sums: Tensor  # (draw, width), of the weighted gradients
-    scores: Tensor | None
+    second: Tensor  # (entry, entry), as in the kernel
 
 
 @dataclass(frozen=True)
@@ -90,15 +90,13 @@ class FusedParticleLikelihood(ParticleLikelihood):
                 program, block, by_line.unflatten(0, (-1, 2))[block.items].transpose(0, 1), by_population
             )
 
-    def scores(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor]]:
-        parameters = self._parameters(constrained.detach()[None])
-        for block in self.sample.blocks(self.points.count * (2 * self.program.items + 1), 1):
-            scores = self._run(parameters, block.people, gradient=True, scores=True).scores
-            assert scores is not None
-            people = torch.nn.functional.pad(block.weights, (0, -len(block.weights) % LANES)).view(-1, 1, LANES)
-            root = scores[-1].softmax(1).mul_(people).sqrt_()
-            lines = scores[:-1].unflatten(0, (-1, 2))[block.items].mul_(root)
-            yield block, lines.flatten(0, 1).flatten(2).transpose(0, 1)
+    def second_moments(self, constrained: Tensor) -> Tensor:
+        parameters, shape = self._parameters(constrained.detach()[None]), (self.program.items, 2)
+        below = sum(
+            self._run(parameters, people, gradient=True, paired=True).second for people in self._chunks(_ALWAYS)
+        )
+        assert isinstance(below, Tensor)
+        return (below + below.T).view(*shape, *shape)
 
     @cached_property
     def _people(self) -> Tensor:
@@ -137,7 +135,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
         wake: bool = False,
         gradient: bool = False,
         apart: bool = False,
-        scores: bool = False,
+        paired: bool = False,
     ) -> _Results:
         """With `apart`, people's gradients follow their other results. For `moments` the draws share the particles."""
         program, polynomials, points, tilt = self.program, self.program.polynomials, self.points, self.family.moving
@@ -147,13 +145,14 @@ class FusedParticleLikelihood(ParticleLikelihood):
         gradient_at = _ALWAYS + 2 * program.scored_size * moments + 2 * program.latent_size * wake
         found = gradient_at + width * gradient
         kept = found if apart else gradient_at
-        scratch = scratch_rows(program.items, program.attributes, program.latent_size, terms, found, tilt)
+        entries = 2 * program.items * paired
+        scores = (entries + paired) * (count + 1)
+        scratch = scratch_rows(program.items, program.attributes, program.latent_size, terms, found, tilt, scores)
         work = tiles * draws * count * (4 * width + 32 * program.attributes)
-        workers = workers_for(program.device, tiles, work, sum(scratch.values()), draws * width * LANES)
+        workers = workers_for(program.device, tiles, work, sum(scratch.values()), draws * width * LANES + entries**2)
         by_person = guides.new_empty(draws, kept, tiles * LANES)
         sums = guides.new_zeros(workers.copies, draws, found - kept, LANES, dtype=torch.float64)
-        spanned = 2 * program.items * scores
-        each_score = guides.new_zeros(spanned + 1, tiles, count, LANES) if scores else None
+        second = sums.new_zeros(workers.copies, entries, entries)
         SAMPLE_PEOPLE[tilt](
             workers,
             scratch,
@@ -184,16 +183,16 @@ class FusedParticleLikelihood(ParticleLikelihood):
             wake_at=_ALWAYS * wake,
             gradient_at=gradient_at * gradient,
             scored=program.scored_size * moments,
-            moves=gradient and program.estimates_population and not scores,
+            moves=gradient and program.estimates_population and not paired,
             found=found,
             kept=kept,
             by_person=by_person,
             sums=sums,
             copies=workers.copies,
-            spanned=spanned,
-            scores=each_score,
+            paired=paired,
+            second=second,
         )
         if count < points.count:  # a draw's own particles must stand for the whole volume
             by_person[:, :_ALWAYS] += math.log(draws)
         by_person[:, 1] += math.log(count)
-        return _Results(by_person[..., : len(signs)], sums.sum((0, 3)), each_score)
+        return _Results(by_person[..., : len(signs)], sums.sum((0, 3)), second.sum(0))

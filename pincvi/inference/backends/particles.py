@@ -115,16 +115,20 @@ class ParticleLikelihood:
             by_population = torch.cat([by_line.new_empty(0, people), *(each[0, 0].T for each in own)])
             yield in_parameters(self.program, block, by_line, by_population)
 
-    def scores(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor]]:
-        """Blocks, with each particle's gradient in its items' lines, times the root of its weight and its person's.
+    def second_moments(self, constrained: Tensor) -> Tensor:
+        """The weighted sum of E[s sᵀ], where s is the complete-data score in the lines of two different items.
 
-        That is (run, item × base or span, particle), where the runs share out all the block's particles.
+        It is (item, base or span, item, base or span).
         """
         kernel = Kernel(self.program, constrained.detach()[None])
+        numbers = torch.arange(2 * self.program.items, device=constrained.device).view(-1, 2)
+        second = constrained.new_zeros(numbers.numel(), numbers.numel())
         for block, *placed in self.placed(kernel.values):
-            particles = kernel.weigh(block.signs.float(), block.items, *placed)
+            particles, used = kernel.weigh(block.signs.float(), block.items, *placed), numbers[block.items].flatten()
             by_base = (particles.nodes.weights * block.weights).sqrt() / particles.likelihood * block.signs[:, None]
-            yield block, torch.stack([by_base, by_base * particles.product], 1).flatten(0, 1).flatten(1)[None]
+            scores = torch.stack([by_base, by_base * particles.product], 1).flatten(0, 1).flatten(1)
+            second[used[:, None], used] += scores @ scores.T
+        return second.view(*numbers.shape, *numbers.shape)
 
     @cached_property
     def blocks(self) -> list[Block]:

@@ -29,7 +29,7 @@ def louis_information(likelihood: GridLikelihood | ParticleLikelihood, constrain
     items, own = slice(2 * program.items), slice(2 * program.items, None)
     slopes = program.rule.slopes(constrained)
     if isinstance(likelihood, ParticleLikelihood):
-        second = _on_particles(likelihood, constrained)
+        second = likelihood.second_moments(constrained)
     else:
         second, counts = _on_grid(likelihood, constrained)
         if program.population.binary:
@@ -42,18 +42,8 @@ def louis_information(likelihood: GridLikelihood | ParticleLikelihood, constrain
     return information
 
 
-def _on_particles(likelihood: ParticleLikelihood, constrained: Tensor) -> Tensor:
-    """The sum of E[s sᵀ] in the items' lines: (item, base or span, item, base or span)."""
-    numbers = torch.arange(2 * likelihood.program.items, device=constrained.device).view(-1, 2)
-    second = constrained.new_zeros(numbers.numel(), numbers.numel())
-    for block, scores in likelihood.scores(constrained):
-        used = numbers[block.items].flatten()
-        second[used[:, None], used] += (scores @ scores.mT).sum(0)
-    return second.view(*numbers.shape, *numbers.shape)
-
-
 def _on_grid(likelihood: GridLikelihood, constrained: Tensor) -> tuple[Tensor, Tensor]:
-    """The same, and the expected counts (node, code) of `Table.by_code`.
+    """As `ParticleLikelihood.second_moments`, and the expected counts (node, code) of `Table.by_code`.
 
     At a shared node, everyone's score in a span is their score in the base times the same product.
     """
