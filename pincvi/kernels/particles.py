@@ -81,8 +81,9 @@ def log_likelihood(
     slot_items: Ints,
     slot_signs: Floats,
     chances: Floats,
+    keep: int,
 ) -> Lanes:
-    """It sets each answer's chance. They are multiplied, and only their product's exponent is set aside."""
+    """It may `keep` each answer's chance. They are multiplied, and only their product's exponent is set aside."""
     product, doublings = lanes(1.0), lanes(0.0)
     for slot in range(slots):
         sign, right = (
@@ -90,7 +91,8 @@ def log_likelihood(
             combination(starts, columns, coefficients, values, integer(slot_items, slot)),
         )
         chance = maximum(where(sign > 0.0, right, 1.0 + sign * right), _MIN_CHANCE)
-        store(chances, slot, chance)
+        if keep != 0:
+            store(chances, slot, chance)
         product *= chance
         if slot & 3 == 3:
             doublings += exponent(product)
@@ -262,7 +264,7 @@ def sample_people(
                     store(values, 1 + k, complement + turn * mastery)
                 multiply_factors(parents, factors, 1 + attributes, terms, values)
                 log_weight += log_likelihood(
-                    starts, columns, coefficients, values, slots, slot_items, slot_signs, chances
+                    starts, columns, coefficients, values, slots, slot_items, slot_signs, chances, gradient_at
                 )
 
                 # Its share of the weight so far, by which it counts in every running mean.
@@ -285,7 +287,11 @@ def sample_people(
                 clear(by_values, moves * (terms + size))
                 for slot in range(slots if gradient_at != 0 else 0):
                     item, slope = integer(slot_items, slot), load(slot_signs, slot) / load(chances, slot)
-                    for entry in range(integer(starts, item), integer(starts, item + 1)):
+                    constant = integer(starts, item)
+                    blend(gradient, constant, slope, share)
+                    if paired != 0:
+                        store(scores, (1 + constant) * (count + 1) + node, slope)
+                    for entry in range(constant + 1, integer(starts, item + 1)):
                         score = slope * load(values, integer(columns, entry))
                         blend(gradient, entry, score, share)
                         if moves != 0:

@@ -38,9 +38,11 @@ def blend(rows: Floats, row: int, value: Lanes, share: Lanes) -> None:
 
 
 def combination(starts: Ints, columns: Ints, coefficients: Floats, rows: Floats, line: int) -> Lanes:
-    """One `line` of a sparse matrix, in compressed form, times the `rows`."""
-    result = lanes(0.0)
-    for entry in range(integer(starts, line), integer(starts, line + 1)):
+    """One `line` of a compressed sparse matrix times the `rows`. It has a constant, and then at least one more entry."""
+    entry, end = integer(starts, line) + 1, integer(starts, line + 1)
+    result = number(coefficients, entry - 1) + number(coefficients, entry) * load(rows, integer(columns, entry))
+    while entry + 1 < end:
+        entry += 1
         result += number(coefficients, entry) * load(rows, integer(columns, entry))
     return result
 

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
-from torch.distributions import IndependentTransform, SigmoidTransform, biject_to
+from torch.distributions import SigmoidTransform, biject_to
+from torch.distributions.constraints import simplex
 from torch.nn.functional import pad
 
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.populations.base import Values
+from pincvi.numerics.derivatives import jacobian
 from pincvi.numerics.soft_clip import SoftClip
 
 
@@ -67,13 +69,10 @@ class Layout:
         self.items, self.device, self.held, self.sharpness = len(ones), ones.device, held, sharpness
         self._item_priors = item_priors
         self._priors = {**item_priors.sites(ones), **population}
-        self._transforms = {name: biject_to(prior.support) for name, prior in self._priors.items()}
-        if sharpness is not None:
-            for name, part in zip(("slip", "guess_share"), sharpness.chunk(2), strict=True):
-                self._transforms[name] = IndependentTransform(SoftClip(part), 1)
-        shapes = {name: prior.event_shape for name, prior in self._priors.items()}
-        self._constrained_sizes = [shape[0] for shape in shapes.values()]
-        self._sizes = [self._transforms[name].inverse_shape(shape)[0] for name, shape in shapes.items()]
+        self._squash = SigmoidTransform() if sharpness is None else SoftClip(sharpness)  # of both item sites at once
+        self._transforms = {name: biject_to(prior.support) for name, prior in population.items()}
+        self._constrained_sizes = [prior.event_shape[0] for prior in self._priors.values()]
+        self._sizes = [prior.event_shape[0] - (prior.support is simplex) for prior in self._priors.values()]
         self.size, self.constrained_size = sum(self._sizes), sum(self._constrained_sizes)
         self.estimates_population = bool(population)
         self.bounded = torch.arange(2 * self.items, device=self.device)  # the coordinates that `sharpness` is of
@@ -89,20 +88,23 @@ class Layout:
 
     def sites(self, unconstrained: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
         """Each site's value, and the log Jacobian (...) of the map to it."""
-        sites = {}
-        for name, part in self._named(self._free(unconstrained), self._sizes).items():
-            value = self._transforms[name](part)
-            sites[name] = value, self._transforms[name].log_abs_det_jacobian(part, value)
+        free, own = self._free(unconstrained).tensor_split([2 * self.items], -1)
+        values = self._squash(free)
+        pairs = zip(values.chunk(2, -1), self._squash.log_abs_det_jacobian(free, values).chunk(2, -1), strict=True)
+        sites = {name: (value, shift.sum(-1)) for name, (value, shift) in zip(self._priors, pairs, strict=False)}
+        for (name, transform), part in zip(self._transforms.items(), own.split(self._sizes[2:], -1), strict=True):
+            sites[name] = (value := transform(part)), transform.log_abs_det_jacobian(part, value)
         return sites
 
     def from_sites(self, sites: Values) -> Tensor:
-        return self._free(torch.cat([each.inv(sites[name]) for name, each in self._transforms.items()], -1))
+        items = self._squash.inv(torch.cat([sites["slip"], sites["guess_share"]], -1))
+        return self._free(torch.cat([items, *(each.inv(sites[name]) for name, each in self._transforms.items())], -1))
 
     def constrained(self, unconstrained: Tensor) -> Tensor:
-        parts = self._named(unconstrained, self._sizes)
-        return self.holding(
-            Parameters.from_sites({name: self._transforms[name](parts[name]) for name in parts}).flatten()
-        )
+        free, *own = unconstrained.split([2 * self.items, *self._sizes[2:]], -1)
+        slip, share = self._squash(free).chunk(2, -1)
+        values = (transform(part) for transform, part in zip(self._transforms.values(), own, strict=True))
+        return self.holding(torch.cat([slip, (1 - slip) * share, *values], -1))
 
     def population(self, own: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         """From the population's unconstrained values alone: its parameters, and their log prior on that scale."""
@@ -125,8 +127,10 @@ class Layout:
         """The changes in the constrained values along unconstrained `directions` (parameter, direction)."""
         items, own = directions.tensor_split([2 * self.items])
         if len(own):
-            jacobian = torch.func.jacrev(lambda at: self.population(at)[0])(unconstrained[2 * self.items :])
-            own = torch.cat(list(jacobian.values())) @ own
+            flat = jacobian(
+                lambda at: torch.cat([*self.population(at)[0].values()], 1), unconstrained[2 * self.items :]
+            )
+            own = flat @ own
         return torch.cat([times_blocks(self.item_jacobian(unconstrained), items), own])
 
     def unconstrained(self, constrained: Tensor) -> Tensor:
@@ -137,18 +141,26 @@ class Layout:
 
     def constrained_and_log_prior(self, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
         """Constrained values, and the prior's log density on the unconstrained scale."""
-        sites = self.sites(unconstrained)
-        terms = [self._priors[name].log_prob(value) + shift for name, (value, shift) in sites.items()]
-        parameters = Parameters.from_sites({name: value for name, (value, _) in sites.items()})
+        free, own = self._free(unconstrained).tensor_split([2 * self.items], -1)
+        values, (population, log_prior) = self._squash(free), self.population(own)
+        slip, share = values.chunk(2, -1)
+        guess, log_prior = (1 - slip) * share, log_prior + self._squash.log_abs_det_jacobian(free, values).sum(-1)
+        if self._item_priors.slip is not None:  # a uniform prior adds nothing
+            log_prior = log_prior + self._priors["slip"].log_prob(slip)
         if self._item_priors.guess is not None:
-            terms.append(self._item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
+            log_prior = log_prior + self._item_priors.log_factors(slip, guess).sum(-1)
         if self.held is not None:
-            terms.append((unconstrained - self._free(unconstrained)).square().sum(-1) / -2)
-        return self.holding(parameters.flatten()), torch.stack(terms).sum(0)
+            log_prior = log_prior - (unconstrained - self._free(unconstrained)).square().sum(-1) / 2
+        return self.holding(torch.cat([slip, guess, *population.values()], -1)), log_prior
 
     def split(self, constrained: Tensor) -> Parameters:
         parts = self._named(constrained, self._constrained_sizes)
         return Parameters(parts.pop("slip"), parts.pop("guess_share"), parts)
+
+    @staticmethod
+    def joined(items: Tensor, own: Tensor) -> Tensor:
+        """Draws (draw, parameter) that share the `items`' parameters, and differ in the population's `own`."""
+        return torch.cat([items.expand(len(own), -1), own], 1)
 
     def _named(self, flat: Tensor, sizes: list[int]) -> dict[str, Tensor]:
         return dict(zip(self._priors, flat.split(sizes, -1), strict=True))

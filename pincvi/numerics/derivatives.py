@@ -1,4 +1,8 @@
-"""Jacobians by reverse mode alone. torch's forward mode takes over a second to set itself up."""
+"""Jacobians and Hessians of functions that take a batch (copy, input), by two backward passes over copies of the input.
+
+torch's own functions for these import its compiler and SymPy, which takes a third as long as a small fit. So does
+`torch.autograd.grad` when it is given the outputs' gradients, for which `pull_back` stands in.
+"""
 
 from collections.abc import Callable
 
@@ -6,12 +10,32 @@ import torch
 from torch import Tensor
 
 
+def pull_back(outputs: Tensor, gradient: Tensor, inputs: Tensor) -> Tensor:
+    """The gradient in the `inputs`, given that in the `outputs`."""
+    return torch.autograd.grad((outputs * gradient).sum(), inputs)[0]
+
+
 @torch.enable_grad()
-def tall_jacobian(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
-    """(output, input), in a pass for each input: it differentiates the pull-back, which is linear in the outputs."""
-    at = at.detach().requires_grad_()
-    outputs = function(at)
+def jacobian(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
+    """(output, input). It differentiates the pull-back, so it needs a copy for each input and not for each output."""
+    copies = _copies(at)
+    outputs = function(copies)
     weights = torch.zeros_like(outputs).requires_grad_()
-    (pulled,) = torch.autograd.grad(outputs, at, weights, create_graph=True)
-    identity = torch.eye(len(at), dtype=at.dtype, device=at.device)
-    return torch.autograd.grad(pulled, weights, identity, is_grads_batched=True)[0].T
+    return _differentiated((outputs * weights).sum(), copies, weights).T
+
+
+@torch.enable_grad()
+def hessian(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
+    """(input, input), of a function with one output (copy,)."""
+    copies = _copies(at)
+    return _differentiated(function(copies).sum(), copies, copies)
+
+
+def _copies(at: Tensor) -> Tensor:
+    return at.detach().repeat(len(at), 1).requires_grad_()
+
+
+def _differentiated(total: Tensor, copies: Tensor, inputs: Tensor) -> Tensor:
+    """The gradient in `inputs` of each copy's derivative in its own entry."""
+    (gradients,) = torch.autograd.grad(total, copies, create_graph=True)
+    return torch.autograd.grad(gradients.trace(), inputs)[0]

@@ -32,9 +32,9 @@ class BasePoints:
     def draw(cls, size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> "BasePoints":
         """`sets` sets of `count` logistic points in `size` dimensions, most even if `count` is a power of two."""
         uniform = _sobol(size, count, sets, rng, device)
-        offsets = LOGISTIC_SCALE * uniform.logit()
-        log_volume = (LOGISTIC_SCALE / (uniform * (1 - uniform))).log().sum(0) - math.log(count)
-        return cls(offsets.float().contiguous(), log_volume.float().contiguous())
+        lower, upper = (each.log_() for each in (uniform, 1 - uniform))
+        log_volume = size * math.log(LOGISTIC_SCALE) - math.log(count) - lower.sum(0) - upper.sum(0)
+        return cls(lower.sub_(upper).mul_(LOGISTIC_SCALE).float().contiguous(), log_volume.float().contiguous())
 
     @classmethod
     def near_normal(
@@ -97,5 +97,6 @@ class BasePoints:
 
 def _sobol(size: int, count: int, sets: int, rng: np.random.Generator, device: torch.device) -> Tensor:
     """Points (latent, node, set) inside the unit cube."""
-    cube = qmc.Sobol(size, rng=rng).random_base2((count * sets - 1).bit_length())[: count * sets] + 2.0**-31
+    cube = qmc.Sobol(size, rng=rng).random_base2((count * sets - 1).bit_length())[: count * sets]
+    cube += 2.0**-31
     return torch.as_tensor(cube, device=device).view(sets, count, size).permute(2, 1, 0)

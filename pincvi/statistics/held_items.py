@@ -25,6 +25,7 @@ from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout
 from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
+from pincvi.numerics.derivatives import jacobian
 from pincvi.scoring.banks import BankScorer
 from pincvi.scoring.calibrated import Calibration
 
@@ -157,9 +158,7 @@ class HeldItems:
 
         root = laplace_scale(self.layout, quadratic, unconstrained)
         root = torch.linalg.cholesky(root @ root.T)  # rounding may flip an eigenvector, and so change every draw
-        step = (
-            root @ (torch.autograd.functional.jacobian(self.layout.constrained, unconstrained, vectorize=True) @ root).T
-        )
+        step = root @ (jacobian(self.layout.constrained, unconstrained) @ root).T
         moved = precise.cross_information(some, self.layout.constrained(unconstrained), items - self.items)
         return Estimate(precise, unconstrained, root, step, unconstrained - moved @ step.T, people.effective)
 
@@ -226,7 +225,7 @@ class Estimate:
         A weighted mean of it is, to first order, what a refit with those weights would estimate.
         """
         held, mode = self._integrating.held, self.mode
-        slopes = torch.autograd.functional.jacobian(lambda at: held.means(at[None])[0], mode, vectorize=True)
+        slopes = jacobian(held.means, mode)
         samples, own = in_chunks(signs, np.ones(signs.shape[0]), mode.device), held.layout.constrained(mode)
         gradients = torch.cat([self._integrating.gradients(each, own) for each in samples], 1)
         return held.means(mode[None]) + self._people * (slopes @ self._step @ gradients).T

@@ -13,6 +13,7 @@ from torch import Tensor
 from pincvi.inference.sample import Block
 from pincvi.models.items.curves import MIN_LOG_FACTOR
 from pincvi.models.program import Program
+from pincvi.numerics.derivatives import pull_back
 from pincvi.numerics.nodes import WeightedNodes, normalise
 
 
@@ -131,4 +132,4 @@ class Gradient:
 
     def total(self) -> tuple[Tensor, Tensor]:
         lines = torch.stack(self.kernel.program.curves(self._constrained))
-        return self._value, torch.autograd.grad(lines, self._constrained, self._by_line)[0] + self._by_population
+        return self._value, pull_back(lines, self._by_line, self._constrained) + self._by_population

@@ -137,7 +137,7 @@ class FusedGridSums(GridSums):
             variances=variances,
             powers=powers,
         )
-        return marginals[1].log_().add_(marginals[0]), counts[0] if copies == 1 else counts.sum(0)
+        return marginals[1].log_().add_(marginals[0]), counts.sum(0) if copies > 1 else counts.flatten(0, 1)
 
 
 @cache

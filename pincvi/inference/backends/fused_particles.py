@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.functional import jacobian
 
 from pincvi.inference.backends.closed_form import in_parameters
 from pincvi.inference.backends.particles import ParticleLikelihood, Wake
@@ -17,6 +16,7 @@ from pincvi.kernels.language import LANES
 from pincvi.kernels.launching import workers_for
 from pincvi.kernels.particles import SAMPLE_PEOPLE, scratch_rows
 from pincvi.numerics import beta
+from pincvi.numerics.derivatives import jacobian
 from pincvi.numerics.nodes import chunk_length, pooled
 
 _ALWAYS = 2  # rows of results: the log marginal likelihood and the mean log weight
@@ -78,10 +78,10 @@ class FusedParticleLikelihood(ParticleLikelihood):
         items, own = constrained.detach().tensor_split([2 * program.items])
 
         def of_population(own: Tensor) -> Tensor:
-            values, log_constant = self._parameters(torch.cat([items, own])[None])
-            return torch.cat([values[0, len(items) :], log_constant])
+            values, log_constant = self._parameters(program.layout.joined(items, own))
+            return torch.cat([values[:, len(items) :], log_constant[:, None]], 1)
 
-        slopes = jacobian(of_population, own, vectorize=True).T.float() if len(own) else None
+        slopes = jacobian(of_population, own).T.float() if len(own) else None
         for block in self.sample.blocks(parameters.values.shape[1], 1):
             rows = self._run(parameters, block.people, gradient=True, apart=True).by_person[0, _ALWAYS:]
             by_line, rest = rows.tensor_split([len(items)])

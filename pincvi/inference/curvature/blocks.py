@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.func import jacrev
 from torch.nn.functional import logsigmoid
 
 from pincvi.inference.curvature.expansion import Curvature, Expansion
@@ -22,6 +21,7 @@ from pincvi.inference.dataset import DataSet
 from pincvi.inference.integrators.grouped import SparseGrouped
 from pincvi.models.parameters import Layout, by_item, times_blocks
 from pincvi.numerics.answers import Edges
+from pincvi.numerics.derivatives import hessian
 from pincvi.numerics.optimisers import Point
 
 # A Gaussian of scale σ, cut off so that its mean is m from the edge, is pushed from it by about exp(−0.6 m²/σ²) / m.
@@ -159,7 +159,7 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         layout, items, at = self._layout, 2 * self._layout.items, local.unconstrained
         own, ridges = at[items:], local.ridges
         directions = torch.block_diag(ridges, torch.eye(len(own), dtype=at.dtype, device=at.device))
-        prior = -jacrev(jacrev(lambda own: layout.population(own)[1]))(own)
+        prior = -hessian(lambda own: layout.population(own)[1], own)
         precision = torch.block_diag(ridges.T @ (local.prior[:, None] * ridges), prior)
         precision += self._outer_product(layout.constrained(at), layout.tangents(at, directions).float())
 

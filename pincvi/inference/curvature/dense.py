@@ -14,6 +14,7 @@ from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.likelihood import Integrator, Likelihood
 from pincvi.inference.sample import Sample
 from pincvi.models.parameters import Layout
+from pincvi.numerics.derivatives import pull_back
 from pincvi.numerics.optimisers import Point, covariance_of
 
 _CURVATURE_TAKERS = 2**15
@@ -120,7 +121,8 @@ class ObservedInformation(_Dense):
         # The two halves' curvatures differ by as much as their sum errs.
         change, half = layout.constrained(there) - constrained, integrator.likelihood(halves[0])
         bend = 2 * (half(constrained + change)[1] - half(constrained)[1] + raw[0] @ change)
-        _, missed = torch.autograd.functional.vjp(layout.constrained, there, bend + unseen * (first - second) @ change)
+        free = there.detach().requires_grad_()
+        missed = pull_back(layout.constrained(free), bend + unseen * (first - second) @ change, free)
         scale = laplace_scale(layout, concave, there)
         return Expansion(here, step, _rms(scale @ (missed @ scale) / scale.norm(dim=1)), quadratic)
 

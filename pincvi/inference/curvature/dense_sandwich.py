@@ -22,6 +22,7 @@ from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.sample import Sample
 from pincvi.inference.study import Anchors, Draws
 from pincvi.models.parameters import Layout, by_item
+from pincvi.numerics.derivatives import jacobian
 
 
 class _Sums(NamedTuple):
@@ -120,7 +121,7 @@ class DenseTerms(SandwichTerms[Grouped]):
     def _roots(self, layout: Layout, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
         """Square roots of B⁻¹: on the unconstrained scale, and on the constrained."""
         root = laplace_scale(layout, self._everyone, unconstrained)
-        return root, torch.autograd.functional.jacobian(layout.constrained, unconstrained, vectorize=True) @ root
+        return root, jacobian(layout.constrained, unconstrained) @ root
 
     def _measure_refit(self, layout: Layout) -> tuple[Tensor, Tensor]:
         """The constrained covariance of what `layout` leaves free, and the step that would take it to its mode."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pincvi.inference.integrators.likelihood import Likelihood
 from pincvi.models.parameters import Layout
+from pincvi.numerics.derivatives import hessian, jacobian
 from pincvi.numerics.optimisers import Point, covariance_of, lbfgs
 
 MIN_CURVATURE = 0.1  # on the unconstrained scale; below that of any prior at its mode
@@ -57,9 +58,8 @@ def laplace_scale(layout: Layout, quadratic: Quadratic, unconstrained: Tensor) -
         constrained, log_prior = layout.constrained_and_log_prior(at)
         return log_prior + constrained @ slope
 
-    jacobian = torch.autograd.functional.jacobian(layout.constrained, unconstrained, vectorize=True)
-    bending = torch.autograd.functional.hessian(linearised, unconstrained, vectorize=True)
-    return inverse_root(jacobian.T @ quadratic.information @ jacobian - bending)
+    slopes = jacobian(layout.constrained, unconstrained)
+    return inverse_root(slopes.T @ quadratic.information @ slopes - hessian(linearised, unconstrained))
 
 
 def inverse_root(curvature: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Choosing how finely to integrate people out."""
 
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from pincvi.inference.dataset import DataSet
 from pincvi.inference.integrators.grid import Grid, least_nodes, settled_shape
 from pincvi.inference.integrators.grouped import Grouped, SparseGrouped
 from pincvi.inference.integrators.importance import SampledPosterior
-from pincvi.inference.integrators.likelihood import Integrator
+from pincvi.inference.integrators.likelihood import Integrator, borrows_particles
 from pincvi.inference.integrators.sparse import SparseIntegrator
 from pincvi.inference.sample import Sample
 from pincvi.models.groups import Groups
@@ -93,9 +92,12 @@ def choose_integrator(
 ) -> Integrator:
     """The grid if it is small, and the first of `counts` particles that give a log-likelihood that `variance`."""
     encoder = encoder.under(program, program.layout.split(constrained).population)
+    grid = Grid(program, settled_shape(program, constrained[None], probe)) if fits_on_grid(program) else None
+    if grid is not None and not borrows_particles(grid):
+        return Integrator(program, encoder, program.points(counts[0], 1, rng), grid, constrained)
     for count in counts:
         points = program.points(count, _POINTS // count, rng)
-        if count == counts[-1] or program.population.binary:
+        if count == counts[-1]:
             break
         one, other = (
             SampledPosterior(program, encoder, constrained[None], points.window(start, len(probe)))(probe)[2]
@@ -103,7 +105,4 @@ def choose_integrator(
         )
         if float((one - other).square().mean()) / 2 < variance:
             break
-    integrator = Integrator(program, encoder, points, origin=constrained)
-    if not fits_on_grid(program):
-        return integrator
-    return replace(integrator, grid=Grid(program, settled_shape(program, constrained[None], probe)))
+    return Integrator(program, encoder, points, grid, constrained)

@@ -10,7 +10,7 @@ from pincvi.inference.backends.choosing import grid_sums
 from pincvi.inference.backends.closed_form import in_parameters
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import Block, Sample, indicators
-from pincvi.numerics.derivatives import tall_jacobian
+from pincvi.numerics.derivatives import jacobian, pull_back
 
 _QUANTUM = 2.0**-17
 _IMPOSSIBLE = -1e4  # the log prior of a node that has none
@@ -43,7 +43,7 @@ class GridLikelihood:
         # of the quantum add up without any, and what they leave out is added back to first order.
         rounded = (exact.detach() / _QUANTUM).round_().mul_(_QUANTUM)
         values, counts = grid_sums(rounded.float()).counts(self._patterns)
-        return values + (counts * (exact.detach() - rounded)).sum((1, 2)), torch.autograd.grad(exact, draws, counts)[0]
+        return values + (counts * (exact.detach() - rounded)).sum((1, 2)), pull_back(exact, counts, draws)
 
     def posteriors(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor]]:
         """Blocks, and their people's weights (node, person)."""
@@ -57,10 +57,14 @@ class GridLikelihood:
         moves_mastery = program.estimates_population and not program.population.binary
 
         def nodes(own: Tensor) -> Tensor:
-            log_mastery, log_prior = grid.nodes(torch.cat([items, own])[None])
-            return torch.cat([log_prior[0], *[program.rule.log_factors(log_mastery[0]).flatten()] * moves_mastery])
+            log_mastery, log_prior = grid.nodes(program.layout.joined(items, own))
+            return (
+                torch.cat([log_prior, program.rule.log_factors(log_mastery).flatten(1)], 1)
+                if moves_mastery
+                else log_prior
+            )
 
-        by_node = (tall_jacobian(nodes, own) if len(own) else own.new_empty(grid.size, 0)).float()
+        by_node = (jacobian(nodes, own) if len(own) else own.new_empty(grid.size, 0)).float()
         by_prior, by_factor = by_node.tensor_split([grid.size])
         slopes = grid.slopes(constrained).float().unflatten(2, (2, -1))
         if moves_mastery:  # (parameter, node, right or wrong, item)

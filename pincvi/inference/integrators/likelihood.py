@@ -31,6 +31,11 @@ class ManyLikelihoods(Likelihood, Protocol):
         """Values (draw,) and gradients (draw, parameter), at constrained parameters (draw, parameter)."""
 
 
+def borrows_particles(grid: Grid) -> bool:
+    """Whether an integrator on that grid uses its particles for the information."""
+    return grid.size > _MAX_LOUIS_NODES and not grid.program.estimates_population
+
+
 @dataclass(frozen=True)
 class Integrator:
     """A way to integrate people out: on the grid where one is given, otherwise by particles."""
@@ -62,7 +67,7 @@ class Integrator:
         A continuous population's few columns are central differences of the gradient.
         """
         likelihood = source = self.likelihood(sample)
-        if self.grid is not None and self.grid.size > _MAX_LOUIS_NODES and not self.program.estimates_population:
+        if self.grid is not None and borrows_particles(self.grid):
             source = replace(self, grid=None).likelihood(sample)
         information = louis_information(source, constrained.detach())
         if self.program.estimates_population and not self.program.population.binary:

@@ -6,12 +6,11 @@ item's parameters, so the last term just cancels the entries of E[s sᵀ] within
 
 import torch
 from torch import Tensor
-from torch.autograd.functional import hessian
 
 from pincvi.inference.backends.particles import ParticleLikelihood
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.sample import indicators
-from pincvi.numerics.derivatives import tall_jacobian
+from pincvi.numerics.derivatives import hessian, jacobian
 from pincvi.numerics.nodes import chunk_length
 
 
@@ -76,9 +75,9 @@ def _of_shares(likelihood: GridLikelihood, constrained: Tensor, counts: Tensor) 
     items, own = constrained.tensor_split([2 * grid.program.items])
 
     def log_shares(own: Tensor) -> Tensor:
-        return grid.nodes(torch.cat([items, own])[None])[1][0]
+        return grid.nodes(grid.program.layout.joined(items, own))[1]
 
     by_line = (grid.slopes(constrained) * counts[:, :-1]).unflatten(2, (2, -1)).sum(2)
-    here = log_shares(own)
-    curvature = hessian(lambda own: counts[:, -1] @ (log_shares(own) - here).exp(), own, vectorize=True)
-    return by_line.mT @ tall_jacobian(log_shares, own), curvature
+    here = log_shares(own[None])
+    curvature = hessian(lambda own: (log_shares(own) - here).exp() @ counts[:, -1], own)
+    return by_line.mT @ jacobian(log_shares, own), curvature

@@ -10,7 +10,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.func import jacfwd
 from torch.nn.functional import embedding_bag
 
 from pincvi.guides.messages import Beliefs, GaussRule, MessagePassing
@@ -21,6 +20,7 @@ from pincvi.kernels.messages import PASS_MESSAGES
 from pincvi.models.populations.base import Values
 from pincvi.models.program import Program
 from pincvi.numerics.answers import Answers, starts_of
+from pincvi.numerics.derivatives import jacobian
 from pincvi.numerics.nodes import chunk_length
 
 _DIFFERENCE, _LEAST_SPAN = 1e-5, 1e-6
@@ -168,11 +168,11 @@ class _OnGrid(SparseLikelihood):
         return torch.autograd.grad(expected, constrained)[0], information
 
     def by_person(self, constrained: Tensor) -> Iterator[Gradients]:
-        program, latent, edges = self.program, self._grid.latent, self.program.edges
+        program, edges = self.program, self.program.edges
         values = program.layout.split(constrained).population
         if program.population.binary:  # its parameters move the profiles' shares
-            columns = jacfwd(lambda at: program.population.evaluate(latent, at)[1])(values)
-            slopes = torch.cat(list(columns.values()), 1).float()
+            items, own = constrained.tensor_split([2 * program.items])
+            slopes = jacobian(lambda own: self._grid.nodes(program.layout.joined(items, own))[1], own).float()
         else:  # and a trait's move mastery: (vector, right or wrong × edge, node)
             levers = self._grid.slopes(constrained)[1].unflatten(1, (2, -1)) * program.curves(constrained).span
             slopes = levers[..., edges.item] * factor_slopes(self._grid, values)[:, :, None, edges.attribute]

@@ -23,11 +23,11 @@ _MIN_NODES = 7  # equally spaced, on one axis
 
 
 def thinned(integrator: Grouped, draws: Tensor, sample: Sample, rng: np.random.Generator) -> Grouped:
-    """With the `marginal_shape` for each group that has one, and with its particles for any other."""
+    """With the `marginal_shape` for each group that has one, and as it was for any other."""
     members = list(integrator.members)
     for number, columns, member, own in integrator.split(sample):
         shape = marginal_shape(member.program, draws[:, columns], own, rng)
-        members[number] = replace(member, grid=None if shape is None else Grid(member.program, shape))
+        members[number] = member if shape is None else replace(member, grid=Grid(member.program, shape))
     return Grouped(integrator.groups, members)
 
 

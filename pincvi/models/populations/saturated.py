@@ -43,7 +43,7 @@ class Saturated(BinaryPopulation):
         # The shares are not renormalised, which keeps the log-likelihood concave in them.
         numbers = profile_numbers(latent)[..., None]
         share = values["share"].clamp(min=1e-15)
-        shape = torch.broadcast_shapes(numbers.shape[:-1], share.shape[:-1])
+        shape = torch.broadcast_tensors(numbers[..., 0], share[..., 0])[0].shape
         return log_mastery_of(latent), share.expand(*shape, -1).gather(-1, numbers.expand(*shape, 1))[..., 0].log()
 
     def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
