@@ -32,6 +32,7 @@ from pincvi.kernels.launching import Kernel
 
 _RUN = 16  # codes that are added up before the peak is taken off, which keeps float32 sums small
 _MIN_LOG_WEIGHT = -50.0
+_NEARLY_ALL = 0.99  # of a mean square, that the square of the mean makes up
 
 
 def encode(
@@ -133,23 +134,30 @@ def sum_over_grid(
                         for place in range(first, last):
                             accumulate(sums, integer(picks, place), weight)
                 for quantity in range(scored):
-                    # A variance is the small difference of two moments, so they are taken about a rough mean.
-                    own, rough = values + (draw * scored + quantity) * rows * LANES, lanes(0.0)
-                    for row in range(rows):
-                        rough += load(posterior, row) * load(own, row)
-                    centre = rounded(total(rough) / whole)
-                    shift, square = lanes(0.0), lanes(0.0)
-                    for row in range(rows):
-                        departure = load(own, row) - lanes(centre)
-                        shift += load(posterior, row) * departure
-                        square += load(posterior, row) * departure * departure
-                    if quantity >= scored - varying:
+                    # A small variance is lost in the rounding of two large moments, so they are then taken again.
+                    own, centre, change, spread = (
+                        values + (draw * scored + quantity) * rows * LANES,
+                        peak * 0,
+                        peak,
+                        peak,
+                    )
+                    attempts = 2
+                    while attempts > 0:
+                        shift, square = lanes(0.0), lanes(0.0)
                         for row in range(rows):
+                            departure = load(own, row) - lanes(centre)
+                            weight = load(posterior, row) * departure
+                            shift, square = shift + weight, square + weight * departure
+                        for row in range(rows if quantity >= scored - varying else 0):
                             at = (draw * varying + quantity - scored + varying) * rows + row
                             square += load(posterior, row) * load(variances, at)
-                    change = total(shift) / whole
+                        change, spread, attempts = total(shift) / whole, total(square) / whole, attempts - 1
+                        if (attempts > 0) & (change * change > _NEARLY_ALL * spread):
+                            centre = rounded(change)
+                        else:
+                            attempts = 0
                     increase(powers, quantity * people + person, centre + change)
-                    second = total(square) / whole + centre * (centre + 2 * change)
+                    second = spread + centre * (centre + 2 * change)
                     increase(powers, (scored + quantity) * people + person, second)
         opening += workers * task
 

@@ -246,12 +246,18 @@ def _multiply_add(builder: Any, one: Any, other: Any, more: Any) -> Any:
 
 
 def _interpolated(builder: Any, x: Any, function: Callable[[Any], Any], degree: int, low: float, high: float) -> Any:
-    """The Chebyshev interpolant of a `function`, by Horner's rule."""
+    """The Chebyshev interpolant of a `function`. Estrin's scheme waits for fewer results than Horner's."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, (low, high))
-    *lower, value = series.convert(kind=np.polynomial.Polynomial).coef.tolist()
-    for coefficient in reversed(lower):
-        value = _multiply_add(builder, value, x, coefficient)
-    return value
+    constant, *terms = series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    power = x
+    while len(terms) > 1:
+        pairs = zip(terms[::2], terms[1::2], strict=False)
+        terms = [
+            *(_multiply_add(builder, upper, power, lower) for lower, upper in pairs),
+            *terms[len(terms) // 2 * 2 :],
+        ]
+        power = builder.fmul(power, power)
+    return _multiply_add(builder, terms[0], x, constant)
 
 
 @_emits(language.exp, _LANES, None)

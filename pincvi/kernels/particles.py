@@ -182,6 +182,7 @@ def sample_people(
     columns: Ints,  # (entry,)
     complement: int,  # whether a factor is 1 − mastery
     beta: int,  # whether mastery has Beta densities; otherwise the latent coordinates are standard normal
+    alike: int,  # whether all the Betas have the same a + b, and so can share one logarithm
     parameters: Floats,  # (draw, width): the matrix's entries, and any Betas' a and b
     draws: int,
     width: int,
@@ -249,6 +250,7 @@ def sample_people(
                 # The particle, its mastery and its weight.
                 offsets = points + (first_node + node) * (size + 1) * LANES
                 log_weight = load(offsets, size) - 0.5 * (1 - beta) * place(offsets, summary, guide, size, latent)
+                norm = lanes(1.0)
                 for k in range(attributes):
                     z = combination(starts, columns, coefficients, values, items + k)
                     if TILTED:
@@ -258,7 +260,10 @@ def sample_people(
                         mastery = where(z > 0.0, 1.0, odds) / (1.0 + odds)
                         if beta != 0:
                             a, b = number(coefficients, shapes + k), number(coefficients, shapes + attributes + k)
-                            log_weight += a * minimum(z, 0.0) - b * maximum(z, 0.0) - (a + b) * log(1.0 + odds)
+                            log_weight += where(z > 0.0, -b, a) * z
+                            norm *= 1.0 + odds
+                            if (alike == 0) | (k == attributes - 1):
+                                log_weight, norm = log_weight - (a + b) * log(norm), lanes(1.0)
                     store(linear, k, z)
                     store(masteries, k, mastery)
                     store(values, 1 + k, complement + turn * mastery)

@@ -1,6 +1,8 @@
 """From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
 
+from collections.abc import Iterator
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from pincvi.inference.integrators.importance import SampledPosterior
 from pincvi.inference.stages.svi import train_proposal
 from pincvi.inference.study import Draws
 from pincvi.models.program import Program
+from pincvi.numerics.particles import BasePoints
 from pincvi.scoring.distillation import distil, imitate, practice_rows
 from pincvi.scoring.draws import POOL, Score, scoring_draws
 from pincvi.scoring.scorer import Scorer
@@ -31,6 +34,8 @@ _REFERENCE_PARTICLES = 4096
 _NODES_PER_PARTICLE = 16  # shared nodes that cost as much as one person's own particle
 _NEAR_NODES_PER_PARTICLE = 64  # near a cut, the precision of a grid is worth some time
 _REFINED_PARTICLES = (256, 512, 1024, 2048, 4096)
+_TRIED_PARTICLES = 4096  # in all the sets of one size
+_LINE_NODES = 32  # of a rule for a single coordinate; on the paper's design it is good to 1e-5
 _PARTICLES_PER_DRAW = 32  # at least, since each draw's weights are normalised on their own
 REFINED_RMSE = 0.0025
 POOR_RMSE = 0.02
@@ -108,7 +113,7 @@ def build_scorer(
         distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, history)
     encoder.requires_grad_(False)
     errors = amortized_errors()
-    margin = max(1.5 * float(errors.abs().quantile(0.999)), 6 * _rms(errors), 1e-3)  # the errors have long tails
+    margin = max(2 * float(errors.abs().quantile(0.999)), 8 * _rms(errors), 1e-3)  # the errors have long tails
     if passes_messages:
         history.record("encoder", 0, "RMSE of mastery", _rms(errors))
         margin *= _rms(errors) >= REFINED_RMSE  # refining could not improve on it
@@ -122,14 +127,31 @@ def build_scorer(
             "if the grid allows it, otherwise with 'refined'."
         )
 
-    for count in (count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * len(draws)):
-        shared = points(count, 1)
-        refined = SampledPosterior(program, encoder, draws, shared)(short)[0]
-        if _rms(refined[:, mastery] - reference[:_SHORT_PROBE]) < REFINED_RMSE:
+    def refined_error(shared: BasePoints) -> float:
+        refined = SampledPosterior(program, encoder, draws, shared)(probe[:checked])[0]
+        return _rms(refined[:, mastery] - reference[:checked])
+
+    checked = _PROBE // 2 if program.declared else _SHORT_PROBE
+    for tried in _point_sets(program, len(draws), rng):
+        error, shared = min(((refined_error(each), each) for each in tried), key=itemgetter(0))
+        if error < REFINED_RMSE:
             break
-    thinned = thinned_shape(program, draws, short, shape, _NEAR_NODES_PER_PARTICLE * shared.count // len(draws))
+    most_nodes = _NEAR_NODES_PER_PARTICLE * shared.count // len(draws)
+    thinned = thinned_shape(program, draws, short, shape, most_nodes, REFINED_RMSE)
     auto_is_exact = len(shape) == 1 or not program.latent_size or nodes * len(draws) <= _FAST_NODES
     return Scorer(program, encoder, draws, shared, shape, auto_is_exact, margin, thinned)
+
+
+def _point_sets(program: Program, draws: int, rng: np.random.Generator) -> Iterator[list[BasePoints]]:
+    """Ever larger base points for `refined`, with several of a size to choose among.
+
+    Everyone shares one set, so its error does not average out: one scramble errs twice as far as another.
+    """
+    if program.declared and program.latent_size == 1:
+        yield [BasePoints.product_rule(1, _LINE_NODES, draws, program.device)]
+    for count in (count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * draws):
+        tries = max(_TRIED_PARTICLES // count, 1) if program.declared else 1
+        yield [program.points(count, 1, rng) for _ in range(tries)]
 
 
 def _rms(errors: Tensor) -> float:

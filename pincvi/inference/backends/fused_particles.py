@@ -176,6 +176,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
             columns=polynomials.columns,
             complement=program.rule.complement,
             beta=program.population.independent,
+            alike=not program.estimates_population,
             parameters=parameters.values.detach().float(),
             draws=draws,
             width=width,

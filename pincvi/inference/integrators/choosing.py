@@ -1,6 +1,5 @@
 """Choosing how finely to integrate people out."""
 
-
 import numpy as np
 import torch
 from torch import Tensor

@@ -22,7 +22,7 @@ _MAX_THINNED = 12  # nodes per latent coordinate
 _SLAB = 2**22  # entries of the largest table held at once
 _MIN_CHUNK = 128  # people; with fewer, a CPU spends its time reading the table
 _SETTLED = 2e-4  # the largest change in a mean, SD or log-likelihood that a finer grid may make
-_NEARLY_SETTLED = 1e-2  # the same, in a mean or SD
+_CHEAP_NODES = 256  # a grid is thinned no further
 
 
 Shape = tuple[int, ...]  # nodes per latent coordinate
@@ -162,13 +162,15 @@ def settled_shape(program: Program, draws: Tensor, signs: Tensor | Answers) -> S
     for coarse, fine in pairwise(shapes):
         if coarse == fine or math.prod(fine) > MAX_NODES:
             return coarse
-        if max(_changes(program, draws, signs, coarse, fine)) < _SETTLED:
+        if max(float(each.abs().max()) for each in _changes(program, draws, signs, coarse, fine)) < _SETTLED:
             return coarse
     return shapes[-1]
 
 
-def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, most_nodes: int) -> Shape | None:
-    """A grid of at most `most_nodes` that scores these people nearly as the `exact` one does, if there is one.
+def thinned_shape(
+    program: Program, draws: Tensor, signs: Tensor, exact: Shape, most_nodes: int, rmse: float
+) -> Shape | None:
+    """A grid of at most `most_nodes` that gives these people's means and SDs to within that `rmse`, if there is one.
 
     On the paper's design 4⁵ nodes do the work of 9⁵.
     """
@@ -176,12 +178,14 @@ def thinned_shape(program: Program, draws: Tensor, signs: Tensor, exact: Shape, 
         coarse, fine = (tuple(min(count, most) for count in exact) for most in (cap, cap + 1))
         if math.prod(coarse) > most_nodes or math.prod(fine) > MAX_NODES:
             break
-        if max(_changes(program, draws, signs, coarse, fine)[:2]) < _NEARLY_SETTLED:
+        if math.prod(fine) * len(draws) <= _CHEAP_NODES:
+            continue
+        if max(float(each.square().mean()) for each in _changes(program, draws, signs, coarse, fine)[:2]) < rmse**2:
             return coarse
     return exact if grid_size(exact) <= most_nodes else None
 
 
-def _changes(program: Program, draws: Tensor, signs: Tensor | Answers, coarse: Shape, fine: Shape) -> list[float]:
-    """The largest difference between two grids in a mean, in an SD and in a log-likelihood."""
+def _changes(program: Program, draws: Tensor, signs: Tensor | Answers, coarse: Shape, fine: Shape) -> list[Tensor]:
+    """The differences between two grids in the means, in the SDs and in the log-likelihoods."""
     results = (ExactPosterior(program, shape, draws)(signs) for shape in (coarse, fine))
-    return [float((one - other).abs().max()) for one, other in zip(*results, strict=True)]
+    return [one - other for one, other in zip(*results, strict=True)]
