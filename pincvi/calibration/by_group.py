@@ -14,10 +14,13 @@ from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 from pincvi.inference.study import Draws
+from pincvi.kernels.launching import without_compiling
 from pincvi.numerics.precision import full_precision
 from pincvi.scoring.banks import BankScorer, untrained_encoder
 from pincvi.scoring.scorer import Scorer
 from pincvi.statistics.person_fit import PersonFit
+
+FEW_PEOPLE = 50_000  # torch scores them in less time than the kernels take to compile
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -75,11 +78,12 @@ def estimate(
 
     def under(scorer: Scorer, some: Signs) -> Arrays:
         taken = scorer.take(some)
-        results = [*scorer(taken, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
-        if scorer.program.population.binary:
-            results += scorer.likeliest_profile(taken)
-        if judge is not None:
-            results += judge(some)
+        with without_compiling(signs.shape[0] <= FEW_PEOPLE):
+            results = [*scorer(taken, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
+            if scorer.program.population.binary:
+                results += scorer.likeliest_profile(taken)
+            if judge is not None:
+                results += judge(some)
         return [result.cpu().numpy() for result in results]
 
     common = contents.calibration.scorer

@@ -11,6 +11,7 @@ from pincvi.data.responses.batch import Responses
 from pincvi.data.signs import Signs
 from pincvi.data.source import option
 from pincvi.errors import BatchWarning, InputWarning
+from pincvi.kernels.launching import without_compiling
 from pincvi.numerics.precision import full_precision
 from pincvi.statistics.monitor import MIN_PEOPLE, Departure, Selection
 
@@ -40,7 +41,7 @@ class BatchMonitor:
     def judge(self) -> None:
         """Warns of what it finds."""
         if self._sample and self._sample.signs.shape[0] >= MIN_PEOPLE:
-            with full_precision(), torch.inference_mode():
+            with full_precision(), torch.inference_mode(), without_compiling(True):
                 self.departures = self._fit._monitor(self._sample.signs)
         if self._with_blanks:
             self.findings["unexplained blanks"] = message = (

@@ -82,8 +82,9 @@ def recut(batches: Iterable[Signs], cells: int) -> Iterator[Signs]:
     for batch in batches:
         rows = np.arange(batch.shape[0] + 1)
         ends = done + (rows * batch.shape[1] if isinstance(batch, np.ndarray) else rows + batch.indptr)
-        done = ends[-1]
-        numbers, firsts = np.unique(ends[:-1] // cells, return_index=True)
+        firsts = np.unique(ends.searchsorted(np.arange(done // cells, ends[-1] // cells + 1) * cells))
+        done, firsts = ends[-1], firsts[firsts < batch.shape[0]]
+        numbers = ends[firsts] // cells
         for number, first, last in zip(numbers, firsts, [*firsts[1:], batch.shape[0]], strict=True):
             if number != current:
                 yield stack(waiting)

@@ -39,7 +39,7 @@ from pincvi.inference.stages.plain_svi import plain_svi
 from pincvi.inference.stages.skewing import skewed
 from pincvi.inference.stages.svi import minibatch_svi, starting_position
 from pincvi.inference.stages.svrg import fit_gaussian, laplace
-from pincvi.inference.stages.target import Target, log_ratio_sd
+from pincvi.inference.stages.target import Target, recentred
 from pincvi.inference.study import DRAWS, Draws, JointPosterior, exactly
 from pincvi.models.groups import Groups
 from pincvi.models.program import Program
@@ -166,13 +166,11 @@ def _guide(run: Run) -> None:
     observed = run.plan.curvature == OBSERVED
     guide = laplace(run.groups.layout, mode.quadratic.concave() if observed else mode.quadratic, mode.unconstrained)
     target, skewing = _targets(run, mode, guide)
-    if (
-        observed
-        and takers >= MANY_PEOPLE
-        and log_ratio_sd(target, guide, rng, history, 0) ** 2 < _GAUSSIAN * len(guide.mean)
-    ):
-        run.guide = replace(guide, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
-        return
+    if observed and takers >= MANY_PEOPLE:
+        moved, spread = recentred(target, guide, rng, history)
+        if spread**2 < _GAUSSIAN * len(guide.mean):
+            run.guide = replace(moved, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
+            return
     guide = fit_gaussian(target, guide, rng, history, close=observed)
     run.guide = guide if skewing is None else skewed(skewing, guide, rng, history)
 

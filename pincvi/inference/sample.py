@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.data.signs import tally
 from pincvi.kernels.language import LANES
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
@@ -26,6 +27,11 @@ def indicators(signs: Tensor, item_axis: int) -> Tensor:
 def is_complete(signs: Tensor) -> bool:
     """Whether no answer is missing. It is several times quicker than `signs.all()`."""
     return bool(signs.abs().amin())
+
+
+def count_answers(signs: Tensor) -> Tensor:
+    """(person,), as int32. On a CPU a sum over a short axis of bytes is quicker as one of floats."""
+    return signs.abs().sum(1, dtype=torch.float32).int()
 
 
 def booklet_order(signs: Tensor) -> Tensor:
@@ -91,7 +97,7 @@ class Sample(Batch[Tensor]):
 
     def tally(self) -> Tensor:
         """Counts (2, item) of right and of wrong answers."""
-        return torch.stack([(self.signs == sign).sum(0) for sign in (1, -1)])
+        return torch.as_tensor(tally(self.signs.cpu().numpy()), device=self.signs.device)
 
     def patterns(self) -> "Sample":
         """One weighted row for each pattern of responses, if the test is so short that many people share theirs."""

@@ -23,6 +23,7 @@ from pincvi.kernels.language import (
     number,
     put,
     rounded,
+    scalar_log,
     store,
     synchronise,
     this_worker,
@@ -73,10 +74,10 @@ def sum_over_grid(
     draws: int,
     rows: int,  # that the nodes fill
     lines: int,
-    marginals: Doubles,  # (2, draw, person): the greatest log joint, and the marginal likelihood over its exponential
-    # Expected counts, unless there are no `copies`.
+    # The log-likelihood and the expected counts, unless there are no `copies`.
     copies: int,
     weights: Floats,  # (person,)
+    log_likelihood: Doubles,  # (copy, draw)
     counts: Doubles,  # (copy, draw, row, line, lane)
     # Moments, unless nothing is `scored`.
     scored: int,
@@ -84,6 +85,7 @@ def sum_over_grid(
     varying: int,  # of the quantities, the last so many, which have a variance at each node
     variances: Floats,  # (draw, varying, row, lane)
     powers: Doubles,  # (2 × quantity, person): the sums over draws of the means, and then of the mean squares
+    log_marginals: Doubles,  # (draw, person)
     # Scratch.
     own_starts: Ints,
     own_codes: Ints,
@@ -97,6 +99,7 @@ def sum_over_grid(
         if group != 0:
             encode(signs + opening * items, closing - opening, items, group, base, patterns, own_starts, own_codes)
         for draw in range(draws):
+            subtotal = rounded(0.0)
             for person in range(opening, closing):
                 if group != 0:
                     picks, first = own_codes, integer(own_starts, person - opening)
@@ -123,10 +126,12 @@ def sum_over_grid(
                     store(posterior, row, weight)
                     mass += weight
                 whole = total(mass)
-                put(marginals, draw * people + person, level)
-                put(marginals, (draws + draw) * people + person, whole)
+                level += scalar_log(whole)
 
-                if copies != 0:
+                if copies == 0:
+                    put(log_marginals, draw * people + person, level)
+                else:
+                    subtotal += level * number(weights, person)
                     for row in range(rows):
                         sums = counts + ((worker % copies * draws + draw) * rows + row) * lines * LANES
                         weight = load(posterior, row) * lanes(number(weights, person) / whole)
@@ -159,6 +164,8 @@ def sum_over_grid(
                     increase(powers, quantity * people + person, centre + change)
                     second = spread + centre * (centre + 2 * change)
                     increase(powers, (scored + quantity) * people + person, second)
+            if copies != 0:
+                increase(log_likelihood, worker % copies * draws + draw, subtotal)
         opening += workers * task
 
 

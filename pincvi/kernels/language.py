@@ -199,6 +199,11 @@ def log(value: Lanes) -> Lanes:
 
 
 @primitive
+def scalar_log(value: float) -> float:
+    """The same for one number, as a float64."""
+
+
+@primitive
 def exponent(value: Lanes) -> Lanes:
     """The whole part of log₂, for values from 1e-37 on."""
 

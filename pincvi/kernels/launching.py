@@ -4,9 +4,10 @@ import importlib.util
 import inspect
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from pincvi.errors import InputError
 from pincvi.kernels import language
+from pincvi.kernels.arguments import Launch, Within
 from pincvi.kernels.language import LANES
 
 NUMBA, TRITON, TORCH = "numba", "triton", "torch"
@@ -33,6 +35,7 @@ _GPU_COPIES, _GPU_SUMS = 64, 2**25  # the most copies of a kernel's sums, and th
 
 _chosen: ContextVar[str | None] = ContextVar("backend", default=None)
 _impatient = ContextVar("impatient", default=False)
+_MISSING = object()
 _compiling = threading.Lock()
 
 
@@ -40,6 +43,11 @@ def backend_on(device: torch.device) -> str:
     """The one in `using`, or else the device's compiler. PINCVI_BACKEND=torch turns the compilers off."""
     if chosen := _chosen.get():
         return chosen
+    return _default(device)
+
+
+@cache
+def _default(device: torch.device) -> str:
     if (asked := os.environ.get("PINCVI_BACKEND") or "auto") not in ("auto", TORCH):
         raise InputError(f"PINCVI_BACKEND is {asked!r}. Set it to 'torch' or 'auto', or leave it unset.")
     if asked == TORCH:
@@ -98,9 +106,9 @@ class Kernel:
     def __init__(self, function: Any, **constants: bool) -> None:
         self.function: FunctionType = function
         self.constants = constants
-        parameters = list(inspect.signature(function).parameters.values())[1:]
-        self._types = {each.name: _TYPES.get(each.annotation) for each in parameters}
-        self._compiled: dict[str, Callable[[int, Sequence[Tensor | int]], None]] = {}
+        parameters = list(inspect.signature(function).parameters.values())[3:]
+        self._types = [(each.name, _TYPES.get(each.annotation)) for each in parameters]
+        self._compiled: dict[str, Callable[[Launch], None]] = {}
 
     def serves(self, device: torch.device) -> bool:
         """Whether to run it there, in place of torch."""
@@ -112,23 +120,21 @@ class Kernel:
 
     def __call__(self, workers: Workers, scratch: Mapping[str, int], **arguments: Tensor | int | None) -> None:
         """`scratch` gives the number of rows of each argument that is scratch. None stands for an unused pointer."""
-        slab = LANES * (sum(scratch.values()) + 1)
-        memory, start = torch.empty(workers.count_ * slab, dtype=torch.float32, device=workers.device), 0
-        arguments |= {"workers": workers.count_, "slab": slab}
-        values: list[Tensor | int] = []
-        for name, dtype in self._types.items():
-            value = arguments.get(name) if name in scratch else arguments[name]
+        slab, start = LANES * (sum(scratch.values()) + 1), 0
+        memory = torch.empty(workers.count_ * slab, dtype=torch.float32, device=workers.device)
+        values: list[Tensor | int | Within] = [workers.count_, slab]
+        for name, dtype in self._types:
+            value: Any = arguments.get(name, _MISSING)
             if dtype is None:
-                value = int(value)  # type: ignore[arg-type]
-            elif value is None:
-                value, start = memory[start:].view(dtype), start + LANES * scratch.get(name, 0)
+                value = int(value)
+            elif value is None or value is _MISSING:
+                value, start = Within(start, dtype), start + LANES * (value is _MISSING and scratch[name])
             else:  # a kernel checks nothing itself
-                assert isinstance(value, Tensor)
-                assert (value.dtype, value.device, value.is_contiguous()) == (dtype, memory.device, True), name
+                assert value.dtype is dtype and value.is_contiguous() and value.is_cpu == memory.is_cpu, name  # noqa: PT018
             values.append(value)
-        self._for(backend_on(workers.device))(workers.count_, values)
+        self._for(backend_on(workers.device))(Launch(workers.count_, memory, values))
 
-    def _for(self, backend: str) -> Callable[[int, Sequence[Tensor | int]], None]:
+    def _for(self, backend: str) -> Callable[[Launch], None]:
         if backend not in self._compiled:
             with _compiling:
                 if backend not in self._compiled:

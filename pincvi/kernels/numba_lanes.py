@@ -290,6 +290,11 @@ def _log(builder: Any, value: Any) -> Any:
     return _multiply_add(builder, _exponent(builder, value), math.log(2), rest)
 
 
+@_emits(language.scalar_log, types.float64, None)
+def _scalar_log(builder: Any, value: Any) -> Any:
+    return builder.fpext(builder.extract_element(_log(builder, _spread(builder, value)), _INT(0)), ir.DoubleType())
+
+
 @_emits(language.normal_cdf, _LANES, None)
 def _normal_cdf(builder: Any, value: Any) -> Any:
     """The tail beyond x is exp(−x² / 2) times a smooth function of t = 1 / (1 + x / 4) − 2 / 3."""

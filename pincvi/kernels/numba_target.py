@@ -8,7 +8,7 @@ import hashlib
 import os
 import tempfile
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,8 +18,8 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
-from torch import Tensor
 
+from pincvi.kernels.arguments import Launch, Within
 from pincvi.kernels.threads import run_team
 
 _ENGINES: list[object] = []  # which own the code
@@ -32,8 +32,7 @@ def is_ready(kernel: FunctionType, constants: dict[str, bool]) -> bool:
     return _read(_path(kernel, constants)) is not None
 
 
-def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[int, Sequence[Tensor | int]], None]:
-    """A function of the number of workers, and of the kernel's arguments after the first."""
+def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[Launch], None]:
     if (code := _read(path := _path(kernel, constants))) is None:
         _write(path, code := _machine_code(kernel, constants))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
@@ -41,9 +40,12 @@ def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[int,
     engine.finalize_object()
     address = engine.get_function_address(_ENTRY)
 
-    def run(workers: int, arguments: Sequence[Tensor | int]) -> None:
-        values = array("q", [0, *(each if isinstance(each, int) else each.data_ptr() for each in arguments)])
-        run_team(address, values.buffer_info()[0], workers)
+    def run(launch: Launch) -> None:
+        values, scratch = array("q", [0]), launch.memory.data_ptr()
+        for each in launch.arguments:
+            kind: Any = type(each)
+            values.append(each if kind is int else scratch + 4 * each[0] if kind is Within else each.data_ptr())  # type: ignore
+        run_team(address, values.buffer_info()[0], launch.workers)
 
     _ENGINES.append(engine)
     return run

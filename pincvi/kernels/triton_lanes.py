@@ -90,6 +90,10 @@ def log(value: Any) -> Any:
     return tl.log(value)
 
 
+def scalar_log(value: Any) -> Any:
+    return tl.log(value)
+
+
 def exponent(value: Any) -> Any:
     return ((value.to(tl.int32, bitcast=True) >> 23) - 127).to(tl.float32)
 

@@ -5,18 +5,18 @@ runs under Triton's interpreter, which is for tests.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from types import FunctionType
 from typing import Any
 
 import torch
 import triton.language as tl
-from torch import Tensor
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from pincvi.kernels import triton_lanes
+from pincvi.kernels.arguments import Launch, Within
 from pincvi.kernels.language import PRIMITIVES, is_helper, rebuilt
 
 # Triton evaluates the names in annotations, and its interpreter looks for its own language among the globals.
@@ -25,14 +25,16 @@ _GLOBALS = {"tl": tl} | dict.fromkeys(_ANNOTATIONS, tl.constexpr(0))
 OPTIONS = {"num_warps": 1, "num_stages": 1, "enable_fp_fusion": True}
 
 
-def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[int, Sequence[Tensor | int]], None]:
-    """A function of the number of workers, and of the kernel's arguments after the first."""
+def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[Launch], None]:
     translate = cache(lambda interpret: translated(kernel, constants, interpret))
 
-    def run(workers: int, arguments: Sequence[Tensor | int]) -> None:
-        device = next(each.device for each in arguments if isinstance(each, Tensor))
-        with torch.cuda.device(device if device.type == "cuda" else -1):
-            translate(device.type == "cpu")[(workers,)](0, *arguments, **OPTIONS)
+    def run(launch: Launch) -> None:
+        memory = launch.memory
+        values = (
+            memory[each.start :].view(each.dtype) if isinstance(each, Within) else each for each in launch.arguments
+        )
+        with torch.cuda.device(memory.get_device()):  # which is −1, and changes nothing, for the CPU
+            translate(memory.is_cpu)[(launch.workers,)](0, *values, **OPTIONS)
 
     return run
 

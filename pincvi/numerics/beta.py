@@ -19,9 +19,14 @@ def moments(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 def feasible(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
     """The nearest mean and SD that belong to a Beta with finite, positive parameters."""
-    mean = mean.clamp(RESOLUTION, 1 - RESOLUTION)
-    widest = (mean * (1 - mean)).sqrt() * (1 - RESOLUTION)
-    return mean, torch.minimum(sd.clamp(min=RESOLUTION), widest)
+    make_feasible(mean := mean.clone(), sd := sd.clone())
+    return mean, sd
+
+
+def make_feasible(mean: Tensor, sd: Tensor) -> None:
+    """The same, in place."""
+    widest = torch.rsub(mean.clamp_(RESOLUTION, 1 - RESOLUTION), 1).mul_(mean).sqrt_().mul_(1 - RESOLUTION)
+    sd.clamp_(min=RESOLUTION).clamp_(max=widest)
 
 
 def from_moments(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:

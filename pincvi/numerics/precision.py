@@ -47,6 +47,9 @@ class _Pin:
 def _use_ieee() -> Callable[[], None]:
     """Returns the function that undoes it. Convolutions and recurrent layers matter only to a user's own encoder."""
     backends: Any = torch.backends
+    on_cpu = backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn
+    if not torch.cuda.is_available() and all(each.fp32_precision == "none" for each in on_cpu):
+        return lambda: None  # as torch starts; setting it all would take a tenth as long as scoring one examinee
     products = backends.cuda.matmul, backends.mkldnn.matmul
     layers = backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.conv, backends.mkldnn.rnn
     before, overall, cudnn = [(each, each.fp32_precision) for each in (*products, *layers)], "highest", True

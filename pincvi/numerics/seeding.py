@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+_RIVALS = 16
+
 
 def for_sort_keys(rng: np.random.Generator) -> np.random.Generator:
     """A stream apart. Under a simulation's own seed, people's keys would be the numbers that made their mastery."""
@@ -29,14 +31,19 @@ class Reservoir:
 
     def enter(self, keys: NDArray[np.float64], sizes: ArrayLike = 0) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The places of those who are kept, among the earlier ones and among these. An infinite key is never kept."""
-        held, pooled = len(self._keys), np.concatenate([self._keys, keys])
-        sizes = np.concatenate([self._sizes, np.broadcast_to(sizes, len(keys))])
+        # Most of a large batch have no chance, which a first part of it shows.
+        rivals = np.concatenate([self._keys, keys[: _RIVALS * self._most]])
+        hopeful = np.flatnonzero(
+            keys <= (np.partition(rivals, self._most)[self._most] if len(rivals) > self._most else np.inf)
+        )
+        held, pooled = len(self._keys), np.concatenate([self._keys, keys[hopeful]])
+        sizes = np.concatenate([self._sizes, np.broadcast_to(sizes, len(keys))[hopeful]])
         lowest = pooled.argpartition(min(self._most, len(pooled) - 1))[: self._most]
         lowest = lowest[pooled[lowest].argsort()]
         self._bar = pooled[lowest[sizes[lowest].cumsum() > self._budget]].min(initial=self._bar)
         chosen = np.sort(lowest[pooled[lowest] < self._bar])
         self._keys, self._sizes = pooled[chosen], sizes[chosen]
-        return chosen[chosen < held], chosen[chosen >= held] - held
+        return chosen[chosen < held], hopeful[chosen[chosen >= held] - held]
 
 
 @contextmanager

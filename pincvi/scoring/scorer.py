@@ -13,6 +13,8 @@ from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder
 from pincvi.inference.integrators.grid import MAX_NODES, ExactPosterior, Shape
 from pincvi.inference.integrators.importance import SampledPosterior
+from pincvi.inference.sample import count_answers
+from pincvi.kernels.language import LANES
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
@@ -48,21 +50,31 @@ class Scorer:
 
         `cuts` is (2, attribute). The masteries' moments always belong to a proper Beta.
         """
+        if len(signs) <= LANES or len(signs) <= (length := self.encoder.chunk(signs.device)):
+            return self._scores(signs, method, cuts)
+        whole: list[Tensor] = []
+        for start in range(0, len(signs), length):
+            parts = self._scores(signs[start : start + length], method, cuts)
+            whole = whole or [each.new_empty(*each.shape[1:], len(signs)).t() for each in parts]
+            for each, part in zip(whole, parts, strict=True):
+                each[start : start + length] = part
+        mean, sd, answered = whole
+        return mean, sd, answered
+
+    def _scores(self, signs: Tensor | Answers, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.is_exact(method):
             mean, sd = self._exact(signs)[:2]
         elif method == "refined":
             mean, sd = self._refined(signs)[:2]
         else:
-            mean, sd = self._amortized(signs)
+            mean, sd = self.encoder.moments(signs)
             if method == "auto" and self.margin:
                 self._refine_near_cuts(signs, mean, sd, cuts)
-        answered = mean.new_empty(len(signs), dtype=torch.int32)
-        for people in self._chunks(signs):
-            answered[people] = (
-                signs.counts[people] if isinstance(signs, Answers) else signs[people].float().abs_().sum(1)
-            )
-            mastery = people, slice(self.program.attributes)
-            mean[mastery], sd[mastery] = beta.feasible(mean[mastery], sd[mastery])
+        attributes = self.program.attributes
+        beta.make_feasible(
+            *((each[:, :attributes] for each in (mean, sd)) if mean.shape[1] > attributes else (mean, sd))
+        )
+        answered = signs.counts.int() if isinstance(signs, Answers) else count_answers(signs)
         if not answered.all():
             empty = (answered == 0).nonzero()[:, 0]
             mean[empty], sd[empty] = (moment.to(mean) for moment in self.population)
@@ -76,31 +88,22 @@ class Scorer:
 
         A hard edge would let rounding, which differs between batches and machines, pick the method.
         """
-        distance = (mean.T[: self.program.attributes] - cuts.float()[..., None]).abs().amin((0, 1))
-        return (distance * (-1 / (self.margin * _FADE)) + (1 + 1 / _FADE)).clamp(max=1)
+        distance = (mean.T[: self.program.attributes] - cuts.float().unsqueeze(2)).abs_().amin((0, 1))
+        return torch.rsub(distance, 1 + 1 / _FADE, alpha=1 / (self.margin * _FADE)).clamp_(max=1)
 
     def likeliest_profile(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """For a binary population: the profile's number and its posterior probability, both (person,)."""
         return self.exact.likeliest(signs)
 
-    def _chunks(self, signs: Tensor | Answers) -> list[slice]:
-        length = self.encoder.chunk(signs.device)
-        return [slice(start, start + length) for start in range(0, len(signs), length)]
-
-    def _amortized(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
-        if len(chunks := self._chunks(signs)) == 1:
-            return self.encoder.moments(signs)
-        mean, sd = self.draws.new_empty((2, self.program.scored_size, len(signs)), dtype=torch.float32).mT
-        for people in chunks:
-            mean[people], sd[people] = self.encoder.moments(signs[people])
-        return mean, sd
-
     def _refine_near_cuts(self, signs: Tensor | Answers, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
         share = self.refined_share(mean, cuts)
-        near = (share > 0).nonzero()[:, 0]
-        if len(near):
-            share = share[near, None]
-            for rough, refined in zip((mean, sd), self.near(signs[near]), strict=False):
+        near = (share > 0).nonzero().view(-1)
+        if len(near) == len(signs):
+            for rough, refined in zip((mean, sd), self.near(signs), strict=False):
+                rough.lerp_(refined.float(), share.unsqueeze(1))
+        elif len(near):
+            share, some = share[near, None], signs[near] if isinstance(signs, Answers) else signs.index_select(0, near)
+            for rough, refined in zip((mean, sd), self.near(some), strict=False):
                 rough[near] = rough[near].lerp_(refined.float(), share)
 
     @cached_property

@@ -42,9 +42,9 @@ class FusedGridSums(GridSums):
         table, digits = self._table(coding), _digits(coding, self.table.device)
         signs, weights = sample.signs.to(torch.int8).contiguous(), sample.weights.float().contiguous()
         values, by_code, by_prior = [], [], []
-        for some in table.split(max(min(_COUNTS // table[0].numel(), _COUNTS // len(signs)), 1)):
-            log_marginal, counts = self._run(some, signs, coding, weights, None)
-            values.append(log_marginal @ weights.double())
+        for some in table.split(max(_COUNTS // table[0].numel(), 1)):
+            value, counts = self._run(some, signs, coding, weights, None)
+            values.append(value)
             by_code.append(digits.T @ counts[:, :, :-1].unflatten(2, (-1, coding.patterns)))
             by_prior.append(counts[:, :, -1:])
         by_item = torch.cat(by_code).unflatten(3, (2, -1)).transpose(2, 3).flatten(3, 4)[:, :, :, : self._items]
@@ -99,7 +99,10 @@ class FusedGridSums(GridSums):
     def _run(
         self, table: Tensor, signs: Tensor | Answers, coding: _Coding, weights: Tensor | None, powers: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Log marginal likelihoods (draw, person), and given `weights` the counts (draw, row, line, lane)."""
+        """With `weights`: the log-likelihoods (draw,) and the counts (draw, row, line, lane).
+
+        With `powers`, which it fills: the log marginal likelihoods (draw, person), and those powers.
+        """
         group, people, task = coding.group, len(signs), min(_TASK[signs.device.type], len(signs) // 8 + 1)
         (draws, rows, lines, _), groups = table.shape, group and -(-self._items // group)
         if isinstance(signs, Answers):
@@ -111,8 +114,8 @@ class FusedGridSums(GridSums):
         scratch, work = scratch_rows(task, groups, rows), draws * (rows + 1) * (4 * picks + 48 * people)
         workers = workers_for(table.device, -(-people // task), work, sum(scratch.values()), table.numel())
         copies = 0 if weights is None else workers.copies
-        marginals = table.new_empty(2, draws, people, dtype=torch.float64)
-        counts = table.new_zeros(copies, *table.shape, dtype=torch.float64)
+        found = table.new_zeros((copies, draws) if copies else (draws, people), dtype=torch.float64)
+        counts = found.new_zeros(copies, *table.shape) if powers is None else powers
         SUM_OVER_GRID(
             workers,
             scratch,
@@ -127,7 +130,8 @@ class FusedGridSums(GridSums):
             draws=draws,
             rows=rows,
             lines=lines,
-            marginals=marginals,
+            log_likelihood=found,
+            log_marginals=found,
             copies=copies,
             weights=weights,
             counts=counts,
@@ -137,7 +141,7 @@ class FusedGridSums(GridSums):
             variances=variances,
             powers=powers,
         )
-        return marginals[1].log_().add_(marginals[0]), counts.sum(0) if copies > 1 else counts.flatten(0, 1)
+        return (found.sum(0), counts.sum(0)) if copies else (found, counts)
 
 
 @cache

@@ -18,9 +18,9 @@ from pincvi.models.parameters import Layout
 
 _DRAWS, _CHEAP_DRAWS = 8, 256
 _WINDOW = 4  # steps
-_PATIENCE = 1.6e9  # in the unit of `Target.cost`; the tolerance grows by _LENIENCE with each
+_PATIENCE = 3.2e9  # in the unit of `Target.cost`; the tolerance grows by _LENIENCE with each
 _TOLERANCE, _LENIENCE = 0.05, 0.1  # posterior SDs
-_CLOSE = 4  # times that patience; measured on ECPE under ho-pinc, whose ridge the guide follows slowly
+_CLOSE = 2  # times that patience; measured on ECPE under ho-pinc, whose ridge the guide follows slowly
 _UNSETTLED = 0.5  # the error beyond which the fit has not converged
 _HOPELESS = 0.6  # the tolerance at which the search is given up
 _RUNAWAY = 5.0

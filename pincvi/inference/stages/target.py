@@ -1,6 +1,7 @@
 """The full-data log-likelihood, as the guide over the globals meets it, at a cost that does not grow with the data."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -59,9 +60,29 @@ class Target:
 
 def log_ratio_sd(target: Target, guide: Gaussian, rng: np.random.Generator, history: History, step: int) -> float:
     """The SD of log(posterior / guide), which is 0 for a perfect guide."""
+    return _recorded(_log_ratios(target, guide, rng)[1].detach(), history, step)
+
+
+def recentred(target: Target, guide: Gaussian, rng: np.random.Generator, history: History) -> tuple[Gaussian, float]:
+    """The guide with its mean moved by one natural gradient, and the `log_ratio_sd` that is left after that.
+
+    A Laplace approximation of many people errs mostly there, since its expansion was taken a step short of the mode.
+    """
+    noise, log_ratios = _log_ratios(target, guide, rng)
+    shift = torch.autograd.grad(log_ratios.mean(), noise)[0].sum(0)
+    return replace(guide, mean=guide.at(shift)), _recorded((log_ratios - noise @ shift).detach(), history, 0)
+
+
+def _log_ratios(target: Target, guide: Gaussian, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Standard normal noise (draw, parameter), and log(posterior / guide) at it, which autograd can follow back."""
     draws = _CHECK_DRAWS * (4 if guide.layout.estimates_population else 1)  # along a ridge the ratio has long tails
-    noise = antithetic_normal(draws, len(guide.mean), rng, guide.mean.device)
+    noise = antithetic_normal(draws, len(guide.mean), rng, guide.mean.device).requires_grad_()
     constrained, log_prior = guide.constrained_and_log_prior(noise)
-    spread = float((target(constrained, together=True)[0] + log_prior + noise.square().sum(1) / 2).std())
-    history.record("skew", step, "SD of log(posterior / guide)", spread)
+    values, gradients = target(constrained.detach(), together=True)
+    likelihood = values + ((constrained - constrained.detach()) * gradients).sum(1)
+    return noise, likelihood + log_prior + noise.square().sum(1) / 2
+
+
+def _recorded(log_ratios: Tensor, history: History, step: int) -> float:
+    history.record("skew", step, "SD of log(posterior / guide)", spread := float(log_ratios.std()))
     return spread

@@ -1,7 +1,7 @@
 """The population of PINC, with each attribute's Beta estimated."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro.distributions as dist
@@ -18,17 +18,21 @@ from pincvi.numerics import beta, quadrature
 _MIN_SHAPE = 0.25
 
 
-class _ShapePrior(dist.TransformedDistribution):  # type: ignore[misc]  # Pyro makes that class as it is imported
-    """That least shape plus a log-normal, with a median of 1."""
+class _ShapePrior(TorchDistribution):
+    """That least shape plus a log-normal, with a median of 1. A `TransformedDistribution` would import SymPy."""
 
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = dist.constraints.greater_than(_MIN_SHAPE)
 
     def __init__(self, ones: Tensor) -> None:
-        excess = dist.LogNormal((ones - _MIN_SHAPE).log(), ones, validate_args=False)
-        super().__init__(excess, [dist.transforms.AffineTransform(_MIN_SHAPE, 1.0)], validate_args=False)
+        super().__init__(ones.shape, validate_args=False)
+        self._log_excess = dist.Normal((ones - _MIN_SHAPE).log(), ones, validate_args=False)
 
-    def expand(self, batch_shape: torch.Size, _instance: object = None) -> "_ShapePrior":
-        return _ShapePrior(self.base_dist.scale.expand(batch_shape))
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self._log_excess.log_prob(log_excess := (value - _MIN_SHAPE).log()) - log_excess
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self._log_excess.sample(sample_shape).exp() + _MIN_SHAPE
 
 
 @dataclass(frozen=True)
