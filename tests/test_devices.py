@@ -16,9 +16,11 @@ import pincvi
 from pincvi.calibration.programs import make_encoder
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.plan import Hooks
+from pincvi.inference.sample import Sample
 from pincvi.inference.stages import svi
-from pincvi.numerics.particles import BasePoints
+from pincvi.kernels.launching import using
 
 METHODS = ("auto", "amortized", "refined", "exact")
 
@@ -114,18 +116,29 @@ def test_waits_are_noticed():
     assert len(found) == 4
 
 
-def test_a_step_never_waits_for_the_device(case):
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.parametrize("name", ["pinc", "free-pinc", "ho-pinc", "corr-pinc"])
+def test_a_step_never_waits_for_the_device(name, backend):
+    """Triton's kernels are launched by the same code as Numba's."""
+    case = examples.Case.of(examples.EVERY_POPULATION[name])
     program, rng, sample = case.program, np.random.default_rng(0), case.sample
-    encoder, points = (
-        make_encoder(program, Hooks(), rng),
-        BasePoints.draw(program.latent_size, 16, 150, rng, program.device),
-    )
-    position = svi.starting_position(program, sample.tally()).requires_grad_()
-    likelihood, constrained = GridLikelihood(Grid(program, program.latent_size * (5,)), sample), case.constrained
-    with waits() as found:
-        svi.surrogate_loss(program, encoder, position, sample, points)[0].backward()
-        likelihood.at(constrained[None])
-        encoder.moments(sample.signs)
+    encoder, points = make_encoder(program, Hooks(), rng), program.points(16, 160, rng)
+    position, draws = svi.starting_position(program, sample.tally()).requires_grad_(), case.constrained[None]
+    targets, emphasis = torch.full((len(sample), 2 * program.scored_size), 0.3), torch.ones(program.scored_size)
+    with using(backend):
+        likelihoods = [
+            GridLikelihood(Grid(program, program.latent_size * (5,)), sample),
+            Integrator(program, encoder, points).likelihood(sample),
+        ]
+        for _ in range(2):  # the first step sets out what later ones reuse
+            with waits() as found:
+                batch = Sample(sample.signs, sample.weights)
+                svi.surrogate_loss(program, encoder, position, batch, points)[0].backward()
+                for each in likelihoods:
+                    each.at(draws)
+                encoder.moments(sample.signs)
+                if backend == "numba":
+                    encoder.network.regress(sample.signs, program.attributes, targets, emphasis)
     assert found == []
     assert position.grad.abs().min() > 0
 

@@ -114,7 +114,7 @@ class Kernel:
         """Whether to run it there, in place of torch."""
         if torch.compiler.is_exporting() or (backend := backend_on(device)) == TORCH:
             return False
-        if backend in self._compiled or not _impatient.get():
+        if backend in self._compiled or _chosen.get() or not _impatient.get():
             return True
         return backend == NUMBA and _target(NUMBA).is_ready(self.function, self.constants)
 

@@ -21,7 +21,7 @@ from pincvi.kernels.language import PRIMITIVES, is_helper, rebuilt
 
 # Triton evaluates the names in annotations, and its interpreter looks for its own language among the globals.
 _ANNOTATIONS = "Any", "Bytes", "Doubles", "Floats", "Ints", "Lanes", "Longs", "bool", "tuple"
-_GLOBALS = {"tl": tl} | dict.fromkeys(_ANNOTATIONS, tl.constexpr(0))
+_GLOBALS = {"tl": tl, "core": tl.core} | dict.fromkeys(_ANNOTATIONS, tl.constexpr(0))
 OPTIONS = {"num_warps": 1, "num_stages": 1, "enable_fp_fusion": True}
 
 
@@ -46,14 +46,14 @@ def translated(kernel: FunctionType, constants: dict[str, bool], interpret: bool
     def function(source: FunctionType) -> Any:
         copy = rebuilt(source, meaning, _GLOBALS)
         if interpret:
-            return InterpretedFunction(copy)
+            return InterpretedFunction(copy) if source is kernel else _plain(copy)
         # Triton would otherwise compile again whenever a number became 1, or it or an address a multiple of 16.
         every = list(inspect.signature(copy).parameters)
         return JITFunction(copy, do_not_specialize=every, do_not_specialize_on_alignment=every)
 
     def meaning(name: str, value: Any) -> object:
         if isinstance(value, JITFunction) and interpret:
-            return InterpretedFunction(value.fn)
+            return _plain(value.fn)
         if is_helper(value):
             return function(value)
         if any(value is each for each in PRIMITIVES):
@@ -61,3 +61,8 @@ def translated(kernel: FunctionType, constants: dict[str, bool], interpret: bool
         return tl.constexpr(constants.get(name, value)) if isinstance(value, int | float) else value
 
     return function(kernel)
+
+
+def _plain(helper: Any) -> Any:
+    """For the interpreter, which would otherwise patch Triton anew at every call, and never undo that."""
+    return InterpretedFunction(helper).rewrite()

@@ -219,7 +219,7 @@ def test_changing_a_built_in_program_changes_the_fit(tmp_path):
         pincvi.fit(responses, Q, model=Model(population=Able())),
         examples.posterior(responses, Q, model=able),
     )
-    assert [each.provenance["plan"]["backend"] for each in (changed, declared)] == ["pyro", "torch"]
+    assert [each.provenance["plan"]["backend"] for each in (changed, declared)] == ["pyro", "numba"]
     assert examples.apart(changed, declared).max() < 0.3
     assert (changed.score(responses).mean.mean() > 0.7).all()
     changed.save(tmp_path / "model")

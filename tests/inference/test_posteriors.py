@@ -15,6 +15,7 @@ from pincvi.inference.integrators import grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.importance import SampledPosterior
 from pincvi.inference.integrators.likelihood import Integrator
+from pincvi.kernels.launching import using
 from pincvi.numerics.particles import BasePoints
 
 
@@ -30,11 +31,12 @@ def untrained(case, count, sets):
 
 
 @pytest.mark.parametrize(("a", "b"), [(1, 1), (0.5, 0.5), (2.5, 1.5)])
-def test_gauss_grid_is_exact_to_rounding(a, b):
+@pytest.mark.parametrize(("backend", "rounding"), [("torch", 1e-9), ("numba", 2e-6)])  # float64 and float32
+def test_gauss_grid_is_exact_to_rounding(a, b, backend, rounding):
     case = Case.of(pincvi.IndependentBeta(a=a, b=b))
-    np.testing.assert_allclose(
-        np.column_stack(exact(case, case.constrained[None])), np.column_stack(case.truth()), atol=1e-9
-    )
+    with using(backend):
+        found = np.column_stack(exact(case, case.constrained[None]))
+    np.testing.assert_allclose(found, np.column_stack(case.truth()), atol=rounding)
 
 
 def test_theta_grid_is_refined_until_it_follows_steep_slopes():
@@ -60,11 +62,12 @@ def test_draws_of_the_parameters_make_an_equal_mixture(case, slab, monkeypatch):
     assert all(rms(ours.numpy() - true) < 0.003 for ours, true in zip(sampled, truth, strict=True))
 
 
-def test_thinned_grid_is_smaller_and_nearly_as_good():
+def test_thinned_grid_is_smaller_and_nearly_as_good(monkeypatch):
+    monkeypatch.setattr(grid, "_CHEAP_NODES", 0)
     case = Case.of(pincvi.IndependentBeta())
     arguments = case.program, case.constrained[None], case.sample.signs, (5, 5, 5)
-    assert grid.thinned_shape(*arguments, most_nodes=20) is None
-    shape = grid.thinned_shape(*arguments, most_nodes=100)
+    assert grid.thinned_shape(*arguments, most_nodes=20, rmse=0.0025) is None
+    shape = grid.thinned_shape(*arguments, most_nodes=100, rmse=0.0025)
     assert np.prod(shape) <= 100
     mean = grid.ExactPosterior(case.program, shape, case.constrained[None])(case.sample.signs)[0]
     np.testing.assert_allclose(mean, case.truth()[0], atol=0.01)

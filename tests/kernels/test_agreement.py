@@ -23,12 +23,12 @@ RULES = ("conjunctive", "disjunctive")
 
 
 class Setting:
-    """People with gaps and weights, and two draws. The interpreter is slow, so it gets few people and particles."""
+    """People with gaps and weights, and two draws. The interpreter is slow, so it gets a `few` people."""
 
-    def __init__(self, target, name, rule="conjunctive", people=150):
+    def __init__(self, target, name, rule="conjunctive", people=150, few=34):
         self.backend, device = target
         self.small = target == ("triton", torch.device("cpu"))
-        self.people, self.rng = min(people, 35) if self.small else people, np.random.default_rng(0)
+        self.people, self.rng = few if self.small else people, np.random.default_rng(0)
         population = pincvi.IndependentBeta(a=2.5, b=0.7) if name == "pinc" else examples.EVERY_POPULATION[name]
         case = examples.Case.of(population, self.people, rule)
         self.program = case.model.pyro_model(examples.Q, device=device)
@@ -62,7 +62,7 @@ def gathered(likelihood, constrained, people):
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_sums_over_particles(target, name, rule):
-    setting = Setting(target, name, rule, 32 if rule == "disjunctive" else 150)
+    setting = Setting(target, name, rule, few=34 if (name, rule) == ("pinc", "conjunctive") else 3)
     program, family = setting.program, setting.program.population.family
     points = program.points(2 if setting.small else 64, 96, setting.rng)
     a, b = (1 + 0.3 * setting.normal(2, setting.people, program.latent_size)).exp().float().requires_grad_()
@@ -86,7 +86,7 @@ def test_sums_over_particles(target, name, rule):
 
 @pytest.mark.parametrize("name", examples.EVERY_POPULATION)
 def test_sums_over_a_grid(target, name):
-    setting = Setting(target, name, people=3 if target == ("triton", torch.device("cpu")) else 2000)
+    setting = Setting(target, name, people=2000, few=3)
     program = setting.program
     shape = program.population.grid_shape(program.q, 0)
     shape = shape if program.population.binary or len(shape) == 1 else (3, 4, 3)
@@ -104,7 +104,7 @@ def test_sums_over_a_grid(target, name):
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("name", ["pinc", "free-pinc"])
 def test_belief_propagation(target, name, rule):
-    setting = Setting(target, name, rule, 5 if target == ("triton", torch.device("cpu")) and name == "pinc" else 150)
+    setting = Setting(target, name, rule, few=34 if (name, rule) == ("pinc", "conjunctive") else 3)
     program, signs = setting.program, setting.sample.signs
     batch = SparseBatch(Answers.of(signs), setting.sample.weights)
 

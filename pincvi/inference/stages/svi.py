@@ -94,7 +94,7 @@ def _wake(
 
 
 def _first_set(points: BasePoints, rng: np.random.Generator) -> int:
-    return LANES * int(rng.integers(points.sets // LANES))
+    return LANES * int(rng.integers(-(-points.sets // LANES)))
 
 
 def train_proposal(
