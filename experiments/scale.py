@@ -1,128 +1,223 @@
-"""pincvi beside its peers, and at operational scale: time, accuracy and peak memory.
+"""pincvi beside its first release and its peers: time, accuracy and peak memory.
 
-    python experiments/scale.py [--only ecpe million ...]
+    python experiments/scale.py [--only million ecpe ...] [--rounds 3] [--baseline 2791dd4] [--no-peers]
 
-Run it on an idle Linux machine. Every row is a fresh process, timed from after its imports. A peer that is not
-installed is reported as such. Simulated tables are kept under experiments/results/.
+Run it on an idle Linux machine, from a git clone. Every run is a fresh process, timed from after its imports. The
+two versions take turns, and a row gives each one's median run. A peer that is not installed is reported as such.
+Simulated tables are kept under experiments/results/.
 """
 
 import argparse
 import importlib.util
 import json
-import math
 import os
 import resource
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 _PEER_MEMORY = 0.8 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 Row = dict[str, object]
+Rows = dict[str, Row]  # by who did the work; today's code comes first
+Group = Iterator[tuple[str, Rows]]
 
 
-def measure(*command: object, limited: bool = False) -> Row:
-    """What the command prints as JSON, and its peak memory. Children inherit our peak, so this process stays small."""
+def measure(*command: object, limited: bool = False, **environment: object) -> tuple[Row, str]:
+    """The command's peak memory and time, and its output. Children inherit our peak, so this process stays small."""
 
     def limit() -> None:
         resource.setrlimit(resource.RLIMIT_AS, (int(_PEER_MEMORY),) * 2)
 
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, preexec_fn=limit if limited else None)
-    printed = process.stdout.read()
+    start, settings = time.perf_counter(), os.environ | {name: str(value) for name, value in environment.items()}
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, preexec_fn=limit if limited else None, env=settings, cwd=HERE
+    )
+    printed = process.stdout.read().decode()
     _, status, usage = os.wait4(process.pid, 0)
-    figures = {"accuracy": "did not finish; its error is above"} if status else json.loads(printed.splitlines()[-1])
-    return {"GB": usage.ru_maxrss * 1024 / 1e9} | figures
+    ending = {"accuracy": "did not finish; its error is above"} if status else {"seconds": time.perf_counter() - start}
+    return {"GB": usage.ru_maxrss * 1024 / 1e9} | ending, printed
 
 
-def job(*arguments: object) -> Row:
-    return measure(sys.executable, HERE / "scale_jobs.py", json.dumps(arguments))
+def reported(*command: object, **options: object) -> Row:
+    """With the figures that the command prints as JSON."""
+    row, printed = measure(*command, **options)
+    return row | json.loads(printed.splitlines()[-1]) if row.pop("seconds", None) else row
 
 
-def din(design: str, model: str, people: int) -> Row:
-    if not shutil.which("Rscript"):
-        return {"accuracy": "R is not installed"}
-    return measure(
-        "Rscript", HERE / "peers" / "din.R", *job("as_csv", design, model, people)["arguments"], limited=True
-    )
+def judge(*arguments: object) -> Row:
+    return reported(sys.executable, HERE / "scale_judge.py", json.dumps(arguments), PYTHONPATH=HERE.parent)
 
 
-def median_seed(model: str) -> Row:
-    """Small fits stop at different times, so this is the median of five seeds."""
-    return sorted((job("ecpe", model, seed) for seed in range(5)), key=lambda row: row.get("seconds", math.inf))[2]
+@dataclass
+class Bench:
+    versions: dict[str, Path]  # the folder that holds each one's package
+    folder: Path
+    rounds: int
+    peers: bool
+    models: dict[tuple[str, str], str] = field(default_factory=dict)  # files, by responses and version
+
+    def job(self, version: str, *arguments: object) -> Row:
+        row = reported(sys.executable, HERE / "scale_jobs.py", json.dumps(arguments), PYTHONPATH=self.versions[version])
+        assert row["package"] == str(self.versions[version] / "pincvi")
+        return row
+
+    def file(self, ending: str) -> str:
+        return str(Path(tempfile.mkdtemp(dir=self.folder), f"file{ending}"))
+
+    def in_turns(self, run: Callable[[str, int], Row], rounds: int = 0) -> Rows:
+        """Each version's median `run`, which takes the version and the number of the round."""
+        runs = [{each: run(each, number) for each in self.versions} for number in range(rounds or self.rounds)]
+        ordered = {name: sorted((each[name] for each in runs), key=lambda row: row["seconds"]) for name in runs[0]}
+        return {name: rows[len(rows) // 2] for name, rows in ordered.items()}
+
+    def fits(self, data: Row, model: str, rounds: int = 0) -> Rows:
+        """Each round has its own seed."""
+
+        def run(version: str, seed: int) -> Row:
+            saved = self.file(".pincvi")
+            return self.job(version, "fit", data["responses"], data["q"], model, seed, saved) | {"saved": saved}
+
+        rows = self.in_turns(run, rounds)
+        self.models |= {(data["responses"], version): row["saved"] for version, row in rows.items()}
+        return {name: row | {"accuracy": judge("of_fit", row["saved"], data)["accuracy"]} for name, row in rows.items()}
+
+    def commands(self, data: Row, model: str) -> Rows:
+        def run(version: str, _: int) -> Row:
+            saved, scores = self.file(".pincvi"), self.file(".parquet")
+            row = self.job(version, "commands", data["responses"], data["q"], model, saved, scores)
+            Path(scores).unlink()
+            return row | {"accuracy": f"{row['fitting']:.1f} s to fit, {judge('of_fit', saved, data)['accuracy']}"}
+
+        return self.in_turns(run, 1)
+
+    def scores(self, data: Row, name: str, *arguments: object) -> Rows:
+        """Each version scores with the model that it has fitted."""
+
+        def run(version: str, _: int) -> Row:
+            saved, means = self.models[data["responses"], version], self.file(".npy")
+            return self.job(version, name, data["responses"], saved, *arguments, means) | {"files": (saved, means)}
+
+        rows = self.in_turns(run)
+        for row in rows.values():
+            row["accuracy"] = judge("of_scores", row["files"][0], data["responses"], row["files"][1])["accuracy"]
+        return rows
+
+    def peer(self, name: str, installed: object, run: Callable[[], Row]) -> Rows:
+        return {name: run() if installed else {"accuracy": "not installed"}} if self.peers else {}
+
+    def din(self, data: Row) -> Rows:
+        def run() -> Row:
+            responses = judge("as_csv", data["responses"])["responses"]
+            return reported("Rscript", HERE / "peers" / "din.R", responses, data["q"], data["truth"], limited=True)
+
+        return self.peer("CDM::din", shutil.which("Rscript"), run)
 
 
-def ecpe() -> Iterator[tuple[str, Row, Row]]:
-    peer = job("numpyro") if importlib.util.find_spec("numpyro") else {"accuracy": "not installed"}
-    yield "ECPE ho-pinc; NumPyro NUTS", median_seed("ho-pinc"), peer
-    peer = job("jags") if shutil.which("jags") else {"accuracy": "not installed"}
-    yield "ECPE pinc; JAGS", median_seed("pinc"), peer
+def million(bench: Bench) -> Group:
+    for model in ("pinc", "ho-pinc", "dina"):
+        data = judge("form", "30x5", model, 10**6)
+        yield f"fit 1,000,000 × 30, {model}", bench.fits(data, model) | (bench.din(data) if model != "ho-pinc" else {})
 
 
-def against_din(design: str, model: str, people: int) -> tuple[str, Row, Row]:
-    job("prepare", design, model, people)
-    return (
-        f"{model}, {people:,} people, {design}; CDM::din",
-        job("fit", design, model, people),
-        din(design, model, people),
-    )
+def ecpe(bench: Bench) -> Group:
+    data = judge("real", "ecpe")
+    yield "fit ECPE, pinc", bench.fits(data, "pinc") | bench.peer("JAGS", shutil.which("jags"), lambda: judge("jags"))
+    installed = importlib.util.find_spec("numpyro")
+    yield "fit ECPE, ho-pinc", bench.fits(data, "ho-pinc") | bench.peer("NumPyro", installed, lambda: judge("numpyro"))
+    yield "fit ECPE, corr-pinc", bench.fits(data, "corr-pinc")
 
 
-def million() -> Iterator[tuple[str, Row, Row]]:
-    for model in ("dina", "pinc", "ho-pinc"):
-        yield against_din("30x5", model, 10**6)
+def timss(bench: Bench) -> Group:
+    for name in ("timss03_g8", "timss11_g4_aut"):
+        yield f"fit {name}, corr-pinc", bench.fits(judge("real", name), "corr-pinc", 1)
 
 
-def attributes() -> Iterator[tuple[str, Row, Row]]:
-    yield against_din("60x15", "pinc", 200_000)
+def attributes(bench: Bench) -> Group:
+    for model in ("pinc", "corr-pinc"):
+        data = judge("form", "60x15", model, 200_000)
+        yield (
+            f"fit 200,000 × 60, K = 15, {model}",
+            bench.fits(data, model, 1) | (bench.din(data) if model == "pinc" else {}),
+        )
 
 
-def scoring() -> Iterator[tuple[str, Row, Row]]:
+def scoring(bench: Bench) -> Group:
     for model in ("pinc", "ho-pinc"):
-        job("prepare", "30x5", model, 10**6)
-        both = job("score", model)
-        yield f"{model}, 1,000,000 scored; bare matrix products", both, {"seconds": both["bare"]}
-        yield f"{model}, 1,000,000 scored by auto", both | both["auto"], {}
-        yield f"{model}, one examinee", both | both["one"], {}
+        data, today = judge("form", "30x5", model, 10**6), next(iter(bench.versions))
+        if (data["responses"], today) not in bench.models:
+            bench.fits(data, model, 1)
+        saved, rows = bench.models[data["responses"], today], bench.scores(data, "score", "amortized", 10**6)
+        yield (
+            f"score 1,000,000 by amortized, {model}",
+            rows | {"bare products": bench.job(today, "bare_products", saved, 10**6)},
+        )
+        yield f"score 200,000 by auto, {model}", bench.scores(data, "score", "auto", 200_000)
+        yield f"score 50,000 by refined, {model}", bench.scores(data, "score", "refined", 50_000)
+        yield f"score one examinee, {model}", bench.scores(data, "score_one")
+        if model == "pinc":
+            yield "the kernels' share of the peak rate", {today: judge("share_of_peak", saved, data["responses"])}
 
 
-def streaming() -> Iterator[tuple[str, Row, Row]]:
+def streaming(bench: Bench) -> Group:
+    for people in (10**6, 10**7):
+        yield (
+            f"fit and score {people:,} from Parquet, pinc",
+            bench.commands(judge("form", "30x5", "pinc", people), "pinc"),
+        )
+
+
+def banks(bench: Bench) -> Group:
     for model in ("pinc", "ho-pinc"):
-        for people in (10**6, 10**7):
-            job("prepare", "30x5", model, people)
-        yield f"{model}, 10,000,000 from Parquet; 1,000,000", job("stream", model, 10**7), job("stream", model, 10**6)
+        for items, size in ((200, 20), (2000, 20), (20_000, 200)):
+            rows = bench.commands(judge("bank", model, items, size), model)
+            yield f"fit and score 200,000 × 50 of {items:,}, K = {size}, {model}", rows
 
 
-def banks() -> Iterator[tuple[str, Row, Row]]:
-    def bank(*design: object) -> Row:
-        job("prepare_bank", *design)
-        return job("bank", *design)
+def demo(bench: Bench) -> Group:
+    def run(version: str, _: int) -> Row:
+        settings = {"PYTHONPATH": bench.versions[version], "NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=bench.folder)}
+        return measure(sys.executable, "-m", "pincvi", "demo", **settings)[0]
 
-    for model in ("pinc", "ho-pinc"):
-        yield f"{model}, 200,000 × 50 of 2,000, K = 20; of 200", bank(model, 2000, 20), bank(model, 200, 20)
-        yield f"{model}, 200,000 × 50 of 20,000, K = 200", bank(model, 20_000, 200), {}
+    yield "pincvi demo with a cold cache, imports included", bench.in_turns(run)
 
 
-GROUPS = {group.__name__: group for group in (ecpe, million, attributes, scoring, streaming, banks)}
+GROUPS = {each.__name__: each for each in (million, ecpe, timss, attributes, scoring, streaming, banks, demo)}
 
 
-def describe(row: Row) -> str:
-    parts = {"seconds": "{:.4g} s", "GB": "{:.2f} GB", "accuracy": "{}"}
-    return ", ".join(form.format(row[name]) for name, form in parts.items() if name in row)
+def describe(row: Row, ours: Row) -> str:
+    forms = {"seconds": "{:.4g} s", "GB": "{:.2f} GB", "accuracy": "{}"}
+    parts = [form.format(row[name]) for name, form in forms.items() if name in row]
+    if row is not ours and "seconds" in row:
+        parts[0] += f" ({row['seconds'] / ours['seconds']:.3g} × pincvi's)"
+    return ", ".join(parts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument("--rounds", type=int, default=3, help="of the shorter rows")
+    parser.add_argument("--baseline", default="2791dd4", help="a commit; empty for none")
+    parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
     print(f"On {len(os.sched_getaffinity(0))} cores")
-    for name in parser.parse_args().only:
-        for title, ours, other in GROUPS[name]():
-            lines = [title, f"  pincvi: {describe(ours)}", *[f"  beside: {describe(other)}"] * bool(other)]
-            if "seconds" in ours and "seconds" in other:
-                lines.append(f"  the time beside is {other['seconds'] / ours['seconds']:.3g} × pincvi's")
-            print("\n".join(lines), flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench({"pincvi": HERE.parent}, Path(folder).resolve(), options.rounds, options.peers)
+        if options.baseline:
+            archive = bench.folder / "baseline.zip"
+            subprocess.run(["git", "archive", "-o", archive, options.baseline, "pincvi"], cwd=HERE.parent, check=True)
+            shutil.unpack_archive(archive, bench.versions.setdefault(options.baseline, bench.folder / "baseline"))
+        judge("warm_up")
+        for name in options.only:
+            for title, rows in GROUPS[name](bench):
+                lines = (f"  {who}: {describe(row, rows['pincvi'])}" for who, row in rows.items())
+                print(title, *lines, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

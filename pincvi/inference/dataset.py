@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -134,7 +135,9 @@ class Shard:
         room = _resident_cells(self._device)
         for drawn in self._merged(takers, listed):
             if (cells := cells + _cells(drawn[0], listed)) > room:
-                self._rest = lambda: map(build, itertools.islice(self._merged(takers, listed), len(self._ready), None))
+                self._rest = lambda: map(
+                    build, _prefetched(itertools.islice(self._merged(takers, listed), len(self._ready), None))
+                )
                 break
             self._ready.append(build(drawn))
 
@@ -181,6 +184,15 @@ def _parts(batches: Iterable[tuple[Signs, Marks | None]]) -> Iterator[tuple[Sign
         marks, rest = np.split(waiting[0] if len(waiting) == 1 else np.concatenate(waiting), [part.shape[0]])
         waiting[:] = [rest]
         yield part, marks
+
+
+def _prefetched(parts: Iterator[Drawn]) -> Iterator[Drawn]:
+    """Another thread reads each part while the one before is worked on."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = reader.submit(next, parts, None)
+            yield part
 
 
 def _resident_cells(device: torch.device) -> int:

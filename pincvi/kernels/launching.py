@@ -132,9 +132,9 @@ class Kernel:
             else:  # a kernel checks nothing itself
                 assert value.dtype is dtype and value.is_contiguous() and value.is_cpu == memory.is_cpu, name  # noqa: PT018
             values.append(value)
-        self._for(backend_on(workers.device))(Launch(workers.count_, memory, values))
+        self.compiled(backend_on(workers.device))(Launch(workers.count_, memory, values))
 
-    def _for(self, backend: str) -> Callable[[Launch], None]:
+    def compiled(self, backend: str) -> Callable[[Launch], None]:
         if backend not in self._compiled:
             with _compiling:
                 if backend not in self._compiled:

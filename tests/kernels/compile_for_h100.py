@@ -6,10 +6,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from pincvi.kernels import language
-from pincvi.kernels.grid import SUM_OVER_GRID
-from pincvi.kernels.messages import PASS_MESSAGES
-from pincvi.kernels.particles import SAMPLE_PEOPLE
-from pincvi.kernels.perceptron import ENCODE_PEOPLE
+from pincvi.kernels.catalogue import KERNELS
 from pincvi.kernels.triton_target import OPTIONS, translated
 
 TYPES = {
@@ -21,7 +18,7 @@ TYPES = {
     language.Doubles: "*fp64",
 }
 
-for kernel in (SUM_OVER_GRID, PASS_MESSAGES, ENCODE_PEOPLE, *SAMPLE_PEOPLE.values()):
+for kernel in KERNELS:
     types = {each.name: TYPES[each.annotation] for each in inspect.signature(kernel.function).parameters.values()}
     source = triton.compiler.ASTSource(translated(kernel.function, kernel.constants), types)
     built = triton.compile(source, GPUTarget("cuda", 90, 32), OPTIONS).asm

@@ -14,12 +14,9 @@ import torch
 
 import pincvi
 from pincvi.kernels import launching, numba_target, threads
-from pincvi.kernels.grid import SUM_OVER_GRID
+from pincvi.kernels.catalogue import KERNELS
 from pincvi.kernels.language import LANES, Floats, exp, load, log, normal_cdf, store, this_worker
 from pincvi.kernels.launching import Kernel, Workers, using
-from pincvi.kernels.messages import PASS_MESSAGES
-from pincvi.kernels.particles import SAMPLE_PEOPLE
-from pincvi.kernels.perceptron import ENCODE_PEOPLE
 
 
 def functions(worker: int, workers: int, slab: int, rows: int, given: Floats, found: Floats) -> None:
@@ -80,7 +77,7 @@ def test_it_runs_where_nothing_can_be_kept(cold, tmp_path):
 
 @pytest.mark.parametrize("kind", ["pinc", "corr-pinc", "ho-pinc", "pinc-bank"])
 def test_a_small_batch_does_not_wait_for_the_compiler(kind, cold, monkeypatch):
-    for kernel in (SUM_OVER_GRID, PASS_MESSAGES, ENCODE_PEOPLE, *SAMPLE_PEOPLE.values()):
+    for kernel in KERNELS:
         monkeypatch.setattr(kernel, "_compiled", {})
     fit = examples.saved(kind)
     for method in ("auto", "refined"):
@@ -135,4 +132,4 @@ def test_triton_compiles_every_kernel_for_an_h100(target, tmp_path):
     script, environment = Path(__file__).with_name("compile_for_h100.py"), {"TRITON_CACHE_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, script], env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.split()) == 5
+    assert len(done.stdout.split()) == len(KERNELS)
