@@ -156,7 +156,7 @@ def scoring(bench: Bench) -> Group:
         saved, rows = bench.models[data["responses"], today], bench.scores(data, "score", "amortized", 10**6)
         yield (
             f"score 1,000,000 by amortized, {model}",
-            rows | {"bare products": bench.job(today, "bare_products", saved, 10**6)},
+            rows | {"bare products": {"seconds": rows[today]["bare"]}},
         )
         yield f"score 200,000 by auto, {model}", bench.scores(data, "score", "auto", 200_000)
         yield f"score 50,000 by refined, {model}", bench.scores(data, "score", "refined", 50_000)

@@ -37,10 +37,18 @@ def fit(responses: str, q: str, model: str, seed: int, saved: str) -> Row:
 
 
 def score(responses: str, saved: str, method: str, people: int, means: str) -> Row:
-    """From a DataFrame; the best of three runs."""
+    """From a DataFrame; the best of a few runs.
+
+    They take turns with the encoder's matrix products alone, on a block that stays in cache, of its best length.
+    """
     result, frame = pincvi.load(saved), table(responses)[:people]
+    first, second, last = result._scorer.encoder.network.weights
     np.save(means, result.score(frame, method=method).mean[:CHECKED])
-    return {"seconds": min(timeit.repeat(lambda: result.score(frame, method=method).mean, number=1, repeat=3))}
+    blocks, times, bare = [torch.ones(length, len(first)) for length in (1000, 4000)] * (method == "amortized"), [], []
+    for _ in range(5 if blocks else 3):
+        times.append(timeit.timeit(lambda: result.score(frame, method=method).mean, number=1))
+        bare += [timeit.timeit(lambda x=x: x @ first @ second @ last, number=people // len(x)) for x in blocks]
+    return {"seconds": min(times), "bare": min(bare, default=None)}
 
 
 def score_one(responses: str, saved: str, means: str) -> Row:
@@ -53,14 +61,6 @@ def score_one(responses: str, saved: str, means: str) -> Row:
         found.append(mean.to_numpy())
     np.save(means, np.concatenate(found[:CHECKED]))
     return {"seconds": np.median(times)}
-
-
-def bare_products(saved: str, people: int) -> Row:
-    """The encoder's matrix products alone, on one block that stays in cache, of the length that suits them best."""
-    first, second, last = pincvi.load(saved)._scorer.encoder.network.weights
-    blocks = (torch.ones(length, len(first)) for length in (1000, 4000, 10_000))
-    times = (timeit.repeat(lambda x=x: x @ first @ second @ last, number=people // len(x), repeat=3) for x in blocks)
-    return {"seconds": min(map(min, times))}
 
 
 def commands(responses: str, q: str, model: str, saved: str, scores: str) -> Row:

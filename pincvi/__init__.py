@@ -1,11 +1,11 @@
 """Cognitive diagnosis with the PINC and HO-PINC models, by amortized variational inference."""
 
-import gc
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pincvi.errors import BatchWarning, FitWarning, InputError, InputWarning
+from pincvi.garbage import uncollected
 
 if TYPE_CHECKING:
     from pincvi import datasets
@@ -143,19 +143,10 @@ def __getattr__(name: str) -> Any:
         return import_module(_MODULES[name])
     if name not in _HOMES:
         raise AttributeError(f"module 'pincvi' has no attribute {name!r}")
-    return getattr(_imported(f"pincvi.{_HOMES[name]}"), name)
-
-
-def _imported(module: str) -> object:
-    """The first import makes so many objects that the garbage collector, left on, would take a quarter of its time."""
-    if "pyro" in sys.modules or not gc.isenabled():
-        return import_module(module)
-    gc.disable()
-    try:
-        return import_module(module)
-    finally:
-        gc.enable()
-        gc.collect()
+    if "pyro" not in sys.modules:
+        with uncollected():
+            import_module(f"pincvi.{_HOMES[name]}")
+    return getattr(import_module(f"pincvi.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

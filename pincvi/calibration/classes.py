@@ -70,17 +70,16 @@ class Withholding:
         their unexplained blanks were wrong. The classes' `probability` is needed only where the rule has a confidence.
         """
         rule, absent = self._rule, (answered[:, None] < 1).expand_as(codes)
-        faults = {
-            "no answers": absent | (right + wrong < int(rule.require_answer)),
-            "too few answers": right + wrong < self._least,
-            "unexplained blanks": codes != if_wrong,
-        }
+        counts = right + wrong
+        faults = {"no answers": (counts < int(rule.require_answer)) | absent, "unexplained blanks": codes != if_wrong}
+        if self._least.ndim:
+            faults["too few answers"] = counts < self._least
         if rule.require_answer:
             faults["no right answer"] = (codes == MASTER) & (right < 1)
             faults["no wrong answer"] = (codes == NON_MASTER) & (wrong < 1)
         if rule.confidence and probability is not None:
             faults["low confidence"] = probability < rule.confidence
-        reasons = self._barred.expand_as(codes)
-        for reason in filter(faults.__contains__, WHY):
-            reasons = reasons.masked_fill(faults[reason] & (reasons == GIVEN), self._places[reason])
-        return reasons
+        reasons = torch.full_like(codes, GIVEN)
+        for reason in filter(faults.__contains__, reversed(WHY)):  # the first to hold is written last
+            reasons = torch.where(faults[reason], self._places[reason], reasons)
+        return torch.where(self._barred == GIVEN, reasons, self._barred)

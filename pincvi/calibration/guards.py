@@ -47,5 +47,7 @@ def answers_by_attribute(signs: Signs, needs: NDArray[np.float32]) -> NDArray[np
 
 def net_by_attribute(signs: Signs, needs: NDArray[np.float32]) -> NDArray[np.int32]:
     """How many more of those are right than wrong."""
-    parts = [signs[start : start + _AT_ONCE] @ needs for start in range(0, signs.shape[0], _AT_ONCE)]
-    return np.concatenate(parts).astype(np.int32)
+    net = np.empty((signs.shape[0], needs.shape[1]), np.int32, order="F")  # as means are, which speeds comparing them
+    for start in range(0, len(net), _AT_ONCE):
+        net[start : start + _AT_ONCE] = signs[start : start + _AT_ONCE] @ needs
+    return net

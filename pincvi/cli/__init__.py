@@ -1,5 +1,7 @@
 """The `pincvi` command. Each verb imports the library only when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -85,6 +87,7 @@ def run(verb: str, config: str | os.PathLike[str]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 0 on success, 2 on bad input, and 1 if a check failed or a file could not be written."""
+    atexit.register(gc.freeze)  # or Python would go through all of torch's objects before it ends
     with warnings.catch_warnings(), notes_shown(True):
         for category in (pincvi.FitWarning, pincvi.InputWarning, pincvi.BatchWarning):
             warnings.simplefilter("default", category)

@@ -10,6 +10,8 @@ from scipy import sparse
 Dense: TypeAlias = NDArray[np.int8]
 Signs: TypeAlias = Dense | sparse.csr_array
 
+_IN_A_BYTE = 127  # signs whose sum fits one
+
 
 def as_dense(signs: Signs) -> Dense:
     return signs if isinstance(signs, np.ndarray) else signs.toarray()
@@ -60,10 +62,17 @@ def size_of(signs: Signs) -> int:
 def tally(signs: Signs) -> NDArray[np.int64]:
     """How many people answered each item right, and how many wrong: (2, item)."""
     if isinstance(signs, np.ndarray):
-        net, given = (np.add.reduce(each, 0, np.int32).astype(np.int64) for each in (signs, np.abs(signs)))
+        net, given = _column_sums(signs), _column_sums(np.abs(signs))
         return np.stack([given + net, given - net]) // 2
     items = signs.shape[1]
     return np.bincount(signs.indices + items * (signs.data < 0), minlength=2 * items).reshape(2, items)
+
+
+def _column_sums(signs: Dense) -> NDArray[np.int64]:
+    """Most of it is added up in bytes and along long rows, which is eight times as quick."""
+    whole, items = len(signs) // _IN_A_BYTE * _IN_A_BYTE, signs.shape[1]
+    folded = signs[:whole].reshape(_IN_A_BYTE, whole // _IN_A_BYTE, items).sum(0, np.int8)
+    return folded.sum(0, np.int64) + signs[whole:].sum(0, np.int64)
 
 
 def rarest(signs: Signs, takers: NDArray[np.int64]) -> NDArray[np.float32]:

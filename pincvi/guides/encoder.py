@@ -88,7 +88,7 @@ class Encoder(nn.Module):
     def chunk(self, device: torch.device) -> int:
         """How many people to take at once. A fused kernel keeps no hidden layer in memory."""
         fused = self.built_in and ENCODE_PEOPLE.serves(device)
-        return chunk_length(4 * (2 * self.attributes if fused else self.width), device)
+        return chunk_length(4 * (4 * self.attributes if fused else self.width), device)
 
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """Mean and SD (person, quantity) of each mastery, then of each trait."""

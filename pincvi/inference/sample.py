@@ -31,6 +31,8 @@ def is_complete(signs: Tensor) -> bool:
 
 def count_answers(signs: Tensor) -> Tensor:
     """(person,), as int32. On a CPU a sum over a short axis of bytes is quicker as one of floats."""
+    if len(signs) > _GROUP and is_complete(signs):
+        return signs.new_full(signs.shape[:1], signs.shape[1], dtype=torch.int32)
     return signs.abs().sum(1, dtype=torch.float32).int()
 
 

@@ -19,6 +19,7 @@ import llvmlite
 import llvmlite.binding as llvm
 import platformdirs
 
+from pincvi.garbage import uncollected
 from pincvi.kernels.arguments import Launch, Within
 from pincvi.kernels.threads import run_team
 
@@ -51,6 +52,7 @@ def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[Laun
     return run
 
 
+@uncollected()
 def _machine_code(kernel: FunctionType, constants: dict[str, bool]) -> bytes:
     from pincvi.kernels.numba_source import module_of
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -74,6 +75,11 @@ def chunk_length(width: int, device: torch.device, least: int = LANES) -> int:
         return max(2**21 // max(width, 1) // LANES * LANES, least)
     budget = min(2**26, free_bytes(device) // _BYTES_PER_NUMBER)
     return max(budget // max(width, 1) // LANES * LANES, LANES)
+
+
+def large_empty(shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """NumPy asks the system for huge pages, unlike torch, and so its new memory is several times quicker to fill."""
+    return torch.from_numpy(np.empty(shape, like.numpy().dtype)) if like.is_cpu else like.new_empty(shape)
 
 
 def free_bytes(gpu: torch.device) -> int:

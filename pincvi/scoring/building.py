@@ -131,7 +131,7 @@ def build_scorer(
         refined = SampledPosterior(program, encoder, draws, shared)(probe[:checked])[0]
         return _rms(refined[:, mastery] - reference[:checked])
 
-    checked = _PROBE // 2 if program.declared else _SHORT_PROBE
+    checked = _PROBE // 2 if program.declared and program.latent_size > 1 else _SHORT_PROBE
     for tried in _point_sets(program, len(draws), rng):
         error, shared = min(((refined_error(each), each) for each in tried), key=itemgetter(0))
         if error < REFINED_RMSE:

@@ -18,6 +18,7 @@ from pincvi.kernels.language import LANES
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
+from pincvi.numerics.nodes import large_empty
 from pincvi.numerics.particles import BasePoints
 
 METHODS = ("auto", "amortized", "refined", "exact")
@@ -55,7 +56,7 @@ class Scorer:
         whole: list[Tensor] = []
         for start in range(0, len(signs), length):
             parts = self._scores(signs[start : start + length], method, cuts)
-            whole = whole or [each.new_empty(*each.shape[1:], len(signs)).t() for each in parts]
+            whole = whole or [large_empty((*each.shape[1:], len(signs)), each).t() for each in parts]
             for each, part in zip(whole, parts, strict=True):
                 each[start : start + length] = part
         mean, sd, answered = whole

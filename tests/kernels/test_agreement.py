@@ -61,7 +61,8 @@ def gathered(likelihood, constrained, people):
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("name", CONTINUOUS)
-def test_sums_over_particles(target, name, rule):
+def test_sums_over_particles(target, name, rule, monkeypatch):
+    monkeypatch.setattr("pincvi.inference.backends.choosing._FEW_PARTICLES", 0)
     setting = Setting(target, name, rule, few=34 if (name, rule) == ("pinc", "conjunctive") else 3)
     program, family = setting.program, setting.program.population.family
     points = program.points(2 if setting.small else 64, 96, setting.rng)

@@ -4,6 +4,7 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
@@ -86,21 +87,26 @@ def _is_as_written(path: Path, numbered: bool) -> bool:
 
 def write_stream(frames: Iterable[pd.DataFrame], file: BinaryIO, *, parquet: bool = False) -> None:
     with ExitStack() as stack:
-        writer = None
+        writer, written = None, None
         for frame in frames:
             table = _arrow(frame, "iufM") if parquet else _for_text(_arrow(frame, "iu"))
             if writer is None:
                 writer = stack.enter_context(
                     (_parquet_writer if parquet else pyarrow.csv.CSVWriter)(file, table.schema)
                 )
-            writer.write_table(table)
+                background = stack.enter_context(ThreadPoolExecutor(1))  # it writes while the next frame is made
+            if written:
+                written.result()
+            written = background.submit(writer.write_table, table)
+        if written:
+            written.result()
 
 
 def _parquet_writer(file: BinaryIO, schema: pa.Schema) -> pyarrow.parquet.ParquetWriter:
-    """Estimates hardly repeat, so dictionaries and statistics of them would only take time."""
+    """Estimates and ids hardly repeat, so dictionaries of them would only take time, as would estimates' statistics."""
     others = [field.name for field in schema if not pa.types.is_floating(field.type)]
     return pyarrow.parquet.ParquetWriter(
-        file, schema.with_metadata(_WRITER), use_dictionary=others, write_statistics=others
+        file, schema.with_metadata(_WRITER), use_dictionary=others[1:], write_statistics=others
     )
 
 

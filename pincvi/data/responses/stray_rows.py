@@ -81,6 +81,7 @@ def _matching(people: pd.Index, pattern: str, named: Sequence[str]) -> NDArray[n
     places = np.arange(len(people))
     if len(people) > _COMPARED:
         if not names.is_text(people):
+            named = [each for each in named if people.dtype.kind not in "iu" or each.lstrip("-").isdigit()]
             return places[names.as_text(people).isin(list(named))] if named else places[:0]
         text = pa.array(people.astype("string[pyarrow]")).fill_null("")
         if not any(map(_ALPHANUMERIC.fullmatch, named)):  # most ids are, and no caption or error is

@@ -16,6 +16,7 @@ from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
 PYRO = "pyro"
+_FEW_PARTICLES = 2**18
 
 
 def backend_of(program: Program) -> str:
@@ -41,6 +42,8 @@ def particle_likelihood(
 ) -> ParticleLikelihood:
     """The arguments are as in `ParticleLikelihood`. A user's own guide places its particles by torch."""
     fused = backend_of(program) not in (PYRO, TORCH) and family is program.population.family
+    # A single coordinate is fitted and scored on a grid. The little that its particles do is not worth compiling for.
+    fused &= program.latent_size > 1 or len(sample) * points.count > _FEW_PARTICLES
     kind = (
         FusedParticleLikelihood if fused and SAMPLE_PEOPLE[family.moving].serves(program.device) else ParticleLikelihood
     )

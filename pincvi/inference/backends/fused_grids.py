@@ -18,7 +18,7 @@ from pincvi.numerics.answers import Answers
 
 _MAX_PATTERNS = 256  # of a group's answers
 _CACHED_LINES = 2**13  # rows of lanes, in the part of one draw's table that complete responses pick from
-_PEOPLE_PER_PATTERN = 64  # at least, or setting out and adding up a table's counts takes longer than filling it
+_PEOPLE_PER_PATTERN = 256  # at least, or setting out and adding up a table's counts takes longer than filling it
 _COUNTS = 2**18  # entries, for the draws that are worked on at once
 _TASK = {"cpu": 256, "cuda": 8}  # people
 _IMPOSSIBLE = -1e20

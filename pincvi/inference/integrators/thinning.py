@@ -14,11 +14,13 @@ from pincvi.inference.integrators.grid import MAX_NODES, Grid, Shape, grid_size,
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.sample import Sample
+from pincvi.kernels.language import LANES
 from pincvi.models.program import Program
 
 DRAWS = 8  # of the posterior, that grids are compared on
 _MAX_MARGINAL_NODES = 4096  # beyond it particles, or NUTS on the joint model, cost less
 _GRID_ERROR = 0.05  # SD, over the posterior, of the error in the log-likelihood; no mean moves by more SDs than this
+_FEW_NODES = 1024  # whose tables for all the draws take little memory
 _MIN_NODES = 7  # equally spaced, on one axis
 
 
@@ -42,14 +44,14 @@ def marginal_shape(program: Program, draws: Tensor, sample: Sample, rng: np.rand
 
     @cache
     def values(shape: Shape) -> Tensor:
-        likelihood = GridLikelihood(Grid(program, shape), sample)
-        return torch.cat([likelihood.at(draw[None])[0] for draw in draws])
+        likelihood, together = GridLikelihood(Grid(program, shape), sample), math.prod(shape) <= _FEW_NODES
+        return torch.cat([likelihood.at(some)[0] for some in draws.split(len(draws) if together else 1)])
 
-    if len(exact) > 1 and not gauss and math.prod(exact) <= MAX_NODES:
+    if not gauss and math.prod(exact) <= MAX_NODES:
         # The answers say less about each later coordinate, which so needs fewer nodes.
-        finest = exact
+        finest, (fewest, step) = exact, (_MIN_NODES, 1) if len(exact) > 1 else (LANES, LANES)  # the kernel's unit
         for axis in reversed(range(len(exact))):
-            trials = ((*exact[:axis], count, *exact[axis + 1 :]) for count in range(_MIN_NODES, exact[axis]))
+            trials = ((*exact[:axis], count, *exact[axis + 1 :]) for count in range(fewest, exact[axis], step))
             allowed = _GRID_ERROR * math.sqrt(1 - axis / len(exact))
             exact = next((trial for trial in trials if (values(trial) - values(finest)).std() < allowed), exact)
     if len(exact) > 1 and gauss:
