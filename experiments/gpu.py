@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,17 +44,15 @@ def form(model: str, people: int, device: torch.device) -> dict[str, object]:
     fit, seconds = timed(pincvi.fit, responses, paper_q(), model=model, device=device)
     rows, first = responses.to_numpy(), responses[:CHECKED]
     signs, cuts = torch.tensor(2 * rows - 1, device=device), torch.tensor(fit.cuts.to_numpy().T, device=device)
-    return {
-        "model": model,
-        "seconds to fit": seconds,
-        "item error, rms SE": rms(item_errors(fit.items, TRUE)),
-        "M scored a second, on the device": people
-        / 1e6
-        / fastest(lambda: fit._scorer(signs, "amortized", cuts), device),
-        "from and to the host": people / 1e6 / fastest(lambda: fit.score(rows, method="amortized").mean, device),
-        "mastery RMSE": rms(fit.score(first, method="amortized").mean - many_particle_means(fit, first)),
-        "device GB so far": peak(device),
-    }
+    row = {"model": model, "backend": fit.provenance["plan"]["backend"], "seconds to fit": seconds}
+    row["item error, rms SE"], reference = rms(item_errors(fit.items, TRUE)), many_particle_means(fit, first)
+    for method in ("amortized", "auto", "refined"):
+        row[f"{method}: M resident people a second"] = (
+            people / 1e6 / fastest(partial(fit._scorer, signs, method, cuts), device)
+        )
+        row[f"{method}: mastery RMSE"] = rms(fit.score(first, method=method).mean - reference)
+    row["from and to the host"] = people / 1e6 / fastest(lambda: fit.score(rows, method="amortized").mean, device)
+    return row | {"device GB so far": peak(device)}
 
 
 def bank(model: str, people: int, device: torch.device) -> dict[str, object]:
@@ -74,8 +73,12 @@ def main() -> None:
     signal.alarm(LIMIT)
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "cuda"], cwd=Path(__file__).parents[1])
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    pincvi.fit([[1], [0]], [[1]], model="pinc", device=device)  # loads the kernels
-    report(f"{people:,} × 30, K = 5, on {name}", pd.DataFrame(form(model, people, device) for model in MODELS))
+    for model in MODELS:  # loads the kernels
+        pincvi.fit(pincvi.simulate(paper_q(), model=model, n=2000).responses, paper_q(), model=model, device=device)
+    report(
+        f"{people:,} × 30, K = 5, on {name}",
+        pd.DataFrame(form(model, people, device) for model in MODELS).T.reset_index(),
+    )
     takers = min(people, 200_000)
     report(f"{takers:,} × 50 of 2,000, K = 20", pd.DataFrame(bank(model, takers, device) for model in MODELS))
     sys.exit(tests.returncode)

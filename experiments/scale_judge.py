@@ -105,8 +105,10 @@ def of_fit(saved: str, data: Row) -> Row:
 
 
 def of_scores(saved: str, responses: str, means: str) -> Row:
-    exact = pincvi.load(saved).score(head(responses, CHECKED).set_index("id"), method="exact", monitor=False).mean
-    return {"accuracy": f"off exact integration by {rms(np.load(means) - exact):.5f}"}
+    if not (exact := Path(saved).with_suffix(".npy")).exists():
+        first = head(responses, CHECKED).set_index("id")
+        np.save(exact, pincvi.load(saved).score(first, method="exact", monitor=False).mean)
+    return {"accuracy": f"off exact integration by {rms(np.load(means) - np.load(exact)):.5f}"}
 
 
 def numpyro() -> Row:

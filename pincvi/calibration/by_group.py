@@ -20,7 +20,7 @@ from pincvi.scoring.banks import BankScorer, untrained_encoder
 from pincvi.scoring.scorer import Scorer
 from pincvi.statistics.person_fit import PersonFit
 
-FEW_PEOPLE = 50_000  # torch scores them in less time than the kernels take to compile
+_FEW_RESPONSES = 2**19  # torch scores them in less time than the kernels take to compile
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -78,7 +78,7 @@ def estimate(
 
     def under(scorer: Scorer, some: Signs) -> Arrays:
         taken = scorer.take(some)
-        with without_compiling(signs.shape[0] <= FEW_PEOPLE):
+        with without_compiling(signs.size <= _FEW_RESPONSES):
             results = [*scorer(taken, method, torch.as_tensor(contents.cuts, device=scorer.program.device))]
             if scorer.program.population.binary:
                 results += scorer.likeliest_profile(taken)

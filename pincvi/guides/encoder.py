@@ -15,6 +15,7 @@ from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
 
+_MAX_CELLS = 1024  # of a person's row; anything wider comes as lists of answers
 _MIN_WIDTH = 48
 _MIN_SHAPE = 0.25  # that a shift may lower a or b to
 
@@ -34,6 +35,7 @@ class Encoder(nn.Module):
     ) -> None:
         super().__init__()
         self.attributes = program.attributes
+        self._cells = min(program.items, _MAX_CELLS)
         self.latent_size = program.latent_size
         self.family, self.own_guide = own or program.population.family, own is not None
         self.network, self.evidence = network, evidence
@@ -88,7 +90,7 @@ class Encoder(nn.Module):
     def chunk(self, device: torch.device) -> int:
         """How many people to take at once. A fused kernel keeps no hidden layer in memory."""
         fused = self.built_in and ENCODE_PEOPLE.serves(device)
-        return chunk_length(4 * (4 * self.attributes if fused else self.width), device)
+        return chunk_length(4 * (4 * self.attributes if fused else self.width) + self._cells // 8, device)
 
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         """Mean and SD (person, quantity) of each mastery, then of each trait."""

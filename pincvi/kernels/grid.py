@@ -1,8 +1,9 @@
 """The E-step on nodes that everyone shares, with a node in each lane and one person at a time.
 
 A person's log joint is the prior plus the lines of a table that their *codes* pick. Lists of answers are codes already.
-In a table of signs, one code stands for the answers to a whole `group` of items, as digits in base 3, or 2 if none is missing, so that several
-items cost one addition. That is the method of the Four Russians (Arlazarov, Dinic, Kronrod and Faradzev, 1970).
+In a table of signs, one code stands for the answers to a whole `group` of items, as digits in base 3, or in base 2 if
+none is missing. Several items then cost one addition. That is the method of the Four Russians (Arlazarov, Dinic,
+Kronrod and Faradzev, 1970).
 """
 
 from pincvi.kernels.language import (

@@ -7,9 +7,10 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,11 +79,12 @@ def using(backend: str | None) -> Iterator[None]:
         _chosen.reset(token)
 
 
-class Workers(NamedTuple):
+@dataclass(slots=True)
+class Workers:
     """How a launch is shared out. Worker w takes tasks w, w + count and so on, and adds to copy w % copies of a sum."""
 
     device: torch.device
-    count_: int
+    count: int
     copies: int
 
 
@@ -121,8 +123,8 @@ class Kernel:
     def __call__(self, workers: Workers, scratch: Mapping[str, int], **arguments: Tensor | int | None) -> None:
         """`scratch` gives the number of rows of each argument that is scratch. None stands for an unused pointer."""
         slab, start = LANES * (sum(scratch.values()) + 1), 0
-        memory = torch.empty(workers.count_ * slab, dtype=torch.float32, device=workers.device)
-        values: list[Tensor | int | Within] = [workers.count_, slab]
+        memory = torch.empty(workers.count * slab, dtype=torch.float32, device=workers.device)
+        values: list[Tensor | int | Within] = [workers.count, slab]
         for name, dtype in self._types:
             value: Any = arguments.get(name, _MISSING)
             if dtype is None:
@@ -132,7 +134,7 @@ class Kernel:
             else:  # a kernel checks nothing itself
                 assert value.dtype is dtype and value.is_contiguous() and value.is_cpu == memory.is_cpu, name  # noqa: PT018
             values.append(value)
-        self.compiled(backend_on(workers.device))(Launch(workers.count_, memory, values))
+        self.compiled(backend_on(workers.device))(Launch(workers.count, memory, values))
 
     def compiled(self, backend: str) -> Callable[[Launch], None]:
         if backend not in self._compiled:

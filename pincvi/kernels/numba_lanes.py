@@ -25,13 +25,13 @@ _FLOATS, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 _FUSED = ("contract",)  # a product and a sum may become one instruction; nothing else is reordered
 
 
-class _Vector(types.Type):  # type: ignore[misc]
+class _Vector(types.Type):
     def __init__(self, name: str, llvm: ir.Type) -> None:
         super().__init__(name)
         self.llvm = llvm
 
 
-class _Pointer(types.CPointer):  # type: ignore[misc]
+class _Pointer(types.CPointer):
     """A type of our own, so that adding to it changes nothing for other users of Numba."""
 
 
@@ -52,7 +52,7 @@ TYPES = {
 def _declare(function: Any, typer: Callable[..., Any]) -> None:
     """The `typer` gives the signature for some types of arguments, or None."""
 
-    class Template(AbstractTemplate):  # type: ignore[misc]
+    class Template(AbstractTemplate):
         def generic(self, given: tuple[Any, ...], keywords: object) -> Any:
             return typer(*map(types.unliteral, given))
 

@@ -1,4 +1,4 @@
-"""From a kernel to machine code, by Numba. Importing this takes longer than a small fit, so it waits until it is needed."""
+"""From a kernel to an LLVM module, by Numba. It is slow to import, so that waits until something must be compiled."""
 
 import inspect
 from functools import cache
@@ -23,7 +23,8 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}  # no excepti
 def module_of(kernel: FunctionType, constants: dict[str, bool], entry: str) -> Any:
     """An LLVM module, not yet optimised, whose only public function is the `_team` that is named `entry`."""
     types = [TYPES[each.annotation] for each in inspect.signature(kernel).parameters.values()]
-    with global_compiler_lock, mock.patch.object(config, "OPT", type(config.OPT)(0)):
+    # The caller optimises it, and would not want the loops unrolled first.
+    with global_compiler_lock, mock.patch.object(config, "OPT", config._OptLevel(0)):
         code = numba.cfunc(numba.void(*types), **_OPTIONS)(_for_numba(kernel, constants))
     module = llvm.parse_assembly(code.inspect_llvm())
     team = _team(entry, code.native_name, [cpu_target.target_context.get_value_type(each) for each in types])

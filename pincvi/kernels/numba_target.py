@@ -90,7 +90,7 @@ def _path(kernel: FunctionType, constants: dict[str, bool]) -> Path:
 
 @cache
 def _key() -> str:
-    """It changes with the processor, the compiler and any kernel's source, so machines and versions can share a folder."""
+    """It changes with the processor, the compiler and the source, so machines and versions can share a folder."""
     sources = (each.read_bytes() for each in sorted(Path(__file__).parent.glob("*.py")))
     return hashlib.sha256(repr((_processor(), llvmlite.__version__, *sources)).encode()).hexdigest()[:16]
 

@@ -29,7 +29,7 @@ _STEP = 0.01  # of a central difference in an output
 
 
 def multiply(weights: Floats, step: int, across: int, given: Floats, inputs: int, result: Floats, outputs: int) -> None:
-    """The weight from input i to output o is entry i × `step` + o × `across`. Four outputs share each load of an input."""
+    """The weight from input i to output o is entry i × `step` + o × `across`. Four outputs share each load."""
     for block in range((outputs + 3) // 4):
         last = outputs - 1
         a, b, c, d = 4 * block, min(4 * block + 1, last), min(4 * block + 2, last), min(4 * block + 3, last)

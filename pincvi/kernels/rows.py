@@ -38,7 +38,7 @@ def blend(rows: Floats, row: int, value: Lanes, share: Lanes) -> None:
 
 
 def combination(starts: Ints, columns: Ints, coefficients: Floats, rows: Floats, line: int) -> Lanes:
-    """One `line` of a compressed sparse matrix times the `rows`. It has a constant, and then at least one more entry."""
+    """One `line` of a compressed sparse matrix times the `rows`. It has a constant, and at least one more entry."""
     entry, end = integer(starts, line) + 1, integer(starts, line + 1)
     result = number(coefficients, entry - 1) + number(coefficients, entry) * load(rows, integer(columns, entry))
     while entry + 1 < end:

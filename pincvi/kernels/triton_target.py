@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import triton.language as tl
+from torch import Tensor
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
@@ -30,6 +31,7 @@ def compiled(kernel: FunctionType, constants: dict[str, bool]) -> Callable[[Laun
 
     def run(launch: Launch) -> None:
         memory = launch.memory
+        assert all(each.numel() < 2**31 for each in launch.arguments if isinstance(each, Tensor))  # offsets are int32
         values = (
             memory[each.start :].view(each.dtype) if isinstance(each, Within) else each for each in launch.arguments
         )

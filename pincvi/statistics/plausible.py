@@ -29,7 +29,7 @@ def plausible_values(held: HeldItems, signs: Signs, draws: Tensor, rng: np.rando
 
 
 def _from_particles(held: HeldItems, parts: list[Signs], constrained: Tensor, rng: np.random.Generator) -> Tensor:
-    program, encoder, values = held.program, held.encoder(constrained[len(held.items) :]), []
+    program, encoder, values = held.program, held.encoder(constrained[len(held.items) :]), list[Tensor]()
 
     def choose(particles: Particles) -> tuple[Tensor, ...]:
         chosen = _pick(particles.nodes.weights, rng)

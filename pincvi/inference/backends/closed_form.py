@@ -1,7 +1,7 @@
 """The likelihood of per-person particles and its derivatives, in closed form, by torch.
 
 It serves where the fused kernel does not: for statistics that need every particle, for a subclass of a population, and
-where there is no compiler. No autograd graph spans the item × node × person tensor, in which people are the fastest axis.
+where there is no compiler. No autograd graph spans the item × node × person tensor, whose fastest axis is people.
 """
 
 import math

@@ -53,7 +53,8 @@ class FusedParticleLikelihood(ParticleLikelihood):
         for people in self._chunks((_ALWAYS + 2 * self.program.scored_size) * len(draws)):
             rows = self._run(parameters, people, moments=True).by_person
             log_marginal = rows[:, 0] + parameters.log_constant.float()[:, None]
-            parts.append(pooled(*rows[:, _ALWAYS:].chunk(2, 1), log_marginal))
+            mean, variance = rows[:, _ALWAYS:].chunk(2, 1)
+            parts.append(pooled(mean, variance, log_marginal))
         mean, sd, log_marginal = (
             parts[0] if len(parts) == 1 else (torch.cat(each, -1) for each in zip(*parts, strict=True))
         )
