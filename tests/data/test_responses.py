@@ -12,6 +12,7 @@ from hypothesis.extra.numpy import arrays
 from pincvi import InputError
 from pincvi.data.q.matrix import read_q
 from pincvi.data.responses.reader import Reader
+from pincvi.data.signs import tally
 
 Q = pd.DataFrame({"skill": 1}, ["A", "B", "7"])
 READER = Reader(read_q(Q), "the Q-matrix", "Add the column.")
@@ -221,3 +222,10 @@ def test_faults_are_placed_across_batches(read, monkeypatch):
         read(rows + "p3,1,1,1\n")
     with pytest.raises(InputError, match=r"row 201 \(person 'p201'\)"):
         read(rows + "p201,200,0,100\n")
+
+
+@pytest.mark.parametrize("people", [0, 5, 127, 40_000])
+def test_a_tally_counts_more_people_than_a_byte_holds(people):
+    given = np.random.default_rng(0).integers(-1, 2, (people, 3), np.int8)
+    given[:, 0] = 1
+    np.testing.assert_array_equal(tally(given), [(given == 1).sum(0), (given == -1).sum(0)])
