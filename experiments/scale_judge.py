@@ -68,7 +68,7 @@ def bank(model: str, items: int, attributes: int) -> Row:
 
 
 def as_csv(responses: str) -> Row:
-    write_table([table(responses)], path := path_of("peer.csv"))
+    table(responses).to_csv(path := path_of("peer.csv"))
     return {"responses": str(path)}
 
 

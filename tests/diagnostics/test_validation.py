@@ -12,17 +12,24 @@ SHORT = {"chains": 1, "warmup": 30, "draws": 40}
 
 
 @pytest.fixture(scope="module")
-def sound(small, shared):
-    responses, fit = small("pinc")
+def form(shared):
+    """So many people make the posterior nearly normal, so that chains mix soon."""
+    responses = examples.simulate("pinc", 3000, missing=0.1, seed=3).responses
+    return responses, shared("pinc of 3,000", lambda: pincvi.fit(responses, examples.Q, model="pinc"))
+
+
+@pytest.fixture(scope="module")
+def sound(form, shared):
+    responses, fit = form
     return shared("validated pinc", lambda: pincvi.validate(fit, responses, chains=2, warmup=40))
 
 
-def test_a_default_fit_passes(sound, small):
+def test_a_default_fit_passes(sound, form):
     assert sound.verdicts == {"sampler": True, "means": True, "uncertainty": True, "scores": True}
-    ours, theirs = small("pinc")[1].parameters, sound.nuts.parameters
+    ours, theirs = form[1].parameters, sound.nuts.parameters
     np.testing.assert_allclose(sound.parameters["error"], (ours["mean"] - theirs["mean"]) / theirs["sd"])
     np.testing.assert_allclose(sound.parameters["sd_ratio"], ours["sd"] / theirs["sd"])
-    assert "on all 600 people" in str(sound)
+    assert "on all 3,000 people" in str(sound)
     assert str(sound).endswith("PASSED validation.")
 
 
@@ -69,16 +76,16 @@ def test_a_large_fit_is_itself_checked(fitted, fault):
     assert result.nuts.provenance["people"] == 300
 
 
-def test_other_data_and_a_nuts_fit_are_refused(sound, small):
-    responses, fit = small("pinc")
-    with pytest.raises(pincvi.InputError, match=r"\(599 people\) are not the ones"):
+def test_other_data_and_a_nuts_fit_are_refused(sound, form):
+    responses, fit = form
+    with pytest.raises(pincvi.InputError, match=r"\(2,999 people\) are not the ones"):
         pincvi.validate(fit, responses[1:])
     with pytest.raises(pincvi.InputError, match="fitted by NUTS"):
         pincvi.validate(sound.nuts, responses)
 
 
-def test_an_under_trained_fit_fails_against_chains_that_mixed(sound, small, monkeypatch):
-    responses, _ = small("pinc")
+def test_an_under_trained_fit_fails_against_chains_that_mixed(sound, form, monkeypatch):
+    responses, _ = form
     with pytest.warns(pincvi.FitWarning, match="did not converge"):
         hasty = pincvi.fit(responses, examples.Q, model="pinc", steps=20)
     assert "Allow more steps" in hasty.problems[0]
