@@ -1,4 +1,4 @@
-"""Time and accuracy of fitting and scoring, beside the same Pyro model and guide under stock SVI.
+"""Time and accuracy of fitting, beside the same Pyro model and guide under stock SVI.
 
     python experiments/speed.py [--people 1000000] [--stock-steps 10000]
 
@@ -36,8 +36,8 @@ def ecpe(steps: int) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def simulated(people: int, steps: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    fitting, scoring = [], []
+def simulated(people: int, steps: int) -> pd.DataFrame:
+    fitting = []
     for model in MODELS:
         responses = pincvi.simulate(paper_q(), model=model, n=people, slip=TRUE, guess=TRUE, seed=1).responses
         fit, seconds = timed(pincvi.fit, responses, paper_q(), model=model)
@@ -55,16 +55,7 @@ def simulated(people: int, steps: int) -> tuple[pd.DataFrame, pd.DataFrame]:
                 "mastery RMSE": rms(mastery - reference),
             }
             fitting.append({"model": model, "by": name, "seconds": time, **errors})
-
-        for method, count in (("amortized", people), ("auto", people // 5), ("refined", people // 20)):
-            rate = max(count / timed(means, fit, responses[:count], method)[1] for _ in range(3))
-            error = rms(means(fit, responses[:CHECKED], method) - reference)
-            scoring.append({"model": model, "method": method, "people a second": round(rate), "mastery RMSE": error})
-    return pd.DataFrame(fitting), pd.DataFrame(scoring)
-
-
-def means(fit: pincvi.Fit, responses: pd.DataFrame, method: str) -> pd.DataFrame:
-    return fit.score(responses, method=method).mean
+    return pd.DataFrame(fitting)
 
 
 def main() -> None:
@@ -73,9 +64,8 @@ def main() -> None:
     parser.add_argument("--stock-steps", type=int, default=10_000)
     options = parser.parse_args()
     report("ECPE, against MCMC", ecpe(options.stock_steps))
-    fitting, scoring = simulated(options.people, options.stock_steps)
+    fitting = simulated(options.people, options.stock_steps)
     report(f"{options.people:,} simulated people on the paper's 30 items, against the truth", fitting)
-    report("Scoring from a DataFrame in memory, best of three", scoring)
 
 
 if __name__ == "__main__":
