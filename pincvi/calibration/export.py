@@ -39,7 +39,7 @@ class _Graph(nn.Module):
         if method == "amortized" and not (scorer.is_exact(method) or contents.classes.from_encoder):
             if isinstance(scorer, BankScorer):  # whose corrections have no graph
                 self._doubt = scorer.margin
-            elif scorer.margin or scorer.auto_is_exact:
+            elif scorer.margin or scorer.auto_is_exact or scorer.grid_for_all:
                 self.decider = PortableScorer(scorer, "auto", self._cuts)
         self._dropped, self._credited = (
             torch.tensor([item in names for item in items]) for names in (rulings.dropped, rulings.credited)

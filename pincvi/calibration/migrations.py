@@ -16,6 +16,7 @@ def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
         metadata = {"design": {}, "min_answered": (), "revisions": ()} | metadata
         metadata |= {
             "coding": {"blank": "not_administered"} | metadata.get("coding", {}),
+            "scoring": metadata["scoring"] | {"grid_for_all": False},
             "classes": _FIRST_CLASSES | {"from_encoder": True},
             "measurement": {"reliability": attributes * [None]},
             "former_checksum": checksum,

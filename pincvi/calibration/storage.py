@@ -80,6 +80,7 @@ def _stated_checksums(path: PathLike) -> set[str]:
         metadata = json.loads((file.metadata() or {})[_KEY])
         return {metadata["checksum"], metadata.get("former_checksum")}
     return set()
+_SCORING = "grid", "auto_is_exact", "margin", "near_grid", "grid_for_all"
 
 
 def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
@@ -113,7 +114,7 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
         "items_named": contents.q.named,
         "attributes": contents.q.attributes,
         "cuts": contents.cuts.T.tolist(),
-        "scoring": {name: getattr(scorer, name) for name in ("grid", "auto_is_exact", "margin", "near_grid")},
+        "scoring": {name: getattr(scorer, name) for name in _SCORING},
         "design": asdict(contents.design),
         "coding": described_coding(contents.coding),
         "min_answered": contents.min_answered,

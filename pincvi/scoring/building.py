@@ -15,7 +15,7 @@ from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
 from pincvi.inference.history import History
 from pincvi.inference.integrators.choosing import MAX_GRID_NODES
-from pincvi.inference.integrators.grid import ExactPosterior, grid_size, settled_shape, thinned_shape
+from pincvi.inference.integrators.grid import ExactPosterior, Shape, grid_size, settled_shape, thinned_shape
 from pincvi.inference.integrators.importance import SampledPosterior
 from pincvi.inference.stages.svi import train_proposal
 from pincvi.inference.study import Draws
@@ -35,11 +35,11 @@ _NODES_PER_PARTICLE = 4  # shared nodes that cost as much as one person's own pa
 _NEAR_NODES_PER_PARTICLE = 64  # near a cut, the precision of a grid is worth some time
 _REFINED_PARTICLES = (256, 512, 1024, 2048, 4096)
 _TRIED_PARTICLES = 4096  # in all the sets of one size
-_LINE_NODES = 32  # of a rule for a single coordinate; on the paper's design it is good to 1e-5
 _PARTICLES_PER_DRAW = 32  # at least, since each draw's weights are normalised on their own
 REFINED_RMSE = 0.0025
 POOR_RMSE = 0.02
 _FAST_NODES = 512  # a grid this small scores about as fast as the encoder with its refinements
+_GRID_FOR_ALL = _NODES_PER_PARTICLE * _REFINED_PARTICLES[0]  # nodes; such a grid is quicker than any set of particles
 
 
 def build_scorer(
@@ -131,27 +131,26 @@ def build_scorer(
         refined = SampledPosterior(program, encoder, draws, shared)(probe[:checked])[0]
         return _rms(refined[:, mastery] - reference[:checked])
 
+    auto_is_exact = len(shape) == 1 or not program.latent_size or nodes * len(draws) <= _FAST_NODES
+    counts = [count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * len(draws)]
+
+    def near_grid(particles: int) -> Shape | None:
+        most_nodes = _NEAR_NODES_PER_PARTICLE * particles // len(draws)
+        return thinned_shape(program, draws, short, shape, most_nodes, REFINED_RMSE)
+
+    # Under a user's own encoder or guide, `refined` stays what they would expect: importance sampling from it.
+    thinned, ours = near_grid(counts[0]), train and encoder.own_modules == (None, None)
+    if ours and thinned and (len(shape) == 1 or grid_size(thinned) * len(draws) <= _GRID_FOR_ALL):
+        return Scorer(program, encoder, draws, points(counts[0], 1), shape, auto_is_exact, margin, thinned, True)
+
     checked = _PROBE // 2 if program.declared and program.latent_size > 1 else _SHORT_PROBE
-    for tried in _point_sets(program, len(draws), rng):
+    for count in counts:
+        # Everyone shares one set, so its error does not average out: one scramble errs twice as far as another.
+        tried = [points(count, 1) for _ in range(max(_TRIED_PARTICLES // count, 1) if program.declared else 1)]
         error, shared = min(((refined_error(each), each) for each in tried), key=itemgetter(0))
         if error < REFINED_RMSE:
             break
-    most_nodes = _NEAR_NODES_PER_PARTICLE * shared.count // len(draws)
-    thinned = thinned_shape(program, draws, short, shape, most_nodes, REFINED_RMSE)
-    auto_is_exact = len(shape) == 1 or not program.latent_size or nodes * len(draws) <= _FAST_NODES
-    return Scorer(program, encoder, draws, shared, shape, auto_is_exact, margin, thinned)
-
-
-def _point_sets(program: Program, draws: int, rng: np.random.Generator) -> Iterator[list[BasePoints]]:
-    """Ever larger base points for `refined`, with several of a size to choose among.
-
-    Everyone shares one set, so its error does not average out: one scramble errs twice as far as another.
-    """
-    if program.declared and program.latent_size == 1:
-        yield [BasePoints.product_rule(1, _LINE_NODES, draws, program.device)]
-    for count in (count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * draws):
-        tries = max(_TRIED_PARTICLES // count, 1) if program.declared else 1
-        yield [program.points(count, 1, rng) for _ in range(tries)]
+    return Scorer(program, encoder, draws, shared, shape, auto_is_exact, margin, thinned or near_grid(count))
 
 
 def _rms(errors: Tensor) -> float:

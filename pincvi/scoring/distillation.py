@@ -1,6 +1,7 @@
 """Training the encoder on the posteriors of the rows it may be shown, under the finished calibration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 import torch
@@ -81,11 +82,16 @@ def imitate(
     emphasis = targets.new_full((targets.shape[1] // 2,), 1 / _BATCH)
     emphasis[encoder.attributes :] *= _TRAIT_WEIGHT**2
     optimiser = Adam(network.parameters())
-    batches = torch.as_tensor(rng.integers(len(signs), size=(steps, _BATCH)), device=signs.device)
-    for step, batch in enumerate(batches):
-        some, wanted = signs.index_select(0, batch), targets.index_select(0, batch)
+    for step, (some, wanted) in enumerate(islice(_batches(signs, targets, rng), steps)):
         if isinstance(network, Perceptron) and ENCODE_PEOPLE.serves(signs.device):
             network.regress(some, encoder.attributes, wanted, emphasis)
         else:
             ((torch.cat(encoder.moments(some), 1) - wanted).square() @ emphasis.repeat(2)).sum().backward()
         optimiser.step(1.2 / encoder.width * min((step + 1) / 40, 1 - step / steps))
+
+
+def _batches(signs: Tensor, targets: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+    """Epoch after epoch, each in a new order."""
+    while True:
+        order = torch.as_tensor(rng.permutation(len(signs))[len(signs) % _BATCH :], device=signs.device)
+        yield from zip(*(each.index_select(0, order).split(_BATCH) for each in (signs, targets)), strict=True)

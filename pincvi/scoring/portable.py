@@ -29,12 +29,14 @@ class PortableScorer(nn.Module):
         self.main: nn.Module
         if scorer.is_exact(method):
             self.main = _Exact(scorer.exact)
+        elif scorer.takes_near_grid(method):
+            self.main = _near(scorer)
         elif method == "refined":
             self.main = _Refined(scorer)
         else:
             self.main = _Amortized(scorer.encoder)
             if method == "auto" and scorer.margin:
-                self.near = _Exact(scorer.near) if isinstance(scorer.near, ExactPosterior) else _Refined(scorer)
+                self.near = _near(scorer)
 
     def forward(self, signs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """As `Scorer` does, from float signs (person, item)."""
@@ -53,6 +55,10 @@ class PortableScorer(nn.Module):
             )
         )
         return mean, sd, answered.int()
+
+
+def _near(scorer: Scorer) -> nn.Module:
+    return _Exact(scorer.near) if isinstance(scorer.near, ExactPosterior) else _Refined(scorer)
 
 
 class _Amortized(nn.Module):

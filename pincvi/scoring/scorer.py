@@ -40,6 +40,7 @@ class Scorer:
     auto_is_exact: bool
     margin: float  # `auto` refines anyone whose amortized mean is this near a cut; 0 for nobody
     near_grid: Shape | None  # on this grid, where one is not much slower than the particles
+    grid_for_all: bool = False  # whether that grid is so quick that `auto` and `refined` use it for everyone
 
     def take(self, signs: Signs) -> Tensor | Answers:
         """Responses as this scorer works on them."""
@@ -65,6 +66,8 @@ class Scorer:
     def _scores(self, signs: Tensor | Answers, method: str, cuts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if self.is_exact(method):
             mean, sd = self._exact(signs)[:2]
+        elif self.takes_near_grid(method):
+            mean, sd = self.near(signs)[:2]
         elif method == "refined":
             mean, sd = self._refined(signs)[:2]
         else:
@@ -84,6 +87,9 @@ class Scorer:
     def is_exact(self, method: str) -> bool:
         return method == "exact" or self.points is None or (method == "auto" and self.auto_is_exact)
 
+    def takes_near_grid(self, method: str) -> bool:
+        return self.grid_for_all and method != "amortized"
+
     def refined_share(self, mean: Tensor, cuts: Tensor) -> Tensor:
         """How far (person,) `auto` moves from amortized means to refined ones: up to 1, and not at all below 0.
 
@@ -98,11 +104,7 @@ class Scorer:
 
     def _refine_near_cuts(self, signs: Tensor | Answers, mean: Tensor, sd: Tensor, cuts: Tensor) -> None:
         share = self.refined_share(mean, cuts)
-        near = (share > 0).nonzero().view(-1)
-        if len(near) == len(signs):
-            for rough, refined in zip((mean, sd), self.near(signs), strict=False):
-                rough.lerp_(refined.float(), share.unsqueeze(1))
-        elif len(near):
+        if len(near := (share > 0).nonzero().view(-1)):
             share, some = share[near, None], signs[near] if isinstance(signs, Answers) else signs.index_select(0, near)
             for rough, refined in zip((mean, sd), self.near(some), strict=False):
                 rough[near] = rough[near].lerp_(refined.float(), share)

@@ -11,7 +11,7 @@ from pincvi.inference.curvature.expansion import Curvature, Expansion
 from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale, log_posterior, maximise
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.likelihood import Integrator, Likelihood
+from pincvi.inference.integrators.likelihood import Integrator, Likelihood, ManyLikelihoods
 from pincvi.inference.sample import Sample
 from pincvi.models.parameters import Layout
 from pincvi.numerics.derivatives import pull_back
@@ -105,7 +105,8 @@ class ObservedInformation(_Dense):
         first, second = raw = [integrator.information(half, constrained) for half in halves]
         quadratic = Quadratic(constrained, self._at(unconstrained)[1], first + second)
         if self._ridged and not first_time:
-            first, second = _exact_along_ridges(self._likelihood, quadratic.concave(), raw, layout.items)
+            few = integrator.likelihood(halves[0].scaled(2))
+            first, second = _exact_along_ridges(self._likelihood, few, quadratic.concave(), raw, layout.items)
             quadratic = replace(quadratic, information=first + second)
         step = self._step(concave := quadratic.concave(), unconstrained, 200, 0.02)
         here, there = self.evaluate(unconstrained), unconstrained + step
@@ -134,24 +135,27 @@ def _rms(values: Tensor) -> float:
     return float(values.square().mean().sqrt())
 
 
-def _exact_along_ridges(likelihood: Likelihood, rough: Quadratic, halves: list[Tensor], items: int) -> list[Tensor]:
+def _exact_along_ridges(
+    likelihood: Likelihood, few: ManyLikelihoods, rough: Quadratic, halves: list[Tensor], items: int
+) -> list[Tensor]:
     """Mends the population's rows and columns of each half's information with differences on the full data.
 
     Slip and guess can absorb nearly all of a change in a population parameter. The little curvature left along
-    that ridge sets the standard errors, and a subsample's noise would swamp it.
+    that ridge sets the standard errors, and a subsample's noise would swamp it. A subsample of a `few` people is
+    enough to tell how far the gradient bends, which turns a forward difference into a central one at half the cost.
     """
     own, rest = slice(2 * items), slice(2 * items, None)
     information = rough.information
     # The added identity stands in for the prior, where the data say nothing about an item.
     identity = torch.eye(len(information), dtype=information.dtype, device=information.device)
     follow = -torch.linalg.solve(information[own, own] + identity[own, own], information[own, rest])
-    products = []
-    for ridge in torch.cat([follow, identity[rest, rest]]).T:
-        # Short enough for the gradient to stay straight, and for slip and guess to stay above zero.
-        length = min(_RIDGE_STEP, float((rough.anchor[own] / ridge[own].abs()).min()) / 2)
-        change = likelihood(rough.anchor - length * ridge)[1] - likelihood(rough.anchor + length * ridge)[1]
-        products.append(change / (2 * length))
-    exact = torch.stack(products, 1) / 2
+    ridges = torch.cat([follow, identity[rest, rest]]).T
+    # Short enough for the gradient to stay straight, and for slip and guess to stay above zero.
+    lengths = ((rough.anchor[own] / ridges[:, own].abs()).amin(1, keepdim=True) / 2).clamp(max=_RIDGE_STEP)
+    steps = lengths * ridges
+    here, below, above = few.at(rough.anchor + torch.cat([0 * steps[:1], -steps, steps]))[1].split([1, *2 * [len(steps)]])
+    forward = torch.stack([rough.slope - likelihood(rough.anchor + step)[1] for step in steps])
+    exact = ((forward + (below + above) / 2 - here) / lengths).T / 2
     mended = [half.clone() for half in halves]
     for half in mended:
         half[own, rest] = exact[own] - half[own, own] @ follow
