@@ -158,8 +158,8 @@ def scoring(bench: Bench) -> Group:
             f"score 1,000,000 by amortized, {model}",
             rows | {"bare products": {"seconds": rows[today]["bare"]}},
         )
-        yield f"score 200,000 by auto, {model}", bench.scores(data, "score", "auto", 200_000)
-        yield f"score 50,000 by refined, {model}", bench.scores(data, "score", "refined", 50_000)
+        for method in ("auto", "refined"):
+            yield f"score 200,000 by {method}, {model}", bench.scores(data, "score", method, 200_000)
         yield f"score one examinee, {model}", bench.scores(data, "score_one")
         if model == "pinc":
             yield "the kernels' share of the peak rate", {today: judge("share_of_peak", saved, data["responses"])}

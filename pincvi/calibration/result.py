@@ -108,8 +108,8 @@ class Fit(Fitted):
     ) -> Scores:
         """Scores people without refitting. A score depends on that person's responses and this fit alone.
 
-        `method` is "amortized" (one pass of the encoder), "refined" (corrected by importance sampling),
-        "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all four are exact.
+        `method` is "amortized" (one pass of the encoder), "refined" (importance sampling, or a coarse grid where that
+        is quicker), "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all are exact.
         With `allow_subset`, calibrated items that have no column count as missing. Given a `group`, as in
         `pincvi.fit`, a score depends on that group's population too. `person_fit` flags unlikely patterns of answers.
         With `monitor`, a batch of 100 or more that departs from the model gives a `BatchWarning`.

@@ -80,6 +80,8 @@ def _stated_checksums(path: PathLike) -> set[str]:
         metadata = json.loads((file.metadata() or {})[_KEY])
         return {metadata["checksum"], metadata.get("former_checksum")}
     return set()
+
+
 _SCORING = "grid", "auto_is_exact", "margin", "near_grid", "grid_for_all"
 
 

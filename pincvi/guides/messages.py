@@ -162,10 +162,13 @@ class MessagePassing(BuiltIn):
         device = answers.device
         for chunk in answers.chunks(chunk_length(width, device), self.program.attributes // 4 + 1):
             some, people = answers[chunk], torch.arange(chunk.start, chunk.stop, device=device)
-            depth = some.counts[:1] * 0 if nodes else some.sums(self._needs).amax(1).long()
+            if nodes:
+                yield people, some, nodes
+                continue
+            depth = some.sums(self._needs).amax(1).long()
             level = torch.bucketize(depth, depth.new_tensor(list(_NODES.values())))
             if len(levels := level.unique().tolist()) == 1:
-                yield people, some, nodes or list(_NODES)[levels[0]]
+                yield people, some, list(_NODES)[levels[0]]
                 continue
             for each in levels:
                 rows = (level == each).nonzero()[:, 0]

@@ -70,9 +70,9 @@ def without_compiling(small: bool) -> Iterator[None]:
 
 
 @contextmanager
-def using(backend: str | None) -> Iterator[None]:
-    """With None it leaves the choice as it is."""
-    token = _chosen.set(backend or _chosen.get())
+def using(backend: str) -> Iterator[None]:
+    """Every kernel runs on that backend, whatever the device and the size of the job."""
+    token = _chosen.set(backend)
     try:
         yield
     finally:

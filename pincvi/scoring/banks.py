@@ -119,7 +119,7 @@ def build_bank_scorer(
         history.problems.append(f"The encoder's mastery scores are off by {error:.3f} (RMSE). Score with 'refined'.")
     points = BasePoints.draw(program.attributes, _PARTICLES, 1, rng, program.device)
     margin, trust = 4 * error * (error >= REFINED_RMSE), error**2 / max(error**2 + noise**2, 1e-20)
-    return BankScorer(program, Encoder(program, network), mean[None], points, shape, False, margin, None, trust)
+    return BankScorer(program, Encoder(program, network), mean[None], points, shape, False, margin, None, trust=trust)
 
 
 def message_error(network: MessagePassing, probe: Answers, rng: np.random.Generator) -> tuple[float, float]:

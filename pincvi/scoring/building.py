@@ -1,6 +1,5 @@
 """From a calibration to its scorer: every choice about scoring is measured here, once, and then saved."""
 
-from collections.abc import Iterator
 from functools import partial
 from operator import itemgetter
 

@@ -15,11 +15,12 @@ from torch import Tensor
 
 from pincvi.data.signs import Signs, as_dense, stack
 from pincvi.guides.encoder import Encoder
+from pincvi.inference.backends.likelihoods import Likelihood
 from pincvi.inference.curvature.dense import OuterProduct
 from pincvi.inference.curvature.newton import newton
 from pincvi.inference.curvature.quadratic import laplace_scale
 from pincvi.inference.integrators.choosing import PRECISE, ROUGH, ROUGH_VARIANCE, allowed_variance, choose_integrator
-from pincvi.inference.integrators.likelihood import Integrator, Likelihood
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.sample import Sample
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout

@@ -21,8 +21,19 @@ def moments(scores):
 
 @pytest.fixture(scope="module")
 def wide_fit():
-    """Its grid is too large for `auto` to use throughout."""
-    return pincvi.from_parameters(paper_q().assign(slip=0.1, guess=0.1), paper_q(), model="pinc")
+    """As if its grid were too large for `auto` to use throughout."""
+    with examples.fitting({"scoring.building._GRID_FOR_ALL": 0}):
+        return pincvi.from_parameters(paper_q().assign(slip=0.1, guess=0.1), paper_q(), model="pinc")
+
+
+def test_a_thinned_grid_serves_everyone_and_is_more_precise_than_particles(wide_fit):
+    fit = pincvi.from_parameters(wide_fit.items, paper_q(), model="pinc")
+    people = pincvi.simulate(paper_q(), model="pinc", n=200, missing=0.1, seed=1).responses
+    people.iloc[0], people.iloc[1] = 0, 1
+    auto, refined, exact = (moments(fit.score(people, method=each)) for each in ("auto", "refined", "exact"))
+    assert (auto == refined).all()
+    assert rms(auto - exact) < rms(moments(wide_fit.score(people, method="refined")) - exact) < 0.004
+    assert np.abs(auto - exact).max() < 0.01
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,26 @@ def test_a_large_fit_is_the_maximum_likelihood_estimate_with_its_standard_errors
     np.testing.assert_allclose(items[["slip_sd", "guess_sd"]].to_numpy().T.ravel(), errors, rtol=0.1)
 
 
+def test_a_large_fit_has_the_exact_standard_errors_along_its_ridges():
+    responses = examples.simulate("ho-pinc", 300_000, seed=2).responses.to_numpy()
+    patterns, counts = (torch.tensor(part).double() for part in np.unique(responses, axis=0, return_counts=True))
+    theta, q = torch.linspace(-6, 6, 61).double(), torch.tensor(Q.to_numpy()).double()
+
+    def loss(values):
+        slip, guess, slope, intercept = values.split([len(Q), len(Q), 3, 3])
+        right = guess + (1 - slip - guess) * ((slope * theta[:, None] - intercept).sigmoid().log() @ q.T).exp()
+        return -counts @ (patterns @ right.log().T + (1 - patterns) @ (1 - right).log().T - theta**2 / 2).logsumexp(1)
+
+    found = examples.posterior(responses, Q, model="ho-pinc").parameters
+    best = torch.tensor(found["mean"].to_numpy())
+    for _ in range(3):
+        covariance = torch.autograd.functional.hessian(loss, best).inverse()
+        best = best - covariance @ torch.autograd.functional.jacobian(loss, best)
+    errors = covariance.diagonal().sqrt().numpy()
+    assert rms((found["mean"] - best.numpy()) / errors) < 0.3
+    np.testing.assert_allclose(found["sd"], errors, rtol=0.15)
+
+
 @pytest.mark.usefixtures("unscored")
 def test_untaken_rare_and_constant_items_leave_a_large_fit_sound():
     responses = pincvi.simulate(paper_q(), model="ho-pinc", n=60_000, seed=4).responses.astype(float)

@@ -1,4 +1,4 @@
-"""Sums over nodes that everyone shares, by torch's matrix products or by the fused kernel."""
+"""Sums over nodes that everyone shares, by torch's matrix products."""
 
 import math
 from dataclasses import dataclass

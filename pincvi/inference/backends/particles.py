@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.backends.closed_form import Kernel, Particles, in_parameters
+from pincvi.inference.backends.likelihoods import ManyLikelihoods
 from pincvi.inference.backends.trace import gradient_for, gradients_by_person, kernel_for
 from pincvi.inference.sample import Block, Sample
 from pincvi.models.populations.families import Family, Values
@@ -27,7 +28,7 @@ class Wake(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ParticleLikelihood:
+class ParticleLikelihood(ManyLikelihoods):
     """Importance sampling from each person's guide, with their base points fixed.
 
     Given constrained parameters as its `origin`, the guide is carried along with the population's departure from them.
@@ -41,12 +42,7 @@ class ParticleLikelihood:
     origin: Tensor | None = None
     first_set: int = 0  # of the points, which the first person takes; a multiple of `LANES`
 
-    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
-        value, gradient = self.at(constrained[None])
-        return value.item(), gradient[0]
-
     def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Log-likelihoods (draw,) and their gradients, at constrained parameters (draw, parameter)."""
         totals = []
         for constrained in draws:
             gradient = gradient_for(self.program, constrained)

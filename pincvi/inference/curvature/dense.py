@@ -7,11 +7,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from pincvi.inference.backends.likelihoods import Likelihood, ManyLikelihoods
 from pincvi.inference.curvature.expansion import Curvature, Expansion
 from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale, log_posterior, maximise
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.likelihood import Integrator, Likelihood, ManyLikelihoods
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.sample import Sample
 from pincvi.models.parameters import Layout
 from pincvi.numerics.derivatives import pull_back
@@ -153,7 +154,9 @@ def _exact_along_ridges(
     # Short enough for the gradient to stay straight, and for slip and guess to stay above zero.
     lengths = ((rough.anchor[own] / ridges[:, own].abs()).amin(1, keepdim=True) / 2).clamp(max=_RIDGE_STEP)
     steps = lengths * ridges
-    here, below, above = few.at(rough.anchor + torch.cat([0 * steps[:1], -steps, steps]))[1].split([1, *2 * [len(steps)]])
+    here, below, above = few.at(rough.anchor + torch.cat([0 * steps[:1], -steps, steps]))[1].split(
+        [1, *2 * [len(steps)]]
+    )
     forward = torch.stack([rough.slope - likelihood(rough.anchor + step)[1] for step in steps])
     exact = ((forward + (below + above) / 2 - here) / lengths).T / 2
     mended = [half.clone() for half in halves]

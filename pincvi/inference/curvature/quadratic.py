@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pincvi.inference.integrators.likelihood import Likelihood
+from pincvi.inference.backends.likelihoods import Likelihood
 from pincvi.models.parameters import Layout
 from pincvi.numerics.derivatives import hessian, jacobian
 from pincvi.numerics.optimisers import Point, covariance_of, lbfgs

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pincvi.inference.backends.choosing import grid_sums
 from pincvi.inference.backends.closed_form import in_parameters
+from pincvi.inference.backends.likelihoods import ManyLikelihoods
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import Block, Sample, indicators
 from pincvi.numerics.derivatives import jacobian, pull_back
@@ -16,7 +17,7 @@ _QUANTUM = 2.0**-17
 _IMPOSSIBLE = -1e4  # the log prior of a node that has none
 
 
-class GridLikelihood:
+class GridLikelihood(ManyLikelihoods):
     def __init__(self, grid: Grid, sample: Sample) -> None:
         self.grid, self.program = grid, grid.program
         self._sample = sample
@@ -29,10 +30,6 @@ class GridLikelihood:
     @cached_property
     def _patterns(self) -> Sample:
         return self._sample.patterns()
-
-    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
-        value, gradient = self.at(constrained[None])
-        return value.item(), gradient[0]
 
     @torch.enable_grad()
     def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:

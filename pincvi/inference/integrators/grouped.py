@@ -7,8 +7,9 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from pincvi.inference.backends.likelihoods import ManyLikelihoods
 from pincvi.inference.integrators.gradients import Gradients
-from pincvi.inference.integrators.likelihood import Integrator, ManyLikelihoods
+from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.integrators.louis import outer_product
 from pincvi.inference.integrators.sparse import SparseIntegrator, SparseLikelihood
 from pincvi.inference.sample import Sample, SparseBatch
@@ -39,12 +40,8 @@ class _ByGroup(Generic[Member]):
 
 
 @dataclass(frozen=True)
-class GroupedLikelihood:
+class GroupedLikelihood(ManyLikelihoods):
     parts: list[tuple[Tensor, ManyLikelihoods]]  # each with its columns of the constrained parameters
-
-    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
-        value, gradient = self.at(constrained[None])
-        return value.item(), gradient[0]
 
     def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
         values, gradients = draws.new_zeros(len(draws)), torch.zeros_like(draws)

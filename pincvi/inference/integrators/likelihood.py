@@ -1,7 +1,6 @@
 """The log-likelihood of the global parameters with people integrated out, by grid or by particles."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -19,16 +18,6 @@ from pincvi.numerics.particles import BasePoints
 
 _DIFFERENCE = 0.01  # half the step of a central difference in a population parameter
 _MAX_LOUIS_NODES = 256  # Louis's identity costs as much on four shared nodes as on a particle
-
-
-class Likelihood(Protocol):
-    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
-        """The log-likelihood at constrained parameters, and its gradient. Smooth and deterministic."""
-
-
-class ManyLikelihoods(Likelihood, Protocol):
-    def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Values (draw,) and gradients (draw, parameter), at constrained parameters (draw, parameter)."""
 
 
 def borrows_particles(grid: Grid) -> bool:

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
+from pincvi.inference.backends.likelihoods import Likelihood
 from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrator, probe_rows
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.likelihood import Likelihood
 from pincvi.inference.integrators.thinning import DRAWS, marginal_shape, thinned
 from pincvi.inference.sample import Sample
 from pincvi.models.populations.families import Family

@@ -103,7 +103,8 @@ def dense_mode(
     if observed or len(start) * _TAKERS_PER_PARAMETER <= first or dataset.takers <= POOL_TAKERS:
         some = working.scaled(min(first / dataset.takers, 1))
         curvature = OuterProduct(quick, quick.likelihood(some), some)
-        start = newton(curvature, start, _TOLERANCE if observed else _ROUGHLY).unconstrained
+        tolerance = _ROUGHLY if not observed else _NEAR if first < dataset.takers else _TOLERANCE
+        start = newton(curvature, start, tolerance).unconstrained
     if not observed:
         if encoder.evidence is not None:
             at, rows = layout.constrained(start)[groups.columns[0]], dataset.sample(POOL_TAKERS).signs

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal
+from pincvi.inference.backends.likelihoods import ManyLikelihoods
 from pincvi.inference.curvature.quadratic import Quadratic
 from pincvi.inference.history import History
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.integrators.likelihood import ManyLikelihoods
 from pincvi.inference.sample import Sample
 
 _MIN_PEOPLE, _PEOPLE_PER_PARAMETER = 1024, 16  # in a batch
