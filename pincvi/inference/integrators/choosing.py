@@ -21,6 +21,7 @@ QUICK, PRECISE = (32,), (64, 128, 256, 512, 1024)  # particles
 ROUGH, ROUGH_VARIANCE = (16, 32, 64, 128), 0.01  # particles, and the noise of a log-likelihood that they may leave
 MAX_GRID_NODES = 1024  # a larger grid is slower than particles
 _POINTS = 2**18  # base points in all; people share a set only beyond that
+_TRIAL_SETS = 64
 _PROBE, _BANK_PROBE = 1024, 256
 _MAX_TABLE = 2**25  # profiles × items
 
@@ -94,14 +95,13 @@ def choose_integrator(
     grid = Grid(program, settled_shape(program, constrained[None], probe)) if fits_on_grid(program) else None
     if grid is not None and not borrows_particles(grid):
         return Integrator(program, encoder, program.points(counts[0], 1, rng), grid, constrained)
-    for count in counts:
-        points = program.points(count, _POINTS // count, rng)
-        if count == counts[-1]:
-            break
+
+    def noise(count: int) -> float:
         one, other = (
-            SampledPosterior(program, encoder, constrained[None], points.window(start, len(probe)))(probe)[2]
-            for start in (0, points.sets // 2 + 1)
+            SampledPosterior(program, encoder, constrained[None], program.points(count, _TRIAL_SETS, rng))(probe)[2]
+            for _ in range(2)
         )
-        if float((one - other).square().mean()) / 2 < variance:
-            break
-    return Integrator(program, encoder, points, grid, constrained)
+        return float((one - other).square().mean()) / 2
+
+    count = next((count for count in counts[:-1] if noise(count) < variance), counts[-1])
+    return Integrator(program, encoder, program.points(count, _POINTS // count, rng), grid, constrained)

@@ -23,6 +23,7 @@ _TOLERANCE, _LENIENCE = 0.05, 0.1  # posterior SDs
 _CLOSE = 2  # times that patience; measured on ECPE under ho-pinc, whose ridge the guide follows slowly
 _UNSETTLED = 0.5  # the error beyond which the fit has not converged
 _HOPELESS = 0.6  # the tolerance at which the search is given up
+_DRIFTING, _RESTARTS = 1.5, 3  # times its least so far, that an unsettled error has grown to; and how often it may
 _RUNAWAY = 5.0
 _RATE = 0.5
 _STIR = 0.5  # the usual size of a step in the log covariance, in its widest direction
@@ -47,10 +48,13 @@ def fit_gaussian(target: Target, guide: Gaussian, rng: np.random.Generator, hist
     windows = _Windows(history, antithetic_normal(_CHEAP_DRAWS, size, rng, device))
     covariation, usual = guide.mean.new_zeros(2), None
     sound, sound_norm = guide, math.inf  # the last guide whose draws met ordinary gradients, and their size
-    while windows.error > (allowed := _TOLERANCE + _LENIENCE * windows.steps * _DRAWS * target.cost / patience):
-        if allowed > _HOPELESS and windows.error < math.inf:
+    lenience = _LENIENCE * _DRAWS * target.cost / patience  # for each step
+    while windows.error > min(_TOLERANCE + lenience * windows.steps, _UNSETTLED):
+        if windows.drifting:
+            windows.restart()
+        elif _TOLERANCE + lenience * windows.since > _HOPELESS and windows.error < math.inf:
             break
-        states, rate = [], _RATE / math.sqrt(1 + windows.steps / 24)
+        states, rate = [], _RATE / math.sqrt(1 + windows.since / 24)
         for _ in range(_WINDOW):
             few, many = (antithetic_normal(count, size, rng, device) for count in (_DRAWS, _CHEAP_DRAWS))
             true = _log_ratio_gradient(guide, few, lambda at: target(at)[1])
@@ -103,19 +107,31 @@ class _Windows:
     """
 
     def __init__(self, history: History, noise: Tensor) -> None:
-        self.steps, self.error = 0, math.inf
-        self._history, self._count = history, 0
+        self._history, self._noise, self.steps, self._starts = history, noise, 0, 0
+        self.restart()
+
+    def restart(self) -> None:
+        """All the runs so far were only the approach."""
+        self.since, self._count, self._starts = 0, 0, self._starts + 1  # steps and runs since then
+        self.error = self._least = math.inf
         self._kept: list[tuple[Tensor, Tensor]] = []  # each run's mean and covariance
-        self._noise, self._watched = noise, list[Tensor]()  # its means and SDs (2, parameter)
+        self._watched: list[Tensor] = []  # its means and SDs (2, parameter)
+
+    @property
+    def drifting(self) -> bool:
+        """Whether the guide has left a plateau of the ELBO, as a weakly measured attribute's correlations can."""
+        return self._starts <= _RESTARTS and self.error > max(_DRIFTING * self._least, _UNSETTLED)
 
     def add(self, states: list[Gaussian]) -> None:
-        self._layout, self.steps, self._count = states[0].layout, self.steps + len(states), self._count + 1
+        self._layout, self._count = states[0].layout, self._count + 1
+        self.steps, self.since = self.steps + len(states), self.since + len(states)
         self._kept.append(_average([(each.mean, each.scale @ each.scale.T) for each in states]))
         del self._kept[: len(self._kept) - (self._count - self._count // 4 - 1)]
         if self._kept:
             self._watched = [*self._watched, self._summary(*self._kept[-1])][-len(self._kept) :]
         if len(self._kept) >= 3:
             self.error = _error(torch.stack(self._watched))
+            self._least = min(self._least, self.error)
             self._history.record("uncertainty", self.steps, "largest error, in posterior SDs", self.error)
 
     def _summary(self, mean: Tensor, covariance: Tensor) -> Tensor:
