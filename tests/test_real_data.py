@@ -18,7 +18,7 @@ def default_fit(shared):
     return lambda name, model: shared(f"{name} {model}", lambda: pincvi.fit(*real_data(name), model=model))
 
 
-@pytest.mark.parametrize("model", ["pinc", slow("ho-pinc"), slow("dina")])
+@pytest.mark.parametrize("model", [slow("pinc"), slow("ho-pinc"), "dina"])
 def test_the_pyro_backend_matches_mcmc(model):
     responses, q = real_data("ecpe")
     fit = pincvi.fit(responses, q, model=model, backend="pyro")
@@ -30,7 +30,7 @@ def test_the_pyro_backend_matches_mcmc(model):
 
 @pytest.mark.parametrize(
     ("reference", "seed"),
-    [*((name, 0) for name in (*MODELS, "pinc-half", "dina", "ho-dina")), *(slow(model, 1) for model in MODELS)],
+    [*((name, 0) for name in (*MODELS, "dina", "ho-dina")), slow("pinc-half", 0), *(slow(each, 1) for each in MODELS)],
 )
 def test_ecpe_matches_mcmc(reference, seed, ecpe):
     (responses, _), fit = real_data("ecpe"), ecpe(reference, seed)
@@ -55,7 +55,7 @@ def test_other_data_converge_and_the_encoder_matches_many_particles(name, model,
     assert accuracy.against_particles(fit, responses, 200)["amortized"] <= 0.02
 
 
-@pytest.mark.parametrize("name", INDICES.index)
+@pytest.mark.parametrize("name", [slow(name) if name == "pinc-half" else name for name in INDICES.index])
 def test_svi_gives_the_papers_table_4(name, ecpe):
     ours, paper = pincvi.compare(ecpe(name, 0), real_data("ecpe")[0]).conditional.iloc[0], INDICES.loc[name]
     assert ours["-2LL"] == pytest.approx(paper["-2LL"], abs=25)
@@ -90,6 +90,15 @@ def test_nuts_matches_the_reference():
 @pytest.mark.parametrize("model", ["ho-pinc", slow("dina")])
 def test_a_population_far_from_its_quadratic_expansion_settles(model, default_fit):
     assert default_fit("fraction", model).converged
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The test measures")
+def test_a_weakly_measured_attribute_settles_where_its_correlations_belong(default_fit):
+    """The mode puts the last attribute's correlations near 0.7. By HMC they average 0.1, with SDs of 0.3."""
+    fit = default_fit("timss03_g8", "corr-pinc")
+    assert fit.converged
+    assert abs(fit.parameters["mean"][-12:].mean() - 0.1) < 0.3
 
 
 def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right(default_fit):

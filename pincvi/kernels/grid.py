@@ -71,7 +71,7 @@ def sum_over_grid(
     people: int,
     task: int,  # people who meet every draw before the next ones meet any
     # The grid.
-    table: Floats,  # (draw, row, line, lane): log chances by code, and last the log prior
+    table: Floats,  # (draw, line, row, lane): log chances by code, and last the log prior
     draws: int,
     rows: int,  # that the nodes fill
     lines: int,
@@ -79,7 +79,7 @@ def sum_over_grid(
     copies: int,
     weights: Floats,  # (person,)
     log_likelihood: Doubles,  # (copy, draw)
-    counts: Doubles,  # (copy, draw, row, line, lane)
+    counts: Doubles,  # (copy, draw, line, row, lane)
     # Moments, unless nothing is `scored`.
     scored: int,
     values: Floats,  # (draw, quantity, row, lane)
@@ -113,10 +113,10 @@ def sum_over_grid(
                 for run in range((last - first) // _RUN + 1):
                     top = lanes(-1e30)
                     for row in range(rows):
-                        own = table + (draw * rows + row) * lines * LANES
-                        log_weight = load(own, lines - 1) if run == 0 else load(posterior, row) - lanes(peak)
+                        own = table + (draw * lines * rows + row) * LANES
+                        log_weight = load(own, (lines - 1) * rows) if run == 0 else load(posterior, row) - lanes(peak)
                         for place in range(first + run * _RUN, min(first + run * _RUN + _RUN, last)):
-                            log_weight += load(own, integer(picks, place))
+                            log_weight += load(own, integer(picks, place) * rows)
                         store(posterior, row, log_weight)
                         top = maximum(top, log_weight)
                     peak = greatest(top)
@@ -134,11 +134,11 @@ def sum_over_grid(
                 else:
                     subtotal += level * number(weights, person)
                     for row in range(rows):
-                        sums = counts + ((worker % copies * draws + draw) * rows + row) * lines * LANES
+                        sums = counts + ((worker % copies * draws + draw) * lines * rows + row) * LANES
                         weight = load(posterior, row) * lanes(number(weights, person) / whole)
-                        accumulate(sums, lines - 1, weight)
+                        accumulate(sums, (lines - 1) * rows, weight)
                         for place in range(first, last):
-                            accumulate(sums, integer(picks, place), weight)
+                            accumulate(sums, integer(picks, place) * rows, weight)
                 for quantity in range(scored):
                     # A small variance is lost in the rounding of two large moments, so they are then taken again.
                     own, centre, change, spread = (

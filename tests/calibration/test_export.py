@@ -35,7 +35,7 @@ def assert_agree(outputs, scores):
         slow("pinc-skewed", "refined"),
         slow("ho-pinc", "amortized"),
         slow("ho-pinc", "exact"),
-        ("ho-dina", "auto"),
+        slow("ho-dina", "auto"),
         ("corr-pinc", "auto"),
         slow("free-pinc-linked", "refined"),
     ],
@@ -47,6 +47,13 @@ def test_onnxruntime_gives_pythons_scores_for_any_number_of_people(model, method
     run = exported(fit, tmp_path, method)[1]
     for some in (rows, rows[5:6]):
         assert_agree(run(some), fit.score(some, method=method, monitor=False))
+
+
+def test_a_grid_that_serves_everyone_is_exported(fitted, tmp_path):
+    fit = fitted("pinc")
+    rows = np.random.default_rng(0).choice([1, 0, np.nan], (200, len(fit.q)))
+    assert fit._scorer.grid_for_all
+    assert_agree(exported(fit, tmp_path, "refined")[1](rows), fit.score(rows, method="refined", monitor=False))
 
 
 @pytest.mark.parametrize("model", ["pinc", slow("ho-pinc")])

@@ -5,14 +5,18 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from examples import FIXTURES
+from examples import FIXTURES, slow
 
 import pincvi
 
 GOLDEN = FIXTURES / "golden"
 
 
-@pytest.mark.parametrize("scores", sorted(GOLDEN.glob("*.parquet")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "scores",
+    [slow(path) if path.stem == "nine-pinc-auto" else path for path in sorted(GOLDEN.glob("*.parquet"))],
+    ids=lambda path: path.stem,
+)
 def test_issued_scores_come_out_the_same(scores):
     result = pincvi.verify(scores)
     assert result.passed, result

@@ -21,7 +21,7 @@ def known(name, rule="conjunctive"):
 
 
 @pytest.mark.parametrize(
-    ("name", "rule"), [("corr-pinc", "conjunctive"), examples.slow("free-pinc", "disjunctive"), ("dina", "conjunctive")]
+    ("name", "rule"), [examples.slow("corr-pinc", "conjunctive"), ("free-pinc", "disjunctive"), ("dina", "conjunctive")]
 )
 def test_scores_and_plausible_values_follow_the_true_posterior(name, rule, tmp_path):
     known(name, rule).save(tmp_path / "model")

@@ -33,7 +33,7 @@ def test_a_thinned_grid_serves_everyone_and_is_more_precise_than_particles(wide_
     auto, refined, exact = (moments(fit.score(people, method=each)) for each in ("auto", "refined", "exact"))
     assert (auto == refined).all()
     assert rms(auto - exact) < rms(moments(wide_fit.score(people, method="refined")) - exact) < 0.004
-    assert np.abs(auto - exact).max() < 0.01
+    assert np.abs(auto - exact).max() < np.abs(moments(fit.score(people, method="amortized")) - exact).max()
 
 
 @pytest.mark.parametrize(

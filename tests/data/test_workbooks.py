@@ -157,7 +157,7 @@ def test_a_formula_whose_result_is_empty_text_is_a_blank():
 
 
 @WRITERS
-@pytest.mark.parametrize("far", [(1999, 16383), slow((2**20 - 1, 0)), (2**20 - 1, 16383)])
+@pytest.mark.parametrize("far", [(1999, 16383), slow((2**20 - 1, 0)), slow((2**20 - 1, 16383))])
 def test_a_far_cell_costs_next_to_nothing(write, far):
     path = write(CELLS | {far: " "})
     read(path)

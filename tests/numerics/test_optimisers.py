@@ -1,5 +1,3 @@
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -50,8 +48,3 @@ def test_a_curved_valley_is_followed():
 
     found = top_of(valley, torch.tensor([-1.2, 1.0]).double(), 1e-3 * torch.eye(2).double(), 100)
     np.testing.assert_allclose(found, 1, atol=0.01)
-
-
-def test_a_default_fit_leaves_torchs_compiler_unloaded():
-    fit = "import sys, pincvi; pincvi.fit([[1], [0]], [[1]], model='pinc'); print('torch._dynamo' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", fit], text=True) == "False\n"

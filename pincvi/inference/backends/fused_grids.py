@@ -45,11 +45,12 @@ class FusedGridSums(GridSums):
         for some in table.split(max(_COUNTS // table[0].numel(), 1)):
             value, counts = self._run(some, signs, coding, weights, None)
             values.append(value)
-            by_code.append(digits.T @ counts[:, :, :-1].unflatten(2, (-1, coding.patterns)))
-            by_prior.append(counts[:, :, -1:])
-        by_item = torch.cat(by_code).unflatten(3, (2, -1)).transpose(2, 3).flatten(3, 4)[:, :, :, : self._items]
-        by_row = torch.cat([by_item.flatten(2, 3), torch.cat(by_prior)], 2)
-        return torch.cat(values), by_row.mT.flatten(1, 2)[:, : self.table.shape[1]]
+            by_code.append(digits.T @ counts[:, :-1].unflatten(1, (-1, coding.patterns)))
+            by_prior.append(counts[:, -1:])
+        by_item = torch.cat(by_code).unflatten(2, (2, -1)).transpose(1, 2).flatten(2, 3)[:, :, : self._items]
+        return torch.cat(values), torch.cat([by_item.flatten(1, 2), torch.cat(by_prior)], 1).mT[
+            :, : self.table.shape[1]
+        ]
 
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         assert self.powers is not None
@@ -73,17 +74,17 @@ class FusedGridSums(GridSums):
         return _Coding(max(sizes, default=1), base)
 
     def _table(self, coding: _Coding) -> Tensor:
-        """(draw, row, line, lane). The lanes beyond the last node have no prior weight."""
+        """(draw, line, node), filled up to whole rows of lanes by nodes that have no prior weight."""
         if coding not in self._tables:
             nodes, group = self.table.shape[1], coding.group
             padded = pad(self.table.clamp(min=_IMPOSSIBLE), (0, 0, 0, -nodes % LANES))
             padded[:, nodes:, -1] = _IMPOSSIBLE
-            table = padded.unflatten(1, (-1, LANES)).mT.float()
+            table = padded.mT.float()
             if group:
-                by_item = pad(table[:, :, :-1].unflatten(2, (2, -1)), (0, 0, 0, -self._items % group))
-                by_group = by_item.unflatten(3, (-1, group)).transpose(2, 3).flatten(3, 4)
+                by_item = pad(table[:, :-1].unflatten(1, (2, -1)), (0, 0, 0, -self._items % group))
+                by_group = by_item.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3)
                 lines = _digits(coding, table.device).float() @ by_group
-                table = torch.cat([lines.flatten(2, 3), table[:, :, -1:]], 2)
+                table = torch.cat([lines.flatten(1, 2), table[:, -1:]], 1)
             self._tables[coding] = table.contiguous()
         return self._tables[coding]
 
@@ -99,12 +100,13 @@ class FusedGridSums(GridSums):
     def _run(
         self, table: Tensor, signs: Tensor | Answers, coding: _Coding, weights: Tensor | None, powers: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """With `weights`: the log-likelihoods (draw,) and the counts (draw, row, line, lane).
+        """With `weights`: the log-likelihoods (draw,) and the counts, shaped as the `table`.
 
         With `powers`, which it fills: the log marginal likelihoods (draw, person), and those powers.
         """
         group, people, task = coding.group, len(signs), min(_TASK[signs.device.type], len(signs) // 8 + 1)
-        (draws, rows, lines, _), groups = table.shape, group and -(-self._items // group)
+        (draws, lines, nodes), groups = table.shape, group and -(-self._items // group)
+        rows = nodes // LANES
         if isinstance(signs, Answers):
             responses, picks = {"signs": None, "starts": signs.starts, "codes": signs.codes}, len(signs.codes)
         else:
