@@ -49,6 +49,7 @@ from pincvi.scoring.banks import BankScorer
 from pincvi.scoring.calibrated import Calibration
 from pincvi.scoring.scorer import Scorer
 
+_SCORING = "grid", "auto_is_exact", "margin", "near_grid", "grid_for_all"  # the settings of a `Scorer`
 _KEY = "pincvi"
 _STUDY_TENSORS = ("mean", "held", "drift", "functioning")
 _REMEDY = "Restore it from a copy, or fit the model again."
@@ -80,9 +81,6 @@ def _stated_checksums(path: PathLike) -> set[str]:
         metadata = json.loads((file.metadata() or {})[_KEY])
         return {metadata["checksum"], metadata.get("former_checksum")}
     return set()
-
-
-_SCORING = "grid", "auto_is_exact", "margin", "near_grid", "grid_for_all"
 
 
 def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:

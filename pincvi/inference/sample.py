@@ -26,7 +26,7 @@ def indicators(signs: Tensor, item_axis: int) -> Tensor:
 
 def is_complete(signs: Tensor) -> bool:
     """Whether no answer is missing. It is several times quicker than `signs.all()`."""
-    return bool(signs.abs().amin())
+    return not signs.numel() or bool(signs.abs().amin())
 
 
 def count_answers(signs: Tensor) -> Tensor:

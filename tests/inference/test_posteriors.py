@@ -15,6 +15,7 @@ from pincvi.inference.integrators import grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.integrators.importance import SampledPosterior
 from pincvi.inference.integrators.likelihood import Integrator
+from pincvi.inference.integrators.louis import louis_information
 from pincvi.kernels.launching import using
 from pincvi.numerics.particles import BasePoints
 
@@ -91,6 +92,16 @@ def test_gradient_and_information_are_the_true_likelihoods(case, on_grid):
     assert value == pytest.approx(at, abs=0.003 if on_grid else 0.3)
     assert gradient @ direction == pytest.approx((above - below) / 2e-4, abs=0.01 if on_grid else 0.5)
     assert direction @ information @ direction == pytest.approx((2 * at - above - below) / 1e-8, rel=0.005)
+
+
+def test_a_missing_answer_whose_chance_is_one_half_leaves_the_information_finite(binary_case):
+    program, constrained = binary_case.program, binary_case.constrained.clone()
+    constrained[program.items : 2 * program.items] = 0.5
+    profiles = grid.Grid(program, program.population.grid_shape(program.q, 0))
+    assert not binary_case.sample.complete
+    assert louis_information(GridLikelihood(profiles, binary_case.sample), constrained).isfinite().all()
+    nobody = binary_case.sample.without(torch.arange(program.items))
+    assert louis_information(GridLikelihood(profiles, nobody), constrained)[: 2 * program.items].abs().max() == 0
 
 
 def test_the_oracle_gives_the_closed_form_for_one_item():

@@ -48,9 +48,8 @@ class FusedGridSums(GridSums):
             by_code.append(digits.T @ counts[:, :-1].unflatten(1, (-1, coding.patterns)))
             by_prior.append(counts[:, -1:])
         by_item = torch.cat(by_code).unflatten(2, (2, -1)).transpose(1, 2).flatten(2, 3)[:, :, : self._items]
-        return torch.cat(values), torch.cat([by_item.flatten(1, 2), torch.cat(by_prior)], 1).mT[
-            :, : self.table.shape[1]
-        ]
+        by_node = torch.cat([by_item.flatten(1, 2), torch.cat(by_prior)], 1).mT
+        return torch.cat(values), by_node[:, : self.table.shape[1]]
 
     def moments(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
         assert self.powers is not None

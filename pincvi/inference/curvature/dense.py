@@ -154,9 +154,7 @@ def _exact_along_ridges(
     # Short enough for the gradient to stay straight, and for slip and guess to stay above zero.
     lengths = ((rough.anchor[own] / ridges[:, own].abs()).amin(1, keepdim=True) / 2).clamp(max=_RIDGE_STEP)
     steps = lengths * ridges
-    here, below, above = few.at(rough.anchor + torch.cat([0 * steps[:1], -steps, steps]))[1].split(
-        [1, *2 * [len(steps)]]
-    )
+    below, above, here = few.at(rough.anchor + torch.cat([-steps, steps, 0 * steps[:1]]))[1].split(len(steps))
     forward = torch.stack([rough.slope - likelihood(rough.anchor + step)[1] for step in steps])
     exact = ((forward + (below + above) / 2 - here) / lengths).T / 2
     mended = [half.clone() for half in halves]

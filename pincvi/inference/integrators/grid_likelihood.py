@@ -47,11 +47,14 @@ class GridLikelihood(ManyLikelihoods):
         table = self.grid.table(constrained[None]).to(torch.float32)
         return ((block, table.of_items(block.items).posterior(block.signs.T).weights) for block in self.blocks)
 
-    def by_person(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:
-        """Blocks, the numbers of the parameters that bear on each, and unweighted gradients (parameter, person)."""
+    def by_person(self, constrained: Tensor, *, items_only: bool = False) -> Iterator[tuple[Block, Tensor, Tensor]]:
+        """Blocks, the numbers of the parameters that bear on each, and unweighted gradients (parameter, person).
+
+        With `items_only` those in a continuous population, which are most of the work, are left at zero.
+        """
         grid, program, constrained = self.grid, self.program, constrained.detach()
         items, own = constrained.tensor_split([2 * program.items])
-        moves_mastery = program.estimates_population and not program.population.binary
+        moves_mastery = program.estimates_population and not (program.population.binary or items_only)
 
         def nodes(own: Tensor) -> Tensor:
             log_mastery, log_prior = grid.nodes(program.layout.joined(items, own))
@@ -61,7 +64,8 @@ class GridLikelihood(ManyLikelihoods):
                 else log_prior
             )
 
-        by_node = (jacobian(nodes, own) if len(own) else own.new_empty(grid.size, 0)).float()
+        wanted = moves_mastery or program.population.binary
+        by_node = (jacobian(nodes, own) if wanted else own.new_zeros(grid.size, len(own))).float()
         by_prior, by_factor = by_node.tensor_split([grid.size])
         slopes = grid.slopes(constrained).float().unflatten(2, (2, -1))
         if moves_mastery:  # (parameter, node, right or wrong, item)

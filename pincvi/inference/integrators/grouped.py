@@ -66,7 +66,8 @@ class Grouped(_ByGroup[Integrator]):
         """The outer product of people's gradients. It is the curvature only for many people under a true model."""
         total = constrained.new_zeros(len(constrained), len(constrained))
         for _, columns, member, own in self.split(sample):
-            total[columns[:, None], columns] += outer_product(member.likelihood(own), constrained[columns])
+            values = constrained[columns]
+            total[columns[:, None], columns] += outer_product(member.likelihood(own).by_person(values), values)
         return total
 
 

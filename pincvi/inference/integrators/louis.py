@@ -4,32 +4,38 @@ With s the complete-data score, a person contributes E[s] E[s]ᵀ − E[s sᵀ] 
 item's parameters, so the last term just cancels the entries of E[s sᵀ] within an item.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
 from pincvi.inference.backends.particles import ParticleLikelihood
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
-from pincvi.inference.sample import indicators
+from pincvi.inference.sample import Block, indicators
 from pincvi.numerics.derivatives import hessian, jacobian
 from pincvi.numerics.nodes import chunk_length
 
+_ROWS = 8  # a thin matrix is filled up to a multiple of it, since its products are then up to 1.6 times as fast
 
-def outer_product(likelihood: GridLikelihood | ParticleLikelihood, constrained: Tensor) -> Tensor:
-    """Of people's gradients, (parameter, parameter)."""
+
+def outer_product(by_person: Iterable[tuple[Block, Tensor, Tensor]], constrained: Tensor) -> Tensor:
+    """Of people's gradients at those parameters: (parameter, parameter)."""
     total = constrained.new_zeros(len(constrained), len(constrained))
-    for block, used, gradients in likelihood.by_person(constrained):
+    for block, used, gradients in by_person:
         total[used[:, None], used] += (gradients * block.weights) @ gradients.T
     return total
 
 
 def louis_information(likelihood: GridLikelihood | ParticleLikelihood, constrained: Tensor) -> Tensor:
     """(parameter, parameter). The rows and columns of a continuous population are left for the caller to fill."""
-    program, information = likelihood.program, outer_product(likelihood, constrained)
+    program = likelihood.program
     items, own = slice(2 * program.items), slice(2 * program.items, None)
     slopes = program.rule.slopes(constrained)
     if isinstance(likelihood, ParticleLikelihood):
+        information = outer_product(likelihood.by_person(constrained), constrained)
         second = likelihood.second_moments(constrained)
     else:
+        information = outer_product(likelihood.by_person(constrained, items_only=True), constrained)
         second, counts = _on_grid(likelihood, constrained)
         if program.population.binary:
             cross, curvature = _of_shares(likelihood, constrained, counts)
@@ -57,12 +63,18 @@ def _on_grid(likelihood: GridLikelihood, constrained: Tensor) -> tuple[Tensor, T
         counts[:, torch.cat([used, used + program.items])] += weights @ indicators(signs, 0).T
         counts[:, -1] += weights.sum(1)
         # The score in the base is 1 / right for a right answer, and −1 / (1 − right) for a wrong one.
-        shift, length = (signs - 1) / 2, chunk_length(4 * signs.numel(), signs.device, 1)
+        rows = torch.arange(-(-len(used) // _ROWS) * _ROWS, device=used.device) % len(used)
+        signs, chances, length = (
+            signs[rows],
+            right[:, used[rows], None],
+            chunk_length(4 * signs.numel(), used.device, 1),
+        )
+        shift = 1 - signs.abs() + signs.clamp(max=0)  # a missing answer must not divide by zero
         for nodes in torch.arange(grid.size, device=signs.device).split(length):
-            scores = (right[nodes][:, used, None] + shift).reciprocal_().mul_(weights[nodes, None].sqrt())
+            scores = (chances[nodes] + shift).reciprocal_().mul_(weights[nodes, None].sqrt())
             scores = scores if block.complete else scores.mul_(signs.abs())
-            own = lines[nodes][:, used]
-            second[used[:, None], used] += torch.einsum("nij,nia,njb->ijab", (scores @ scores.mT).double(), own, own)
+            pairs, own = (scores @ scores.mT)[:, : len(used), : len(used)].double(), lines[nodes][:, used]
+            second[used[:, None], used] += torch.einsum("nij,nia,njb->ijab", pairs, own, own)
     return second.transpose(1, 2), counts
 
 
