@@ -43,7 +43,7 @@ class BlockCovariance:
         return result
 
     def sd(self) -> Tensor:
-        variance = self.loadings.square().sum(1)
+        variance = self.loadings.norm(dim=1).square()
         variance[: 2 * len(self.blocks)] += self.blocks.diagonal(dim1=1, dim2=2).T.flatten()
         return variance.sqrt()
 
@@ -129,9 +129,11 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         """The ridges curve, so the factors follow the present ones. Along earlier ones a step would overshoot."""
         if self._mixes is None:
             return BlockCovariance(blocks, blocks.new_zeros(self._layout.size, 0))
-        return BlockCovariance(
-            blocks, torch.cat([ridges @ self._mixes[: ridges.shape[1]], self._mixes[ridges.shape[1] :]])
-        )
+        along, own = self._mixes.tensor_split([ridges.shape[1]])
+        loadings = blocks.new_empty(self._layout.size, own.shape[1])
+        torch.mm(ridges.to_sparse(), along, out=loadings[: len(ridges)])  # an item lies on its own attributes' alone
+        loadings[len(ridges) :] = own
+        return BlockCovariance(blocks, loadings)
 
     def _ridges(
         self, constrained: Tensor, by_group: Tensor, following: Tensor, jacobian: Tensor
@@ -148,11 +150,9 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         divergence = ((lines[1] @ jacobian)[edges.item] * moved).sum(-1)
         own = constrained[2 * program.items :].view(*divergence.shape[:2], -1)
         span = program.rule.curves(*at[: 2 * program.items].chunk(2)).span
-        ridges = at.new_zeros(2, program.items, program.attributes, *moved.shape[:2])
-        ridges[:, edges.item, edges.attribute] = (moved * span[edges.item, None]).permute(3, 2, 0, 1)
-        return ridges.permute(0, 1, 3, 4, 2).reshape(2 * program.items, -1), (
-            own[..., edges.attribute] * divergence
-        ).sum()
+        ridges = at.new_zeros(2, program.items, *moved.shape[:2], program.attributes)
+        ridges[:, edges.item, :, :, edges.attribute] = (moved * span[edges.item, None]).permute(2, 3, 0, 1)
+        return ridges.view(2 * program.items, -1), (own[..., edges.attribute] * divergence).sum()
 
     def _factors(self, local: BlockQuadratic) -> Tensor:
         """The factors' mixes, from the outer product of people's gradients in the populations and along the ridges."""
