@@ -105,7 +105,8 @@ def test_the_ecpe_walk_gives_the_figures_that_it_quotes(tmp_path, monkeypatch):
     exec("".join(examples("docs/ecpe.md", "python")), names)
     found = names["found"]
     assert (found.srmsr, found.q_review.index[0]) == (pytest.approx(0.025, abs=0.001), "E21")
-    assert found.attributes.eval("0.6 < reliability < 0.75 and 0.69 < accuracy < 0.82 and reversed < 0.05").all()
+    assert found.attributes["reliability"].tolist() == pytest.approx([0.72, 0.61, 0.74], abs=0.02)
+    assert found.attributes.eval("0.69 < accuracy < 0.82 and reversed < 0.05").all()
     assert found.attributes["reliability"].idxmin() == "cohesive"
     assert "ECPE grammar" in Path("report.html").read_text(encoding="utf-8")
 
