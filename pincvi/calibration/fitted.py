@@ -104,7 +104,7 @@ class Fitted:
     def divergences(self) -> int | None:
         """How many transitions of NUTS diverged after warm-up; None for a variational fit."""
         chains = self._contents.calibration.chains
-        return None if chains is None else int(chains.diverging.sum())
+        return None if chains is None or chains.diverging is None else int(chains.diverging.sum())
 
     @property
     def cuts(self) -> pd.DataFrame:
@@ -155,7 +155,7 @@ class Fitted:
         return posterior.item_intervals(self._contents, options.tails(level))
 
     def to_datatree(self) -> "xarray.DataTree":
-        """Posterior draws as ArviZ reads them: the chains of NUTS, or up to 4,000 independent draws of the guide."""
+        """Posterior draws as ArviZ reads them: any chains of NUTS or HMC, or else up to 4,000 draws of the guide."""
         return posterior.datatree(self._contents)
 
     @cached_property

@@ -122,7 +122,8 @@ def _study(base: Run, design: SurveyDesign) -> tuple[Study, Chains | None]:
     if groups:
         functioning, found = _functioning(run, Groups(program, populations)), _with_common_population(run)
     scoring = groups if anchors is None or anchors.scoring is None else groups + 1 + anchors.scoring
-    return Study(found.joint, found.mean, found.posterior, groups, scoring, held, drift, functioning), run.chains
+    study = Study(found.joint, found.mean, found.posterior, groups, scoring, held, drift, functioning)
+    return study, run.chains if run.settings.sampling else None  # NUTS's are kept for their diagnostics
 
 
 def _fitted(run: Run, groups: Groups, anchors: Anchors | None, stages: Sequence[str] = ()) -> Run:
@@ -167,5 +168,5 @@ def _with_common_population(run: Run) -> JointPosterior:
     )
     start = common.layout.unconstrained(fitted.mean[run.groups.columns[0]])
     start[: 2 * first.items] = 0  # as `Layout` has it for items that are held
-    found = _fitted(replace(run, start=start, skew=False), common, anchors, ("mode", "guide", "sandwich")).adjusted
+    found = _fitted(replace(run, start=start), common, anchors, ("mode", "guide", "sandwich")).adjusted
     return found.of([*range(1, groups + 1), 0, *range(groups + 1, len(found.populations))])

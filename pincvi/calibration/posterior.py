@@ -102,7 +102,7 @@ def _by_item(named: list[Vector]) -> dict[str, slice]:
 def parameters(contents: Contents) -> pd.DataFrame:
     named, mean, sd = _reported(contents)
     table = pd.DataFrame({"mean": mean, "sd": sd}, parameter_index(named), copy=True)
-    for name, values in contents.calibration.chains.mixing.items() if contents.calibration.chains else ():
+    for name, values in contents.calibration.nuts.mixing.items() if contents.calibration.nuts else ():
         table[name] = np.pad(values, (0, len(table) - len(values)), constant_values=np.nan)
     return table
 

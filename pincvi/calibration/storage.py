@@ -103,7 +103,8 @@ def pack(contents: Contents) -> tuple[dict[str, Any], Arrays]:
     if scorer.points is not None:
         tensors |= {"scoring.offsets": scorer.points.offsets, "scoring.log_volume": scorer.points.log_volume}
     if calibration.chains is not None:
-        tensors |= {"nuts.draws": calibration.chains.draws, "nuts.diverging": calibration.chains.diverging}
+        sampler = "nuts" if calibration.nuts else "hmc"
+        tensors |= {f"{sampler}.draws": calibration.chains.draws, f"{sampler}.diverging": calibration.chains.diverging}
     arrays = {name: value.cpu().contiguous().numpy() for name, value in tensors.items() if value is not None}
     arrays["q"] = contents.q.needs
     metadata = {
@@ -199,7 +200,7 @@ def unpack(metadata: dict[str, Any], arrays: Arrays, device: torch.device, code:
     encoder = restored_encoder(program, metadata, weights, scoring["grid"], code)
     own = _under("scoring.", tensors)
     points = BasePoints(own["offsets"], own["log_volume"]) if "offsets" in own else None
-    chains = Chains(**draws) if (draws := _under("nuts.", tensors)) else None
+    chains = Chains(**draws) if (draws := _under("nuts.", tensors) or _under("hmc.", tensors)) else None
     layout = program.layout.sharpened(tensors.get("guide.sharpness"))
     guide: Gaussian | BlockLowRankNormal
     if "guide.scale" in tensors:

@@ -59,7 +59,7 @@ def validate(
         raise InputError(f"`subsample` is {subsample:,}, and NUTS takes at most {MAX_NUTS_PEOPLE:,}. Give fewer.")
     given = {"count": counts, "weight": weights, "cluster": cluster, "group": group}
     saved = Evidence.read(fit, responses, require_fit(fit)._contents.design.persons(given, persons))
-    if saved.contents.calibration.chains is not None:
+    if saved.contents.calibration.nuts is not None:
         raise InputError("This model was fitted by NUTS, which is the reference. Validate a variational fit.")
     nuts = read_settings(fit.model.population, "nuts", chains=chains, warmup=warmup, draws=draws)
     saved = saved.require_fitted_data("Give the table that it was fitted to.").answering()

@@ -107,7 +107,7 @@ def judge(
 
 def _divergent_share(nuts: Fit) -> float:
     chains = nuts._contents.calibration.chains
-    assert chains is not None
+    assert chains is not None and chains.diverging is not None  # noqa: PT018
     return float(chains.diverging.double().mean())
 
 

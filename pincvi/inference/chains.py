@@ -17,7 +17,7 @@ MAX_DIVERGENT = 0.01
 @dataclass(frozen=True)
 class Chains:
     draws: Tensor  # (chain, draw, parameter), constrained
-    diverging: Tensor  # (chain, draw), bool
+    diverging: Tensor | None = None  # (chain, draw), bool; only NUTS keeps count
 
     @cached_property
     def mixing(self) -> dict[str, mixing.Floats]:
@@ -43,7 +43,7 @@ class Chains:
                 f"is wanted) and the least effective sample size is {self.least_ess:.0f} (at least {MIN_ESS}). "
                 f"Ask for more than {self.draws.shape[1]} draws a chain."
             )
-        if self.diverging.double().mean() > MAX_DIVERGENT:
+        if self.diverging is not None and self.diverging.double().mean() > MAX_DIVERGENT:
             found.append(
                 f"{int(self.diverging.sum())} of {self.diverging.numel()} transitions diverged, so NUTS may have "
                 "missed part of the posterior. Lengthen the warm-up, add examinees, or fit a simpler model."

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-STAGES = ("minibatch", "mode", "uncertainty", "skew", "nuts", "encoder")  # the names that entries are recorded under
+STAGES = ("minibatch", "mode", "uncertainty", "check", "hmc", "nuts", "encoder")  # that entries are recorded under
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The stages that find the posterior of the global parameters, for every fit. docs/inference.md describes them."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,11 +16,9 @@ from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
 from pincvi.inference.curvature.block_sandwich import BlockTerms
 from pincvi.inference.curvature.blocks import BlockQuadratic
-from pincvi.inference.curvature.dense import expand
 from pincvi.inference.curvature.dense_sandwich import DenseTerms
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
-from pincvi.inference.integrators import thinning
 from pincvi.inference.integrators.choosing import (
     PRECISE,
     allowed_variance,
@@ -30,16 +28,14 @@ from pincvi.inference.integrators.choosing import (
     sparse_integrators,
 )
 from pincvi.inference.integrators.grouped import Grouped
-from pincvi.inference.plan import BLOCKS, MANY_PEOPLE, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
+from pincvi.inference.plan import BLOCKS, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
 from pincvi.inference.stages.densities import choose_density, integrated_density
-from pincvi.inference.stages.mode import POOL_TAKERS, WORKING_TAKERS, DenseMode, bank_mode, dense_mode
+from pincvi.inference.stages.mode import WORKING_TAKERS, DenseMode, bank_mode, dense_mode
 from pincvi.inference.stages.moment_matching import fit_low_rank
 from pincvi.inference.stages.nuts import run_nuts
 from pincvi.inference.stages.plain_svi import plain_svi
-from pincvi.inference.stages.skewing import skewed
 from pincvi.inference.stages.svi import minibatch_svi, starting_position
-from pincvi.inference.stages.svrg import fit_gaussian, laplace
-from pincvi.inference.stages.target import Target, recentred
+from pincvi.inference.stages.uncertainty import Uncertainty
 from pincvi.inference.study import DRAWS, Draws, JointPosterior, exactly
 from pincvi.models.groups import Groups
 from pincvi.models.program import Program
@@ -47,9 +43,6 @@ from pincvi.numerics.answers import Answers
 
 MINIBATCH_TAKERS = 2**16
 SUMMARY_DRAWS = 2**14
-_GAUSSIAN = 0.001  # for each parameter: a variance of log(posterior / guide) that leaves nothing to fit
-_SKEWED_TAKERS = 2**13
-_FEW_NODES = 16
 
 
 @dataclass
@@ -66,7 +59,6 @@ class Run:
     history: History
     design: SurveyDesign | None = None
     start: Tensor | None = None  # unconstrained values near the mode
-    skew: bool = True  # whether the guide may be skewed
 
     mode: DenseMode | BlockQuadratic = field(init=False)
     guide: Gaussian | BlockLowRankNormal = field(init=False)
@@ -104,7 +96,9 @@ class Run:
 
     @cached_property
     def centre(self) -> Tensor:
-        """The guide's constrained mean."""
+        """The posterior's constrained mean."""
+        if self.chains is not None:
+            return self.chains.draws.mean((0, 1))
         if isinstance(self.guide, BlockLowRankNormal):
             return self.guide.moments()[0]
         return self.guide.sample(SUMMARY_DRAWS, self.rng).mean(0)
@@ -158,40 +152,12 @@ def _mode(run: Run) -> None:
 
 
 def _guide(run: Run) -> None:
-    """Fits the guide over the global parameters, from the Laplace approximation at the mode."""
-    mode, takers, rng, history = run.mode, run.dataset.takers, run.rng, run.history
-    if isinstance(mode, BlockQuadratic):
-        run.guide = fit_low_rank(run.groups.layout, mode)
+    """Fits the guide over the global parameters, checks it, and draws by HMC where it falls short."""
+    if isinstance(run.mode, BlockQuadratic):
+        run.guide = fit_low_rank(run.groups.layout, run.mode)
         return
-    observed = run.plan.curvature == OBSERVED
-    guide = laplace(run.groups.layout, mode.quadratic.concave() if observed else mode.quadratic, mode.unconstrained)
-    target, skewing = _targets(run, mode, guide)
-    if observed and takers >= MANY_PEOPLE:
-        moved, spread = recentred(target, guide, rng, history)
-        if spread**2 < _GAUSSIAN * len(guide.mean):
-            run.guide = replace(moved, scale=torch.linalg.cholesky(guide.scale @ guide.scale.T).contiguous())
-            return
-    guide = fit_gaussian(target, guide, rng, history, close=observed)
-    run.guide = guide if skewing is None else skewed(skewing, guide, rng, history)
-
-
-def _targets(run: Run, mode: DenseMode, guide: Gaussian) -> tuple[Target, Target | None]:
-    """What the guide is fitted to; and what it is then skewed to, where that is affordable."""
-    full, takers, quick, precise = mode.quadratic, run.dataset.takers, mode.quick, mode.precise
-    on_grid, few = all(member.grid is not None for member in precise.members), takers <= _SKEWED_TAKERS
-    pool = mode.working if run.plan.curvature == OBSERVED else run.dataset.sample(POOL_TAKERS)
-    if on_grid and few:
-        precise = thinning.thinned(precise, guide.sample(thinning.DRAWS, run.rng), pool, run.rng)
-    integrator = precise if on_grid else quick
-    if run.plan.curvature == OBSERVED:
-        own = full if on_grid and takers <= len(pool) else expand(integrator.members[0], pool, full.anchor)
-        return (target := Target(integrator, pool, full, own)), target
-    target = Target(integrator, pool, full)
-    if not (run.skew and few):
-        return target, None
-    if all(member.exact for member in precise.members):
-        return target, Target(precise, pool, full, full)
-    return target, target if not run.program.declared and target.nodes <= _FEW_NODES else None
+    uncertainty = Uncertainty(run.mode, run.plan.curvature == OBSERVED, run.dataset, run.rng, run.history)
+    run.guide, run.chains = uncertainty.approximate(sample=run.settings.sampling is None)
 
 
 def _nuts(run: Run) -> None:
@@ -208,7 +174,7 @@ def _nuts(run: Run) -> None:
 def _sandwich(run: Run) -> None:
     assert run.design is not None
     guide, anchors, clusters, sandwich = run.guide, run.design.anchors, run.design.clusters, run.design.sandwich
-    mean = run.centre if run.chains is None else run.chains.draws.mean((0, 1))
+    mean = run.centre if run.chains is None else run.chains.draws.mean((0, 1))  # NUTS comes after the first `centre`
     mean = run.groups.layout.holding(mean)  # a mean of equal values can differ from them in its last digit
     posterior: Draws | BlockLowRankNormal
     if isinstance(guide, BlockLowRankNormal):

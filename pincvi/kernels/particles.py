@@ -183,7 +183,7 @@ def sample_people(
     complement: int,  # whether a factor is 1 − mastery
     beta: int,  # whether mastery has Beta densities; otherwise the latent coordinates are standard normal
     alike: int,  # whether all the Betas have the same a + b, and so can share one logarithm
-    parameters: Floats,  # (draw, width): the matrix's entries, and any Betas' a and b
+    parameters: Floats,  # (draw, width): the matrix's entries; then any Betas' a and b, or the normal that guides tilt
     draws: int,
     width: int,
     # What to find. Results are rows: the log marginal likelihood, the mean log weight, and those that begin at each of
@@ -241,7 +241,7 @@ def sample_people(
             clear(results, found)
             if TILTED:
                 clear(by_guide, size + size * size)
-                log_spread = factorise(coefficients + link, summary, size, guide, spread, work)
+                log_spread = factorise(coefficients + shapes, summary, size, guide, spread, work)
             else:
                 for k in range(size):
                     log_spread += log(load(summary, size + k))
@@ -333,9 +333,9 @@ def sample_people(
                 add_pairs(starts, slots, slot_items, scores, count, link, second + worker % copies * link * link)
             if TILTED:
                 if wake_at != 0:
-                    subtract_own_moments(coefficients + link, size, guide, spread, work, wake)
+                    subtract_own_moments(coefficients + shapes, size, guide, spread, work, wake)
                 if moves != 0:
-                    add_movement(size, guide, spread, work, by_guide, gradient + link * LANES)
+                    add_movement(size, guide, spread, work, by_guide, gradient + shapes * LANES)
             for row in range(kept):
                 store(by_person, (draw * kept + row) * tiles + tile, load(results, row))
             for row in range(found - kept):

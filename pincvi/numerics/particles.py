@@ -85,6 +85,17 @@ class BasePoints:
             chosen = torch.arange(start, start + people, device=self.offsets.device) % self.sets
         return BasePoints(self.offsets[..., chosen], self.log_volume[..., chosen])
 
+    def regrouped(self, count: int) -> "BasePoints":
+        """The same Sobol points in sets of `count`, a power of two. Every such run of the sequence is even."""
+        offsets, log_volume = (
+            each.mT.flatten(-2).unflatten(-1, (-1, count)).mT for each in (self.offsets, self.log_volume)
+        )
+        return BasePoints(offsets, log_volume + math.log(self.count / count))
+
+    def runs(self, count: int) -> list["BasePoints"]:
+        """Every set, cut into `count` equal runs of nodes."""
+        return list(map(BasePoints, self.offsets.chunk(count, 1), self.log_volume.chunk(count)))
+
     def place(self, mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
         """Particles (node, person, latent) and their log volumes, from `mean` and `sd` (person, latent).
 

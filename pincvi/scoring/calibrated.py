@@ -17,11 +17,15 @@ from pincvi.scoring.scorer import Scorer
 @dataclass(frozen=True)
 class Calibration:
     guide: Gaussian | BlockLowRankNormal  # over the unconstrained globals
-    chains: Chains | None
+    chains: Chains | None  # of NUTS, or of the HMC that stood in for a guide that fell short
     mean: Tensor  # (parameter,), constrained
     sd: Tensor
     scorer: Scorer
     study: Study | None = None  # the guide, mean and SD are then those of its draws for the scoring population
+
+    @property
+    def nuts(self) -> Chains | None:
+        return self.chains if self.chains is not None and self.chains.diverging is not None else None
 
     @property
     def posterior(self) -> Gaussian | BlockLowRankNormal | Chains | Draws:

@@ -48,6 +48,11 @@ class FusedParticleLikelihood(ParticleLikelihood):
         value = torch.stack(values).sum(0) + self._people * parameters.log_constant.detach()
         return value, self._pulled_back(parameters, torch.stack(sums).sum(0), draws)
 
+    def log_marginals(self, draws: Tensor) -> Tensor:
+        parameters = self._parameters(draws)
+        parts = [self._run(parameters, people).by_person[:, 0] for people in self._chunks(_ALWAYS * len(draws))]
+        return torch.cat(parts, 1) + parameters.log_constant.float()[:, None]
+
     def moments(self, draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         parameters, parts = self._parameters(draws), []
         for people in self._chunks((_ALWAYS + 2 * self.program.scored_size) * len(draws)):
@@ -142,7 +147,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
         program, polynomials, points, tilt = self.program, self.program.polynomials, self.points, self.family.moving
         signs, weights, guides = (each[people] for each in self._tensors)
         (draws, width), terms, tiles = parameters.values.shape, len(polynomials.parents), -(-len(signs) // LANES)
-        count = points.count // draws if moments else points.count
+        count = points.count // draws if moments or self.by_draw else points.count
         gradient_at = _ALWAYS + 2 * program.scored_size * moments + 2 * program.latent_size * wake
         found = gradient_at + width * gradient
         kept = found if apart else gradient_at
@@ -166,7 +171,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
             first_tile=(self.first_set + people.start) // LANES,
             nodes=points.count,
             count=count,
-            stride=count * moments,
+            stride=count % points.count,
             items=program.items,
             attributes=program.attributes,
             size=program.latent_size,
@@ -194,7 +199,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
             paired=paired,
             second=second,
         )
-        if count < points.count:  # a draw's own particles must stand for the whole volume
+        if moments and draws > 1:  # a draw's own particles must stand for the whole volume
             by_person[:, :_ALWAYS] += math.log(draws)
         by_person[:, 1] += math.log(count)
         return _Results(by_person[..., : len(signs)], sums.sum((0, 3)), second.sum(0))

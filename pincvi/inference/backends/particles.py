@@ -41,16 +41,27 @@ class ParticleLikelihood(ManyLikelihoods):
     points: BasePoints
     origin: Tensor | None = None
     first_set: int = 0  # of the points, which the first person takes; a multiple of `LANES`
+    by_draw: bool = False  # whether each draw has its own run of every set, in `at` and `log_marginals`
 
     def at(self, draws: Tensor) -> tuple[Tensor, Tensor]:
         totals = []
-        for constrained in draws:
+        for constrained, own in zip(draws, self._for_each(len(draws)), strict=True):
             gradient = gradient_for(self.program, constrained)
-            for block, latent, log_volume in self.placed(gradient.kernel.values):
+            for block, latent, log_volume in own.placed(gradient.kernel.values):
                 gradient.add(block, latent, log_volume)
             totals.append(gradient.total())
         values, gradients = map(torch.stack, zip(*totals, strict=True))
         return values, gradients
+
+    def log_marginals(self, draws: Tensor) -> Tensor:
+        """log p(responses) (draw, person)."""
+        pairs = zip(draws, self._for_each(len(draws)), strict=True)
+        return torch.stack([own.each(lambda some: (some.nodes.log_marginal,), draw[None])[0] for draw, own in pairs])
+
+    def _for_each(self, draws: int) -> list["ParticleLikelihood"]:
+        if not self.by_draw:
+            return draws * [self]
+        return [replace(self, points=points, by_draw=False) for points in self.points.runs(draws)]
 
     def moments(self, draws: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Means and SDs (person, quantity) of each mastery and trait, and log p(responses) (person,).
@@ -145,6 +156,5 @@ class ParticleLikelihood(ManyLikelihoods):
         points = self.points.window(self.first_set + block.people.start, len(block.weights))
         first, second = (each[block.people] for each in self.summary)
         if carriage := self.carriage({name: each[0, 0] for name, each in values.items()}):
-            shift, stretch = (each.float() for each in carriage)
-            first, second = shift + stretch * first, stretch * second
+            first, second = self.family.carried((first, second), *(each.float() for each in carriage))
         return self.family.place(points, (first, second), values)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pincvi.inference.backends.likelihoods import Likelihood
+from pincvi.inference.backends.likelihoods import Likelihood, ManyLikelihoods
 from pincvi.models.parameters import Layout
 from pincvi.numerics.derivatives import hessian, jacobian
 from pincvi.numerics.optimisers import Point, covariance_of, lbfgs
@@ -19,18 +19,13 @@ _MIN_RISE = 1e-4
 
 
 @dataclass(frozen=True)
-class Quadratic:
+class Quadratic(ManyLikelihoods):
     anchor: Tensor  # (parameter,), constrained
     slope: Tensor  # the gradient at the anchor
     information: Tensor
 
-    def __call__(self, constrained: Tensor) -> tuple[float, Tensor]:
-        """The change from the anchor, and the gradient: a `Likelihood`."""
-        change, gradient = self.at(constrained)
-        return float(change), gradient
-
     def at(self, constrained: Tensor) -> tuple[Tensor, Tensor]:
-        """The same, at constrained parameters (..., parameter)."""
+        """The change from the anchor, and the gradient, at constrained parameters (..., parameter)."""
         gradient = self.gradient(constrained)
         return ((constrained - self.anchor) * (self.slope + gradient)).sum(-1) / 2, gradient
 
@@ -50,8 +45,12 @@ class Quadratic:
         return replace(self, information=(root * values.clamp(min=0)) @ root.T)
 
 
-def laplace_scale(layout: Layout, quadratic: Quadratic, unconstrained: Tensor) -> Tensor:
-    """A square root of the inverse curvature of prior × `quadratic` at an unconstrained position."""
+def laplace_scale(layout: Layout, quadratic: Quadratic, unconstrained: Tensor, unit: float = 1.0) -> Tensor:
+    """A square root of the inverse curvature of prior × `quadratic` at an unconstrained position.
+
+    `unit` is the usual SD of the layout's bounded coordinates.
+    """
+    units = torch.ones_like(unconstrained).index_fill(0, layout.bounded, unit)
     slope = quadratic.gradient(layout.constrained(unconstrained))
 
     def linearised(at: Tensor) -> Tensor:
@@ -59,7 +58,8 @@ def laplace_scale(layout: Layout, quadratic: Quadratic, unconstrained: Tensor) -
         return log_prior + constrained @ slope
 
     slopes = jacobian(layout.constrained, unconstrained)
-    return inverse_root(slopes.T @ quadratic.information @ slopes - hessian(linearised, unconstrained))
+    curvature = slopes.T @ quadratic.information @ slopes - hessian(linearised, unconstrained)
+    return units[:, None] * inverse_root(units[:, None] * curvature * units)
 
 
 def inverse_root(curvature: Tensor) -> Tensor:

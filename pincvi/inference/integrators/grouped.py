@@ -1,7 +1,7 @@
 """The log-likelihood of several groups, each integrated over its own population."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import torch
@@ -18,6 +18,9 @@ from pincvi.models.parameters import Layout
 
 Member = TypeVar("Member", Integrator, SparseIntegrator)
 People = TypeVar("People", Sample, SparseBatch)
+
+_STEADYING = 1e-5  # of the information's diagonal: above the rounding of float32, and below the curvature of a ridge
+_FACTORS = 0.0, 4.0  # the least and the most that calibration multiplies a weight by
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,14 @@ class Grouped(_ByGroup[Integrator]):
     def single(cls, integrator: Integrator) -> "Grouped":
         return cls(Groups(integrator.program, [integrator.program.population]), [integrator])
 
+    def with_particles(self, count: Callable[[int], int]) -> "Grouped":
+        """With each member's number of particles changed by that function."""
+        members = [
+            replace(each, points=each.points.regrouped(count(each.points.count))) if not each.exact else each
+            for each in self.members
+        ]
+        return Grouped(self.groups, members, self.left_out)
+
     def likelihood(self, sample: Sample) -> GroupedLikelihood:
         return GroupedLikelihood([(columns, each.likelihood(own)) for _, columns, each, own in self.split(sample)])
 
@@ -69,6 +80,22 @@ class Grouped(_ByGroup[Integrator]):
             values = constrained[columns]
             total[columns[:, None], columns] += outer_product(member.likelihood(own).by_person(values), values)
         return total
+
+    def calibrated(self, sample: Sample, constrained: Tensor, slope: Tensor) -> GroupedLikelihood:
+        """The `sample`'s likelihood, with its weights adjusted so that its gradient there is nearly that `slope`.
+
+        These are the linear calibration weights of survey sampling (Deville and Särndal, 1992). A term that is linear
+        in the parameters would mend the gradient too, but it would also bend the likelihood along a curved ridge.
+        """
+        information, gap = self.information(sample, constrained), slope - self.likelihood(sample)(constrained)[1]
+        information += (_STEADYING * information.diagonal() + 1).diag()
+        multipliers, parts = torch.linalg.solve(information, gap).float(), []
+        for _, columns, member, own in self.split(sample):
+            weights = own.weights.clone()
+            for block, places, gradients in member.likelihood(own).by_person(constrained[columns]):
+                weights[block.people] *= (1 + multipliers[columns[places]] @ gradients).clamp(*_FACTORS)
+            parts.append((columns, member.likelihood(replace(own, weights=weights))))
+        return GroupedLikelihood(list(parts))
 
 
 @dataclass(frozen=True)

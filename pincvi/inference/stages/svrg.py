@@ -4,7 +4,7 @@ The gradients come from an SVRG `Target` on a few draws, and from its quadratic 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -20,44 +20,45 @@ _DRAWS, _CHEAP_DRAWS = 8, 256
 _WINDOW = 4  # steps
 _PATIENCE = 3.2e9  # in the unit of `Target.cost`; the tolerance grows by _LENIENCE with each
 _TOLERANCE, _LENIENCE = 0.05, 0.1  # posterior SDs
-_CLOSE = 2  # times that patience; measured on ECPE under ho-pinc, whose ridge the guide follows slowly
-_UNSETTLED = 0.5  # the error beyond which the fit has not converged
-_HOPELESS = 0.6  # the tolerance at which the search is given up
-_DRIFTING, _RESTARTS = 1.5, 3  # times its least so far, that an unsettled error has grown to; and how often it may
+_UNSETTLED = 0.25  # the tolerance at which the search is given up
+_LOOKS = 20, 40, 80, 160  # steps
 _RUNAWAY = 5.0
 _RATE = 0.5
+_RIDGED_SHARPNESS = 3.0  # against 1, it takes 40% off the Fisher divergence of corr-pinc with 1,200 people
 _STIR = 0.5  # the usual size of a step in the log covariance, in its widest direction
 
 
-def laplace(logits: Layout, quadratic: Quadratic, mode: Tensor) -> Gaussian:
-    """The Laplace approximation, on a scale that bends each bounded parameter over about its posterior SD."""
-    chance = mode[logits.bounded].sigmoid()
+def laplace(logits: Layout, quadratic: Quadratic, mode: Tensor, ridged: bool = False) -> Gaussian:
+    """The Laplace approximation, on a scale that bends each bounded parameter over about its posterior SD.
+
+    Where much of that SD lies along a ridge, the bend is sharper, and leaves the ridge straight.
+    """
+    chance, sharpness = mode[logits.bounded].sigmoid(), _RIDGED_SHARPNESS if ridged else 1.0
     sd = chance * (1 - chance) * laplace_scale(logits, quadratic, mode)[logits.bounded].norm(dim=1)
-    layout = logits.sharpened(1 / sd.clamp(min=1e-12))
+    layout = logits.sharpened(sharpness / sd.clamp(min=1e-12))
     start = layout.resharpened(mode)
-    return Gaussian(layout, start, laplace_scale(layout, quadratic, start))
+    return Gaussian(layout, start, laplace_scale(layout, quadratic, start, sharpness))
 
 
-def fit_gaussian(target: Target, guide: Gaussian, rng: np.random.Generator, history: History, close: bool) -> Gaussian:
-    """Maximises the ELBO from `guide`. With `close` it spends more work before it accepts a looser tolerance.
+def fit_gaussian(
+    target: Target, guide: Gaussian, rng: np.random.Generator, history: History
+) -> Iterator[tuple[Gaussian, bool]]:
+    """Maximises the ELBO from `guide`. It gives a few results on the way and then the last, and whether each has settled.
 
     Many draws of the quadratic expansion correct the few draws' noise, as far as it has been seen to predict them.
     """
     size, device = len(guide.mean), guide.mean.device
-    expansion, patience = target.full.concave(), _PATIENCE * (_CLOSE if close else 1)
+    expansion = target.full.concave()
     windows = _Windows(history, antithetic_normal(_CHEAP_DRAWS, size, rng, device))
     covariation, usual = guide.mean.new_zeros(2), None
     sound, sound_norm = guide, math.inf  # the last guide whose draws met ordinary gradients, and their size
-    lenience = _LENIENCE * _DRAWS * target.cost / patience  # for each step
-    while windows.error > min(_TOLERANCE + lenience * windows.steps, _UNSETTLED):
-        if windows.drifting:
-            windows.restart()
-        elif _TOLERANCE + lenience * windows.since > _HOPELESS and windows.error < math.inf:
-            break
-        states, rate = [], _RATE / math.sqrt(1 + windows.since / 24)
+    lenience = _LENIENCE * _DRAWS * target.cost / _PATIENCE  # for each step
+    ended = False
+    while not ended:
+        states, rate = [], _RATE / math.sqrt(1 + windows.steps / 24)
         for _ in range(_WINDOW):
             few, many = (antithetic_normal(count, size, rng, device) for count in (_DRAWS, _CHEAP_DRAWS))
-            true = _log_ratio_gradient(guide, few, lambda at: target(at)[1])
+            true = _log_ratio_gradient(guide, few, lambda at: target.at(at)[1])
             pull = float(true.norm(dim=1).median())
             if not (true.isfinite().all() and pull < _RUNAWAY * sound_norm):
                 # A rare, large gradient has thrown it where the particles no longer serve, and it would not return.
@@ -82,7 +83,11 @@ def fit_gaussian(target: Target, guide: Gaussian, rng: np.random.Generator, hist
             guide = Gaussian(guide.layout, mean, guide.scale + guide.scale @ root)
             states.append(guide)
         windows.add(states)
-    return windows.result()
+        tolerance = _TOLERANCE + lenience * windows.steps
+        settled = windows.error < min(tolerance, _UNSETTLED)
+        ended = settled or (tolerance > _UNSETTLED and windows.error < math.inf)
+        if ended or windows.steps in _LOOKS:
+            yield windows.result(), settled
 
 
 def _log_ratio_gradient(guide: Gaussian, noise: Tensor, gradient: Callable[[Tensor], Tensor]) -> Tensor:
@@ -107,31 +112,19 @@ class _Windows:
     """
 
     def __init__(self, history: History, noise: Tensor) -> None:
-        self._history, self._noise, self.steps, self._starts = history, noise, 0, 0
-        self.restart()
-
-    def restart(self) -> None:
-        """All the runs so far were only the approach."""
-        self.since, self._count, self._starts = 0, 0, self._starts + 1  # steps and runs since then
-        self.error = self._least = math.inf
+        self._history, self._noise, self.steps, self.error = history, noise, 0, math.inf
         self._kept: list[tuple[Tensor, Tensor]] = []  # each run's mean and covariance
         self._watched: list[Tensor] = []  # its means and SDs (2, parameter)
 
-    @property
-    def drifting(self) -> bool:
-        """Whether the guide has left a plateau of the ELBO, as a weakly measured attribute's correlations can."""
-        return self._starts <= _RESTARTS and self.error > max(_DRIFTING * self._least, _UNSETTLED)
-
     def add(self, states: list[Gaussian]) -> None:
-        self._layout, self._count = states[0].layout, self._count + 1
-        self.steps, self.since = self.steps + len(states), self.since + len(states)
+        self._layout, self.steps = states[0].layout, self.steps + len(states)
+        count = self.steps // len(states)
         self._kept.append(_average([(each.mean, each.scale @ each.scale.T) for each in states]))
-        del self._kept[: len(self._kept) - (self._count - self._count // 4 - 1)]
+        del self._kept[: len(self._kept) - (count - count // 4 - 1)]
         if self._kept:
             self._watched = [*self._watched, self._summary(*self._kept[-1])][-len(self._kept) :]
         if len(self._kept) >= 3:
             self.error = _error(torch.stack(self._watched))
-            self._least = min(self._least, self.error)
             self._history.record("uncertainty", self.steps, "largest error, in posterior SDs", self.error)
 
     def _summary(self, mean: Tensor, covariance: Tensor) -> Tensor:
@@ -139,11 +132,6 @@ class _Windows:
         return torch.stack([constrained.mean(0), constrained.std(0)])
 
     def result(self) -> Gaussian:
-        if not self.error < _UNSETTLED:
-            self._history.problems.append(
-                f"The posterior of the item parameters did not settle (it still moves by {self.error:.2f} SDs). "
-                "The data may be too few for this model: add examinees, or use fewer attributes."
-            )
         mean, covariance = _average(self._kept)
         return Gaussian(self._layout, mean, torch.linalg.cholesky(covariance).contiguous())
 

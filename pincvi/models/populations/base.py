@@ -21,12 +21,12 @@ __all__ = ["Link", "Population", "Values"]
 class Link(NamedTuple):
     """Each attribute's logit is a location plus loadings times latent coordinates; under a tilted guide, its probit.
 
-    The coordinates are standard normal, unless mastery has Beta densities with these `shapes`.
+    The coordinates are standard normal, unless mastery has Beta densities.
     """
 
     coefficients: Tensor  # (draw, ·): attribute after attribute, the location and then the loadings
     log_constant: Tensor  # (draw,): the part of a person's log density that does not depend on their coordinates
-    shapes: tuple[Tensor, ...] = ()  # a and b, each (draw, attribute)
+    shapes: tuple[Tensor, ...] = ()  # a and b, each (draw, attribute); or `coefficients` of the normal that guides tilt
 
 
 @dataclass(frozen=True)

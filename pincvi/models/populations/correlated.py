@@ -83,14 +83,22 @@ class Correlated(Population):
         log_density = -0.5 * (latent.square().sum(-1) + latent.shape[-1] * math.log(2 * math.pi))
         return normals.log_cdf(_probits(latent, values)), log_density
 
+    def carriage(self, origin: Values, values: Values) -> tuple[Tensor, Tensor]:
+        stretch = values["scale"] / origin["scale"]
+        return values["location"] - origin["location"] * stretch, stretch
+
     def loadings(self, attributes: int) -> list[range]:
         return [range(each + 1) for each in range(attributes)]
 
     def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link:
         (location, root), size = _normal(values), ones.shape[1]
         rows, columns = torch.tril_indices(size, size + 1, 1, device=ones.device)
-        coefficients = torch.cat([location[..., None], root], 2)[:, rows, columns]
-        return Link(coefficients, ones[:, 0] * (size * math.log(2 * math.pi) / -2))
+        own = tilted = torch.cat([location[..., None], root], 2)
+        if carriage:
+            shift, stretch = carriage
+            tilted = torch.cat([(location - shift)[..., None], root], 2) / stretch[..., None]
+        log_constant = ones[:, 0] * (size * math.log(2 * math.pi) / -2)
+        return Link(own[:, rows, columns], log_constant, (tilted[:, rows, columns],))
 
     def prepared(self, values: Values) -> Values:
         return {**values, "root": _normal(values)[1]}

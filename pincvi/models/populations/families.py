@@ -40,6 +40,10 @@ class Family(ABC):
     def summary(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         """What `place` needs of each person."""
 
+    def carried(self, summary: tuple[Tensor, Tensor], shift: Tensor, stretch: Tensor) -> tuple[Tensor, Tensor]:
+        """The summary of the same guide, after a `Population.carriage`. Here it is a mean and an SD."""
+        return shift + stretch * summary[0], stretch * summary[1]
+
     @abstractmethod
     def place(self, points: BasePoints, summary: tuple[Tensor, Tensor], values: Values) -> tuple[Tensor, Tensor]:
         """Particles, and their log volumes (node, person). Each draw takes an equal run of the nodes."""
@@ -104,6 +108,10 @@ class TiltedNormal(Family):
     def summary(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         precision = (a * b).sqrt()
         return (a / b).log() * (1 + precision).sqrt(), precision
+
+    def carried(self, summary: tuple[Tensor, Tensor], shift: Tensor, stretch: Tensor) -> tuple[Tensor, Tensor]:
+        precision = summary[1] / stretch.square()
+        return summary[0] / stretch + precision * shift, precision
 
     def place(self, points: BasePoints, summary: tuple[Tensor, Tensor], values: Values) -> tuple[Tensor, Tensor]:
         precision, pull = self._natural(summary, values)

@@ -31,7 +31,7 @@ def with_items(old: Calibration, items: Tensor, draws: Tensor) -> Calibration:
     sd, mean = torch.std_mean(flat, 0)
     chains, study = old.chains, old.study
     if chains is not None:
-        steps = torch.arange(chains.diverging.numel(), device=flat.device).view_as(chains.diverging)
+        steps = torch.arange(chains.draws[..., 0].numel(), device=flat.device).view(chains.draws.shape[:2])
         chains = replace(chains, draws=_with(chains.draws, columns, flat[steps % len(flat)]))
     if study is not None:
         study = _study(study, items, columns, draws)
