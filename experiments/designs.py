@@ -1,4 +1,4 @@
-"""Large simulated designs, with their truth."""
+"""Simulated designs, with their truth."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,26 @@ def random_q(items: int, attributes: int, seed: int = 0) -> pd.DataFrame:
         row[(item + np.array([0, *(1 + others)])) % attributes] = 1
     names = [f"item_{item + 1}" for item in range(items)], [f"A{each + 1}" for each in range(attributes)]
     return pd.DataFrame(q, *names)
+
+
+@dataclass(frozen=True)
+class Form:
+    q: pd.DataFrame
+    truth: pd.DataFrame  # slip and guess, by item
+
+    @classmethod
+    def draw(cls, items: int, attributes: int, seed: int) -> "Form":
+        q, rng = random_q(items, attributes, seed), np.random.default_rng(seed)
+        return cls(q, pd.DataFrame(rng.uniform(0.05, 0.25, (items, 2)), q.index, ["slip", "guess"]))
+
+    def __getitem__(self, items: np.ndarray) -> "Form":
+        return Form(self.q[items], self.truth[items])
+
+    def sit(
+        self, model: str, people: int, seed: int, population: dict | None = None, missing: float = 0
+    ) -> pd.DataFrame:
+        options = {"population": population, "missing": missing, "seed": seed, **self.truth}
+        return pincvi.simulate(self.q, model=model, n=people, **options).responses
 
 
 @dataclass(frozen=True)

@@ -80,8 +80,8 @@ def slow(*values):
 HURRIED = {
     "inference.stages.svrg._PATIENCE": 1e6,
     "inference.stages.svrg._UNSETTLED": np.inf,
-    "inference.stages.skewing._STEPS": 2,
-    "inference.stages.target._CHECK_DRAWS": 4,
+    "inference.stages.uncertainty._DRAWS": 4,
+    "inference.stages.uncertainty._ACCEPTABLE": np.inf,
     "scoring.building.PROPOSAL_STEPS": 20,
     "scoring.distillation._ROUNDS": ((200, 1.0),),
     "scoring.building.POOR_RMSE": np.inf,

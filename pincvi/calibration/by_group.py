@@ -13,10 +13,12 @@ from pincvi.data.names import listing
 from pincvi.data.responses.persons import Facts
 from pincvi.data.signs import Signs
 from pincvi.errors import InputError
+from pincvi.guides.encoder import Encoder
+from pincvi.guides.messages import MessagePassing
 from pincvi.inference.study import Draws
 from pincvi.kernels.launching import without_compiling
 from pincvi.numerics.precision import full_precision
-from pincvi.scoring.banks import BankScorer, untrained_encoder
+from pincvi.scoring.banks import BankScorer, GridNetwork
 from pincvi.scoring.scorer import Scorer
 from pincvi.statistics.person_fit import PersonFit
 
@@ -61,7 +63,8 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
     spread = (
         None if scorer.spread is None else own.posterior.population_draws(len(scorer.spread), np.random.default_rng(0))
     )
-    encoder = untrained_encoder(program, own.mean, scorer.grid)
+    assert isinstance(network := scorer.encoder.network, MessagePassing | GridNetwork)
+    encoder = Encoder(program, network.at(program, own.mean))
     return replace(scorer, program=program, draws=draws, encoder=encoder, spread=spread)
 
 

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from pincvi.inference.plan import learns_prior
+
 FORMAT_VERSION = 2
 RECORD_VERSION = 2
 
 # In version 1 a class followed the mean alone.
 _FIRST_CLASSES = {"require_answer": False, "report_all": True, "confidence": None}
+_FIRST_SCHEDULE = (14, 6, 3, 1.0), (56, 12, 3, 1.0), (224, 24, 3, 1.0), (2**31, 48, 3, 1.0)  # of passing messages
 
 
 def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
@@ -14,9 +17,12 @@ def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
     if metadata["format_version"] == 1:
         attributes = len(metadata["attributes"])
         metadata = {"design": {}, "min_answered": (), "revisions": ()} | metadata
+        bank = learns_prior(len(metadata["items"]), attributes)
         metadata |= {
+            "model": metadata["model"] | {"item_prior": "uniform" if bank else "auto"},  # which is uniform in a form
             "coding": {"blank": "not_administered"} | metadata.get("coding", {}),
             "scoring": metadata["scoring"] | {"grid_for_all": False},
+            "schedule": _FIRST_SCHEDULE,
             "classes": _FIRST_CLASSES | {"from_encoder": True},
             "measurement": {"reliability": attributes * [None]},
             "former_checksum": checksum,

@@ -1,6 +1,6 @@
 """A model before it meets data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -13,7 +13,7 @@ from pincvi.data.q.matrix import QMatrix, read_q
 from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.encoder import new_encoder
-from pincvi.inference.plan import MAX_FORM_ATTRIBUTES, MAX_FORM_ITEMS, is_form
+from pincvi.inference.plan import MAX_FORM_ATTRIBUTES, MAX_FORM_ITEMS, is_form, learns_prior
 from pincvi.models.catalogue import POPULATIONS, RULES
 from pincvi.models.evaluation import PyroFunction
 from pincvi.models.items.priors import ItemPriors
@@ -21,16 +21,21 @@ from pincvi.models.populations.base import Population
 from pincvi.models.program import Program
 from pincvi.models.undeclared import Undeclared, needs_structure
 
+ITEM_PRIORS = ("auto", "uniform", "learned")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """A population, which says how mastery is distributed, and a rule, which turns mastery into answers.
 
-    `slip_prior` and `guess_prior` are the (a, b) of a Beta: one pair for all items, or pairs by item name.
+    `item_prior` is "uniform"; "learned", which estimates how slip and guess vary among the items; or "auto", which is
+    the first for a form and the second for a bank. `slip_prior` and `guess_prior` are the (a, b) of a Beta: one pair for
+    all items, or pairs by item name. They replace the uniform prior.
     """
 
     population: Population
     rule: str = "conjunctive"
+    item_prior: str = "auto"
     slip_prior: PriorLike = None
     guess_prior: PriorLike = None
 
@@ -38,12 +43,15 @@ class Model:
         if not isinstance(self.population, Population):
             raise InputError(f"{self.population!r} is no population. Give one such as pincvi.IndependentBeta().")
         object.__setattr__(self, "rule", options.choice(self.rule, RULES, "rule"))
+        object.__setattr__(self, "item_prior", options.choice(self.item_prior, ITEM_PRIORS, "item prior"))
         if isinstance(self.population, Undeclared) and (
-            self.rule != "conjunctive" or self.slip_prior or self.guess_prior
+            self.rule != "conjunctive" or self.item_prior != "auto" or self.slip_prior or self.guess_prior
         ):
             raise InputError("A Pyro program of your own has its rule and its priors within it. Change them there.")
         for name in ("slip", "guess"):
             object.__setattr__(self, f"{name}_prior", read_prior(getattr(self, f"{name}_prior"), name))
+        if self.item_prior == "learned" and (self.slip_prior or self.guess_prior):
+            raise InputError("A learned item prior takes no Beta prior on slip or guess. Give one or the other.")
 
     @classmethod
     def from_pyro(cls, program: PyroFunction) -> "Model":
@@ -98,4 +106,6 @@ def program_for(model: Model, q: QMatrix, device: torch.device) -> Program:
         require_form(q, "A Pyro program of your own takes", "Fit it to one form of the bank.")
         return traced(model.population, torch.tensor(q.needs, device=device))
     priors = ItemPriors(*(prior_table(prior, q.items, device) for prior in (model.slip_prior, model.guess_prior)))
+    by_default = model.item_prior == "auto" and not priors.given and learns_prior(*q.needs.shape)
+    priors = replace(priors, learned=by_default or model.item_prior == "learned")
     return Program(model.population, RULES[model.rule], torch.tensor(q.needs, device=device), priors)

@@ -13,7 +13,7 @@ from pincvi.data.names import listing
 from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import InputError
 from pincvi.guides.encoder import Encoder
-from pincvi.guides.messages import MessagePassing
+from pincvi.guides.messages import Level, MessagePassing
 from pincvi.guides.own import OwnGuide
 from pincvi.guides.perceptron import Perceptron
 from pincvi.inference.backends.checks import fingerprint
@@ -25,7 +25,7 @@ from pincvi.models.program import Program
 from pincvi.models.sites import Site
 from pincvi.models.traced import TracedProgram
 from pincvi.models.undeclared import Undeclared, refuse
-from pincvi.scoring.banks import GridNetwork, untrained_encoder
+from pincvi.scoring.banks import GridNetwork
 
 _PRIORS = ("slip_prior", "guess_prior")
 _TOLERANCE = 1e-4  # of a fingerprint, which is computed in float32
@@ -49,6 +49,7 @@ def is_own(model: Model) -> bool:
 def described_model(model: Model, program: Program) -> dict[str, Any]:
     priors = {name: prior for name in _PRIORS if (prior := getattr(model, name))}
     described = {"name": model.name, "population": settings_of(model.population), "rule": model.rule, **priors}
+    described["item_prior"] = model.item_prior
     if not is_own(model):
         return described
     sites = list(map(asdict, program.sites)) if isinstance(program, TracedProgram) else None
@@ -71,9 +72,9 @@ def restored_model(described: dict[str, Any], q: QMatrix, device: torch.device, 
         population = Undeclared(function=refuse, name=name)
         return Model(population=population), TracedProgram(population, torch.tensor(q.needs, device=device), sites)
     if own is None or code.tables_only:
-        priors = {each: described.get(each) for each in _PRIORS}
+        priors = {each: described.get(each) for each in ("item_prior", *_PRIORS)}
         model = Model(population=population_of(described), rule=described["rule"], **priors)
-        if code.model is not None and as_model(code.model) != model:
+        if code.model is not None and as_model(code.model) not in (model, replace(model, item_prior="auto")):
             raise InputError(f"This file holds the built-in model {name}, and not the one given. Leave out `model`.")
         return model, program_for(model, q, device)
     if code.model is None:
@@ -100,7 +101,9 @@ def _site(saved: dict[str, Any]) -> Site:
 
 
 def described_networks(encoder: Encoder) -> dict[str, Any]:
-    """The classes of the user's encoder and guide, where the fit has them."""
+    """The classes of the user's encoder and guide, where the fit has them; or how it passes messages."""
+    if isinstance(encoder.network, MessagePassing):
+        return {"schedule": encoder.network.schedule}
     own = zip(("encoder", "guide"), encoder.own_modules, strict=True)
     described = {role: type(module).__name__ for role, module in own if module is not None}
     return described | (
@@ -132,7 +135,9 @@ def restored_encoder(
                 f"Open it in Python with pincvi.load(path, {role}=module), giving a module of the same architecture."
             )
     if code.encoder is None and (at := scoring.get("natural")) is not None:
-        return untrained_encoder(program, at, grid)
+        if not program.population.independent:
+            return Encoder(program, GridNetwork(program, at, grid))
+        return Encoder(program, MessagePassing(program, at, tuple(Level(*each) for each in metadata["schedule"])))
     widths = (
         len(each["biases.0"])
         for each, own in zip(weights.values(), (code.encoder, code.guide), strict=True)

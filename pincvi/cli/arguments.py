@@ -28,6 +28,9 @@ ModelName = Annotated[
     str, typer.Option("--model", metavar="NAME", help="pinc, free-pinc, ho-pinc, corr-pinc, dina or ho-dina.")
 ]
 Rule = Annotated[str, typer.Option(metavar="NAME", help="conjunctive, or disjunctive where any one attribute will do.")]
+ItemPrior = Annotated[
+    str, typer.Option(metavar="NAME", help="uniform, learned from all the items, or auto: learned in a bank alone.")
+]
 Prior = Annotated[
     list[str] | None,
     typer.Option(metavar="[ITEM=]A,B", help="A Beta prior. Repeat it for single items.  [default: uniform]"),

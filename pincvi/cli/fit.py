@@ -24,6 +24,7 @@ def fit(
     method: Annotated[str, typer.Option(metavar="NAME", help="svi, or nuts for MCMC.")] = "svi",
     beta: arguments.Beta = None,
     rule: arguments.Rule = "conjunctive",
+    item_prior: arguments.ItemPrior = "auto",
     slip_prior: arguments.Prior = None,
     guess_prior: arguments.Prior = None,
     counts: arguments.Counts = None,
@@ -61,7 +62,9 @@ def fit(
         arguments.numbers_from(texts, matrix.items, option, "2,8 or as ITEM=2,8")
         for texts, option in ((slip_prior, "--slip-prior"), (guess_prior, "--guess-prior"))
     )
-    chosen_model = replace(arguments.model_from(model, beta, rule), slip_prior=slips, guess_prior=guesses)
+    chosen_model = replace(
+        arguments.model_from(model, beta, rule), item_prior=item_prior, slip_prior=slips, guess_prior=guesses
+    )
     with launched() as process:
         if process.first:
             arguments.check_output(out, [responses, q.q, persons, anchors, codes.key_file], "MODEL", force)

@@ -15,7 +15,7 @@ _LONGEST = 2  # coefficients of an item
 class FusedMessages:
     """`rule` stacks the tensors of a `GaussRule`."""
 
-    def __init__(self, program: Program, constrained: Tensor, rule: Tensor, rounds: int) -> None:
+    def __init__(self, program: Program, constrained: Tensor, rule: Tensor, rounds: int, step: float) -> None:
         polynomials, rule = program.polynomials, rule.mT.expand(-1, program.attributes, -1)
         self._program, self._nodes = program, rule.shape[2]
         self._model: dict[str, Tensor | int] = {
@@ -32,6 +32,7 @@ class FusedMessages:
             "prior_means": (rule[1] * rule[2].exp()).sum(1).float(),
             "nodes": self._nodes,
             "rounds": rounds,
+            "step": constrained.new_tensor([step]).float(),
             "longest": _LONGEST,
         }
 

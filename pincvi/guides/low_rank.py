@@ -129,7 +129,7 @@ def item_runs(items: int, draws: int) -> list[slice]:
 def item_values(layout: Layout, items: slice, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
     """Slip and guess (..., 2, item) of some `items` at unconstrained values of that shape, and each site's log slope.
 
-    Both sites are uniform, so those slopes are all of the prior.
+    Under the uniform prior those slopes are all of the prior's density.
     """
     assert layout.sharpness is not None
     transform = SoftClip(layout.sharpness.view(2, -1)[:, items])

@@ -24,12 +24,31 @@ from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
 
-ROUNDS = 3
-# Gauss nodes, and the most answers about one attribute that they resolve to about 0.001.
-_NODES = {6: 14, 12: 56, 24: 224, 48: 2**31}
 _WIDTH = 32  # numbers that torch needs for an answer
 _SMALL_PRODUCT = 2**14  # entries; adding up by so small a matrix beats indexing
 _MIN_LOG_BELIEF = -50.0  # keeps clear of slow subnormal floats
+
+
+class Level(NamedTuple):
+    """How messages are passed for someone with at most `depth` answers about any one attribute."""
+
+    depth: int
+    nodes: int  # of a Gauss rule, which resolves the narrowest such belief to about 0.001
+    rounds: int
+    step: float  # the share of its change that a cavity mean takes in a round
+
+
+# With many answers, attributes that share items all overshoot together, and undamped messages swing back and forth.
+Schedule = tuple[Level, ...]
+SCHEDULE = (
+    Level(14, 6, 3, 1.0),
+    Level(56, 12, 4, 0.8),
+    Level(224, 24, 6, 0.7),
+    Level(896, 48, 8, 0.6),
+    Level(3584, 96, 12, 0.55),
+    Level(14336, 192, 12, 0.55),
+    Level(2**31, 384, 12, 0.55),
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +63,7 @@ class Graph:
     answer: Tensor  # (edge,)
     slot: Tensor  # (edge,)
     slots: int
-    nodes: int
+    level: Level
 
     def by_answer(self, edges: Tensor) -> Tensor:
         """Sums (edge, ...) -> (answer, ...)."""
@@ -108,31 +127,34 @@ class MessagePassing(BuiltIn):
 
     constrained: Tensor
 
-    def __init__(self, program: Program, constrained: Tensor) -> None:
+    def __init__(self, program: Program, constrained: Tensor, schedule: Schedule = SCHEDULE) -> None:
         super().__init__()
-        self.program, self._edges = program, program.edges
+        self.program, self._edges, self.schedule = program, program.edges, schedule
         self.register_buffer("constrained", constrained.detach().clone())
         self.values = program.layout.split(self.constrained).population
-        self._shared_nodes = next(nodes for nodes, most in _NODES.items() if program.q.sum(0).max() <= most)
-        self._rules = {self._shared_nodes: GaussRule.of(program, self._shared_nodes, self.values)}
+        self._shared = next(level for level in schedule if program.q.sum(0).max() <= level.depth)
+        self._rules = {self._shared.nodes: GaussRule.of(program, self._shared.nodes, self.values)}
         # By code, and last for no answer: the constant and the slope of its chance in the product of factors.
         curves = program.curves(self.constrained).bounded()
         ones = torch.ones_like(curves.base)
         self._lines = torch.cat([torch.stack(curves.of_answers(sign * ones)) for sign in (1, -1, 0)], 1)
         self._lines = self._lines[:, : 2 * program.items + 1]
-        self._single, self._fused = self._lines.float(), dict[int, FusedMessages]()
+        self._single, self._fused = self._lines.float(), dict[Level, FusedMessages]()
+
+    def at(self, program: Program, constrained: Tensor) -> "MessagePassing":
+        return MessagePassing(program, constrained, self.schedule)
 
     def forward(self, signs: Tensor | Answers) -> Tensor:
         fused = PASS_MESSAGES.serves(signs.device)
         if isinstance(signs, Answers):
             mean, sd = self._single.new_empty(2, len(signs), self.program.attributes)
-            for people, some, nodes in self.levels(signs, 1 if fused else _WIDTH):
+            for people, some, level in self.levels(signs, 1 if fused else _WIDTH):
                 moments = (
-                    self.fused(nodes).moments(some) if fused else self.propagate(self._graph(some, nodes)).moments()
+                    self.fused(level).moments(some) if fused else self.propagate(self._graph(some, level)).moments()
                 )
                 mean[people], sd[people] = (each.view(len(people), -1) for each in moments)
         elif fused:
-            mean, sd = self.fused(self._shared_nodes).moments(signs)
+            mean, sd = self.fused(self._shared).moments(signs)
         else:
             blocks = [signs] if torch.compiler.is_exporting() else signs.split(self.block(signs))
             parts = [self.propagate(self.shared(block)).moments() for block in blocks]
@@ -141,48 +163,47 @@ class MessagePassing(BuiltIn):
 
     def block(self, signs: Tensor) -> int:
         """How many people to put in one shared graph."""
-        return chunk_length(4 * self._shared_nodes * len(self._edges.item), signs.device)
+        return chunk_length(4 * self._shared.nodes * len(self._edges.item), signs.device)
 
     def shared(self, signs: Tensor) -> Graph:
         """One graph for the people of `signs` (person, item)."""
         items, signs = self.program.items, signs.T.contiguous()
         number = torch.arange(items, device=signs.device)[:, None]
         codes = torch.where(signs == 0, 2 * items, torch.where(signs < 0, number + items, number))
-        return Graph(codes, self._edges.item, self._edges.attribute, self.program.attributes, self._shared_nodes)
+        return Graph(codes, self._edges.item, self._edges.attribute, self.program.attributes, self._shared)
 
     def graphs(self, answers: Answers, width: int = _WIDTH, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, Graph]]:
-        """As `levels`, with each piece's own graph in place of its count of nodes."""
-        return ((people, some, self._graph(some, count)) for people, some, count in self.levels(answers, width, nodes))
+        """As `levels`, with each piece's own graph in place of its level. It has at least that many `nodes`."""
+        for people, some, level in self.levels(answers, width):
+            yield people, some, self._graph(some, level._replace(nodes=max(level.nodes, nodes)))
 
-    def levels(self, answers: Answers, width: int, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, int]]:
-        """People's numbers, answers and count of nodes, in pieces that fit a cache if an answer needs `width` numbers.
+    def levels(self, answers: Answers, width: int) -> Iterator[tuple[Tensor, Answers, Level]]:
+        """People's numbers, answers and level, in pieces that fit a cache if an answer needs `width` numbers.
 
-        How many nodes someone gets depends on their answers alone, unless `nodes` is given.
+        Someone's level depends on their answers alone.
         """
         device = answers.device
         for chunk in answers.chunks(chunk_length(width, device), self.program.attributes // 4 + 1):
             some, people = answers[chunk], torch.arange(chunk.start, chunk.stop, device=device)
-            if nodes:
-                yield people, some, nodes
-                continue
             depth = some.sums(self._needs).amax(1).long()
-            level = torch.bucketize(depth, depth.new_tensor(list(_NODES.values())))
-            if len(levels := level.unique().tolist()) == 1:
-                yield people, some, list(_NODES)[levels[0]]
+            number = torch.bucketize(depth, depth.new_tensor([level.depth for level in self.schedule]))
+            if len(numbers := number.unique().tolist()) == 1:
+                yield people, some, self.schedule[numbers[0]]
                 continue
-            for each in levels:
-                rows = (level == each).nonzero()[:, 0]
-                yield people[rows], some[rows], list(_NODES)[each]
+            for each in numbers:
+                rows = (number == each).nonzero()[:, 0]
+                yield people[rows], some[rows], self.schedule[each]
 
     @cached_property
     def _needs(self) -> Tensor:
         """The Q-matrix by code."""
         return self.program.q.float().repeat(2, 1)
 
-    def fused(self, nodes: int) -> FusedMessages:
-        if nodes not in self._fused:
-            self._fused[nodes] = FusedMessages(self.program, self.constrained, torch.stack(self._gauss(nodes)), ROUNDS)
-        return self._fused[nodes]
+    def fused(self, level: Level) -> FusedMessages:
+        if level not in self._fused:
+            rule = torch.stack(self._gauss(level.nodes))
+            self._fused[level] = FusedMessages(self.program, self.constrained, rule, level.rounds, level.step)
+        return self._fused[level]
 
     def propagate(self, graph: Graph, dtype: torch.dtype = torch.float32) -> Beliefs:
         """The E-step by loopy belief propagation (Murphy, Weiss and Jordan, 1999)."""
@@ -195,13 +216,13 @@ class MessagePassing(BuiltIn):
         ratio = (slope / constant).index_select(0, graph.answer)
         cavity = prior_mean[0].expand_as(ratio)
         product = graph.by_answer(cavity.log()).exp_()
-        for _ in range(ROUNDS):
+        for _ in range(graph.level.rounds):
             pull = ratio * product.index_select(0, graph.answer) / cavity
             messages = (factor * pull).add_(1)
             weights = graph.by_slot(messages.log()).add_(rule.log_prior)
             weights.sub_(weights.amax(0)).clamp_(min=_MIN_LOG_BELIEF).exp_()
             mass, first_moment = _over_nodes(powers, graph.at_edges(weights).div_(messages))
-            cavity = first_moment / mass
+            cavity = cavity + graph.level.step * (first_moment / mass - cavity)
             product = graph.by_answer(cavity.log()).exp_()
         chance = Curves(constant, slope).at(product)
         return Beliefs(graph, rule, weights / weights.sum(0), product, chance, pull, messages)
@@ -210,11 +231,11 @@ class MessagePassing(BuiltIn):
         """The lines (answer, 1) of each answer's chance."""
         return Curves(*self._single[:, graph.codes, None])
 
-    def _graph(self, answers: Answers, nodes: int) -> Graph:
+    def _graph(self, answers: Answers, level: Level) -> Graph:
         answer, edge = self._edges.of(answers)
         attributes = self.program.attributes
         slot = (answers.person * attributes).index_select(0, answer) + self._edges.attribute.index_select(0, edge)
-        return Graph(answers.codes.long(), answer, slot, len(answers) * attributes, nodes)
+        return Graph(answers.codes.long(), answer, slot, len(answers) * attributes, level)
 
     def _gauss(self, nodes: int) -> GaussRule:
         if nodes not in self._rules:
@@ -223,7 +244,7 @@ class MessagePassing(BuiltIn):
 
     def _rule(self, graph: Graph, dtype: torch.dtype) -> GaussRule:
         """Shaped as the graph's beliefs are."""
-        rule = [each.to(dtype) for each in self._gauss(graph.nodes)]
+        rule = [each.to(dtype) for each in self._gauss(graph.level.nodes)]
         if graph.codes.ndim > 1:
             return GaussRule(*(each[..., None] for each in rule))
         return GaussRule(*(each.repeat(1, graph.slots // each.shape[1] if self.values else 1) for each in rule))

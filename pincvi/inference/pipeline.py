@@ -29,7 +29,7 @@ from pincvi.inference.integrators.choosing import (
 )
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.plan import BLOCKS, MESSAGES, OBSERVED, Hooks, Plan, Settings, SurveyDesign
-from pincvi.inference.stages.densities import choose_density, integrated_density
+from pincvi.inference.stages.densities import choose_density
 from pincvi.inference.stages.mode import WORKING_TAKERS, DenseMode, bank_mode, dense_mode
 from pincvi.inference.stages.moment_matching import fit_low_rank
 from pincvi.inference.stages.nuts import run_nuts
@@ -164,10 +164,7 @@ def _nuts(run: Run) -> None:
     assert run.settings.sampling is not None
     run.history.problems.clear()  # the variational fit is only the chains' start
     everyone = run.dataset.sample(run.dataset.takers)
-    if run.design is None:
-        density = choose_density(run.program, run.proposal, run.gaussian, everyone, run.rng)
-    else:
-        density = integrated_density(run.integrator, run.gaussian, everyone, run.rng)
+    density = choose_density(run.groups, run.proposal, run.gaussian, everyone, run.rng, plain=run.design is None)
     run.chains = run_nuts(density, run.settings.sampling, run.rng, run.history)
 
 

@@ -84,12 +84,17 @@ def is_form(items: int, attributes: int) -> bool:
     return items <= MAX_FORM_ITEMS and attributes <= MAX_FORM_ATTRIBUTES
 
 
+def learns_prior(items: int, attributes: int) -> bool:
+    """Whether a test is a bank whoever takes it. By default its item prior is then learned."""
+    return items > _BANK_ITEMS or not is_form(items, attributes)
+
+
 def suits_banks(program: Program) -> bool:
-    """A bank's structured covariance is worked out for the default priors, and for all populations but one."""
+    """A bank's structured covariance is worked out for the uniform and the learned prior, and for all populations but one."""
     return (
         program.declared
         and (program.population.curved or program.population.independent)
-        and program.item_priors.default
+        and not program.item_priors.given
     )
 
 

@@ -75,6 +75,7 @@ def pass_messages(
     prior_means: Floats,  # (attribute,), of the factors
     nodes: int,
     rounds: int,
+    step: Floats,  # (1,), as in `Level`
     # Without `copies` it finds moments. With them it finds weighted sums.
     moments: Floats,  # (mean or SD, attribute, tile, lane)
     copies: int,
@@ -164,8 +165,10 @@ def pass_messages(
                         mass, moment = mass + share, moment + share * number(rule, size + row)
                         if closing and moves != 0:
                             accumulate(rule_sums, row, weight * share * pull)
-                    store(by_edge, 2 * passed, moment / mass)
-                    store(cavities, 1 + k, moment / mass)
+                    cavity = lanes(number(prior_means, k)) if turn == 0 else load(by_edge, 2 * passed)
+                    cavity += number(step, 0) * (moment / mass - cavity)
+                    store(by_edge, 2 * passed, cavity)
+                    store(cavities, 1 + k, cavity)
                     passed += 1
                 if closing:
                     # Given the cavity means, an answer's gradient is that of a regression on their products.

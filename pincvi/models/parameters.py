@@ -68,6 +68,7 @@ class Layout:
         self._arguments = item_priors, ones, population, held
         self.items, self.device, self.held, self.sharpness = len(ones), ones.device, held, sharpness
         self._item_priors = item_priors
+        self.free_items = (ones if held is None else held[: self.items].isnan()).nonzero()[:, 0]  # their numbers
         self._priors = {**item_priors.sites(ones), **population}
         self._squash = SigmoidTransform() if sharpness is None else SoftClip(sharpness)  # of both item sites at once
         self._transforms = {name: biject_to(prior.support) for name, prior in population.items()}
@@ -147,8 +148,8 @@ class Layout:
         guess, log_prior = (1 - slip) * share, log_prior + self._squash.log_abs_det_jacobian(free, values).sum(-1)
         if self._item_priors.slip is not None:  # a uniform prior adds nothing
             log_prior = log_prior + self._priors["slip"].log_prob(slip)
-        if self._item_priors.guess is not None:
-            log_prior = log_prior + self._item_priors.log_factors(slip, guess).sum(-1)
+        if self._item_priors.has_factor and len(self.free_items):
+            log_prior = log_prior + self._item_priors.log_factor(slip, share, self.free_items)
         if self.held is not None:
             log_prior = log_prior - (unconstrained - self._free(unconstrained)).square().sum(-1) / 2
         return self.holding(torch.cat([slip, guess, *population.values()], -1)), log_prior

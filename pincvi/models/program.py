@@ -36,10 +36,11 @@ class BuiltInFunction:
     def __call__(self, responses: Tensor, q: Tensor) -> None:
         items, attributes = q.new_ones(len(q)), q.new_ones(q.shape[1])
         priors = self.item_priors.sites(items) | self.population.priors(attributes)
-        parameters = Parameters.from_sites({name: pyro.sample(name, prior) for name, prior in priors.items()})
+        sites = {name: pyro.sample(name, prior) for name, prior in priors.items()}
+        parameters = Parameters.from_sites(sites)
         pyro.deterministic("guess", parameters.guess, event_dim=1)
-        if self.item_priors.guess is not None:
-            pyro.factor("guess_prior", self.item_priors.log_factors(parameters.slip, parameters.guess).sum(-1))
+        if self.item_priors.has_factor:
+            pyro.factor("item_prior", self.item_priors.log_factor(sites["slip"], sites["guess_share"]))
         with pyro.plate(PERSON, len(responses), dim=-1, device=str(responses.device)):
             mastery = self.population.model_person(parameters.population, attributes)
             log_mastery = mastery.clamp(min=MIN_MASTERY).log()

@@ -79,6 +79,9 @@ class GridNetwork(BuiltIn):
         self.register_buffer("constrained", constrained.clone())
         self._program, self._shape = program, shape
 
+    def at(self, program: Program, constrained: Tensor) -> "GridNetwork":
+        return GridNetwork(program, constrained, self._shape)
+
     def forward(self, signs: Tensor) -> Tensor:
         mean, sd, _ = self._posterior(signs)
         mastery, traits = slice(self._program.attributes), slice(self._program.attributes, None)
@@ -89,13 +92,6 @@ class GridNetwork(BuiltIn):
     @cached_property
     def _posterior(self) -> ExactPosterior:
         return ExactPosterior(self._program, self._shape, self.constrained[None])
-
-
-def untrained_encoder(program: Program, constrained: Tensor, shape: Shape) -> Encoder:
-    """One that needs no training: it passes messages if the attributes are independent, and otherwise uses the grid."""
-    if program.population.independent:
-        return Encoder(program, MessagePassing(program, constrained))
-    return Encoder(program, GridNetwork(program, constrained, shape))
 
 
 def build_bank_scorer(
@@ -109,7 +105,7 @@ def build_bank_scorer(
     """The last stage of a bank's fit. Its encoder needs no training, so only the precision is measured."""
     shape = settled_shape(program, mean[None], probe)
     if not program.population.independent:
-        encoder, spread = untrained_encoder(program, mean, shape), guide.population_draws(DRAWS, rng)
+        encoder, spread = Encoder(program, GridNetwork(program, mean, shape)), guide.population_draws(DRAWS, rng)
         return BankScorer(program, encoder, mean[None], None, shape, True, 0.0, None, spread=spread)
 
     network = MessagePassing(program, mean)

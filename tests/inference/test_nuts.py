@@ -13,6 +13,7 @@ from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.chains import Chains
 from pincvi.inference.sample import Sample
 from pincvi.inference.stages import densities
+from pincvi.models.groups import Groups
 
 RIGHT, WRONG = 9, 3
 TINY = [[1]] * RIGHT + [[0]] * WRONG
@@ -126,7 +127,8 @@ def test_people_are_integrated_out_where_the_grid_allows(q, kind):
     start.mean -= 2
     signs = torch.tensor(2 * pincvi.simulate(q, model=model, n=200).responses.to_numpy() - 1)
     sample, rng = Sample(signs, torch.ones(200)), np.random.default_rng(0)
-    assert type(densities.choose_density(model.pyro_model(q), start.encoder, start.gaussian(), sample, rng)) is kind
+    groups = Groups(model.pyro_model(q), [model.population])
+    assert type(densities.choose_density(groups, start.encoder, start.gaussian(), sample, rng, plain=True)) is kind
 
 
 def test_too_many_people_are_refused():

@@ -37,6 +37,9 @@ def ridge_rates(integrator: SparseGrouped, constrained: Tensor, edges: Edges, sh
 def _moments(member: SparseIntegrator, values: Values, edges: Edges) -> tuple[Tensor, Tensor]:
     """The mean and the mean square (2, item) of each product, and their derivatives (2, vector, edge)."""
     program, grid = member.program, member.grid
+    if not values:  # a fixed population has the ridges of its free form, along which only the people move
+        values = program.population.freed_values(values, program.q.new_ones(program.attributes))
+        program = program.of(program.population.freed())
     if grid is None:
 
         def log_moments(values: Values) -> Tensor:

@@ -83,7 +83,7 @@ class RuleSlopes:
     def __call__(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
         """The derivatives (vector, node, slot) of the factors, and of the log prior weights."""
         people = beliefs.graph.slots // self._network.program.attributes
-        factor, log_prior = self.of(beliefs.graph.nodes).repeat(1, 1, 1, people).unbind(1)
+        factor, log_prior = self.of(beliefs.graph.level.nodes).repeat(1, 1, 1, people).unbind(1)
         return factor, log_prior
 
     def of(self, nodes: int) -> Tensor:
@@ -110,11 +110,11 @@ class _ByMessages(SparseLikelihood):
         sums, gradient = constrained.new_zeros(self.program.items, 2, 3), torch.zeros_like(constrained)
         by_item, by_population = gradient.tensor_split([2 * self.program.items])
         moving = RuleSlopes(network)
-        for people, answers, nodes in network.levels(self.batch.signs, 1):
-            by_line, by_rule = network.fused(nodes).gradients(answers, self.batch.weights[people])
+        for people, answers, level in network.levels(self.batch.signs, 1):
+            by_line, by_rule = network.fused(level).gradients(answers, self.batch.weights[people])
             sums += by_line.view_as(sums)
             if network.values:
-                by_population += torch.einsum("vpnk,pkn->vk", moving.of(nodes).double(), by_rule).flatten()
+                by_population += torch.einsum("vpnk,pkn->vk", moving.of(level.nodes).double(), by_rule).flatten()
         by_item += (sums[..., 0] @ slopes).T.flatten()
         return gradient, slopes.T @ sums[..., 1:] @ slopes
 

@@ -8,17 +8,18 @@ from torch import Tensor
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.backends.likelihoods import Likelihood
-from pincvi.inference.integrators.choosing import PRECISE, allowed_variance, choose_integrator, probe_rows
+from pincvi.inference.integrators.choosing import allowed_variance, choose_integrators, probe_rows
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
-from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.thinning import DRAWS, marginal_shape, thinned
 from pincvi.inference.sample import Sample
+from pincvi.models.groups import Groups
 from pincvi.models.populations.families import Family
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
 
 _CENTRE_DRAWS = 256
+_PARTICLES = 256, 512, 1024  # they stay fixed, and with 64 their noise moves a mean by 0.17 SDs
 
 
 @dataclass(frozen=True)
@@ -62,24 +63,20 @@ class Joint:
 
 
 def choose_density(
-    program: Program, encoder: Encoder, guide: Gaussian, sample: Sample, rng: np.random.Generator
+    groups: Groups, encoder: Encoder, guide: Gaussian, sample: Sample, rng: np.random.Generator, *, plain: bool
 ) -> Marginal | Joint:
-    """People are integrated out where a grid of affordable size leaves the posterior as it is."""
-    if not program.population.curved:
+    """People are integrated out on a grid, if one of affordable size leaves the posterior as it is, or else by particles.
+
+    A `plain` fit has no survey design, and can take the joint model instead. Otherwise that would not do: a weight belongs
+    to a person's integrated likelihood, and a population's spread hardly moves while everyone's coordinates stand still.
+    """
+    program, draws = groups.members[0], guide.sample(DRAWS, rng)
+    if not (plain and program.population.curved):
         centre, variance = guide.sample(_CENTRE_DRAWS, rng).mean(0), allowed_variance(len(sample))
-        precise = choose_integrator(program, encoder, centre, probe_rows(sample, rng), PRECISE, variance, rng)
-        return integrated_density(Grouped.single(precise), guide, sample, rng)
-    shape = marginal_shape(program, guide.sample(DRAWS, rng), sample, rng)
+        precise = choose_integrators(groups, encoder, centre, probe_rows(sample, rng), _PARTICLES, variance, rng)
+        return Marginal(guide, thinned(precise, draws, sample, rng).likelihood(sample))
+    shape = marginal_shape(program, draws, sample, rng)
     if shape is not None:
         return Marginal(guide, GridLikelihood(Grid(program, shape), sample))
     first, second = encoder.proposal(sample.signs)
     return Joint(guide, program, sample.signs.double(), (first.double(), second.double()), encoder.family)
-
-
-def integrated_density(integrator: Grouped, guide: Gaussian, sample: Sample, rng: np.random.Generator) -> Marginal:
-    """Without a grid the integrator's particles serve.
-
-    The joint model would not do: a weight belongs to a person's integrated likelihood, and a population's spread
-    hardly moves while everyone's coordinates stand still.
-    """
-    return Marginal(guide, thinned(integrator, guide.sample(DRAWS, rng), sample, rng).likelihood(sample))

@@ -5,6 +5,7 @@ import torch
 from pincvi.guides.low_rank import BlockLowRankNormal, even_normal, item_runs, item_values
 from pincvi.inference.curvature.blocks import BlockQuadratic
 from pincvi.models.parameters import Layout
+from pincvi.numerics.soft_clip import SoftClip
 
 _POINTS = 256
 _WIDER = 1.3  # than the guide, for the points that it is matched on
@@ -35,6 +36,12 @@ def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
         change = values - anchor[:, some]
         bend = (torch.einsum("iab,dbi->dai", mode.information[some], change) * change).sum(1)
         rise = (change * slope[:, some] + log_slopes).sum(1)
+        if (centre := mode.volumes.centre) is not None:
+            assert layout.sharpness is not None
+            logit, logit_slopes = SoftClip(layout.sharpness.view(2, -1)[:, some]).logit(points)
+            away = logit - centre[:, None]
+            bend = bend + (torch.einsum("iab,dbi->dai", mode.volumes.curvature[some], away) * away).sum(1)
+            rise = rise + (logit_slopes - log_slopes).sum(1)
         weights = (rise - bend / 2 + log_volume).softmax(0)
         centres[:, some] = (weights[:, None] * points).sum(0)
         offsets = points - centres[:, some]

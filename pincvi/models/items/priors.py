@@ -7,7 +7,10 @@ import torch
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
+from pincvi.models.items import learned
+
 _TRIES = 1024  # draws for each item, among which one is chosen
+_EDGE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -16,16 +19,24 @@ class ItemPriors:
 
     The latter is written as (1 − slip) × guess_share, since samplers and guides need supports that do not move. An
     item with its own prior on guess has the product of the two Betas, cut off where guess + slip reaches 1.
+    A `learned` prior takes the place of all that.
     """
 
     slip: Tensor | None = None  # (2, item): the a and b of a Beta, or NaN for the default
     guess: Tensor | None = None
+    learned: bool = False
 
     @property
-    def default(self) -> bool:
-        return self.slip is None and self.guess is None
+    def given(self) -> bool:
+        """Whether the user has given any Betas."""
+        return self.slip is not None or self.guess is not None
+
+    @property
+    def has_factor(self) -> bool:
+        return self.learned or self.guess is not None
 
     def of(self, items: list[int]) -> "ItemPriors":
+        """Of `items` that are calibrated on their own, and so have no others to learn from."""
         return ItemPriors(*(None if shapes is None else shapes[:, items] for shapes in (self.slip, self.guess)))
 
     def sites(self, ones: Tensor) -> dict[str, TorchDistribution]:
@@ -33,14 +44,21 @@ class ItemPriors:
         uniform = dist.Uniform(0 * ones, ones, validate_args=False).to_event(1)
         return {"slip": uniform if self.slip is None else _beta(self.slip, ones).to_event(1), "guess_share": uniform}
 
-    def log_factors(self, slip: Tensor, guess: Tensor) -> Tensor:
-        """What the sites leave out of each item's log density, up to a constant: (..., item)."""
+    def log_factor(self, slip: Tensor, share: Tensor, free: Tensor | slice = slice(None)) -> Tensor:
+        """What the sites leave out of the log density of the `free` items, up to a constant: (..., item) -> (...)."""
+        if self.learned:
+            sites = torch.stack(torch.broadcast_tensors(slip, share), -2)[..., free]
+            below, above = sites.log(), (-sites).log1p()
+            return learned.log_density(below - above) - (below + above).sum((-2, -1))
         if self.guess is None:
-            return torch.zeros_like(guess)
-        return (_beta(self.guess, guess).log_prob(guess) + (-slip).log1p()).masked_fill(self.guess[0].isnan(), 0)
+            return (0 * share).sum(-1)
+        terms = _beta(self.guess, share).log_prob((1 - slip) * share) + (-slip).log1p()
+        return terms.masked_fill(self.guess[0].isnan(), 0)[..., free].sum(-1)
 
     def sample(self, ones: Tensor) -> dict[str, Tensor]:
         """The sites' values, from torch's global generator."""
+        if self.learned:
+            return dict(zip(self.sites(ones), learned.sample(ones).sigmoid().clamp(_EDGE, 1 - _EDGE), strict=True))
         sites = self.sites(ones)
         if self.guess is None:
             return {name: prior.sample() for name, prior in sites.items()}

@@ -118,7 +118,7 @@ def _on_grid(sums: Tensor, priors: ItemPriors, rng: np.random.Generator) -> Tens
         slip, share = points.split(1, 1)
         guess = share * (1 - slip)
         chance = guess + (1 - slip - guess) * ideal
-        log_prior = priors.sites(ideal.new_ones(1))["slip"].log_prob(slip) + priors.log_factors(slip, guess)[:, 0]
+        log_prior = priors.sites(ideal.new_ones(1))["slip"].log_prob(slip) + priors.log_factor(slip, share)
         log_density = chance.log() @ right + (-chance).log1p() @ wrong + log_prior
         likely = points[log_density > log_density.max() - _NEGLIGIBLE]
         low, high = (likely.amin(0) - 2 * cell).clamp(min=0), (likely.amax(0) + 2 * cell).clamp(max=1)

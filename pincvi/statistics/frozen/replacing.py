@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pincvi.guides.encoder import Encoder
 from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.history import History
 from pincvi.inference.study import Draws, Study
 from pincvi.numerics.soft_clip import SoftClip
-from pincvi.scoring.banks import GridNetwork, untrained_encoder
+from pincvi.scoring.banks import GridNetwork
 from pincvi.scoring.building import build_scorer
 from pincvi.scoring.calibrated import Calibration
 from pincvi.scoring.scorer import Scorer
@@ -45,7 +46,7 @@ def retrained(calibration: Calibration, real: Tensor | None, rng: np.random.Gene
     old, constrained = calibration.scorer, calibration.mean
     program, network = old.program, old.encoder.network
     if isinstance(network, MessagePassing | GridNetwork):
-        return replace(old, encoder=untrained_encoder(program, constrained, old.grid))
+        return replace(old, encoder=Encoder(program, network.at(program, constrained)))
     assert real is not None
     encoder = copy.deepcopy(old.encoder).requires_grad_()
     new = build_scorer(program, encoder, calibration.posterior, real, rng, history, kept=old.draws)
