@@ -18,7 +18,7 @@ from pincvi.guides.messages import MessagePassing
 from pincvi.inference.study import Draws
 from pincvi.kernels.launching import without_compiling
 from pincvi.numerics.precision import full_precision
-from pincvi.scoring.banks import BankScorer, GridNetwork
+from pincvi.scoring.banks import BankScorer, GridNetwork, equated_draws
 from pincvi.scoring.scorer import Scorer
 from pincvi.statistics.person_fit import PersonFit
 
@@ -61,7 +61,7 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
         return replace(scorer, program=program, draws=draws, margin=1.0)
     assert isinstance(scorer, BankScorer)
     spread = (
-        None if scorer.spread is None else own.posterior.population_draws(len(scorer.spread), np.random.default_rng(0))
+        None if scorer.spread is None else equated_draws(program, own.posterior, np.random.default_rng(0))
     )
     assert isinstance(network := scorer.encoder.network, MessagePassing | GridNetwork)
     encoder = Encoder(program, network.at(program, own.mean))

@@ -42,5 +42,5 @@ def moving_gauss_beta(count: int, a: Tensor, b: Tensor) -> Tensor:
     chain = pad(canonical * (1 - pad(canonical[:, :-1], (1, 0))), (1, 0))
     beside = (chain[:, 1:-1:2] * chain[:, 2::2]).sqrt()
     jacobi = (chain[:, ::2] + chain[:, 1::2]).diag_embed() + beside.diag_embed(-1) + beside.diag_embed(1)
-    nodes, vectors = torch.linalg.eigh(jacobi)
+    nodes, vectors = torch.linalg.eigh(jacobi.nan_to_num(0))  # a trajectory of HMC may diverge until a or b overflows
     return torch.stack([nodes, vectors[:, 0].square()]).clamp(1e-30, 1)

@@ -14,7 +14,7 @@ from pincvi.guides.messages import MessagePassing
 from pincvi.guides.perceptron import BuiltIn
 from pincvi.inference.history import History
 from pincvi.inference.integrators.bias_correction import Corrected
-from pincvi.inference.integrators.grid import ExactPosterior, Shape, Table, settled_shape
+from pincvi.inference.integrators.grid import ExactPosterior, Grid, Shape, Table, settled_shape
 from pincvi.models.program import Program
 from pincvi.numerics import beta
 from pincvi.numerics.answers import Answers
@@ -24,6 +24,7 @@ from pincvi.scoring.draws import DRAWS
 from pincvi.scoring.scorer import Integration, Scorer
 
 _PARTICLES = 1024
+_EQUATING = 2048  # items
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,28 @@ class GridNetwork(BuiltIn):
         return ExactPosterior(self._program, self._shape, self.constrained[None])
 
 
+def equated_draws(program: Program, guide: BlockLowRankNormal, rng: np.random.Generator) -> Tensor:
+    """Draws (draw, ·) of the population's parameters, each equated to their mean by the test characteristic curve.
+
+    Much of their spread is only that of the trait's origin and unit, which moves nobody's mastery.
+    """
+    draws, population = guide.sample(DRAWS, rng), program.population
+    if population.binary:
+        return draws[:, 2 * program.items :]
+    grid, some = Grid(program, population.grid_shape(program.q, 0)), slice(None, None, -(-program.items // _EQUATING))
+    curves = []
+    for draw in draws:
+        parameters, log_mastery = program.layout.split(draw), grid.nodes(draw[None])[0][0]
+        chance = program.rule.probability(log_mastery, program.q[some], parameters.slip[some], parameters.guess[some])
+        curves.append(chance.mean(1))
+    curve, trait = torch.stack(curves, 1), grid.latent[:, 0]
+    centre, weight = curve.mean(1, keepdim=True), (trait.square() / -4).exp()[:, None]
+    moves = torch.gradient(centre, spacing=(trait,), dim=0)[0] * torch.stack([torch.ones_like(trait), trait], 1)
+    shift, stretch = (torch.linalg.pinv(weight * moves) @ (weight * (centre - curve)))[..., None]
+    values = population.restandardised(program.layout.split(draws).population, shift, stretch.exp())
+    return torch.cat(list(values.values()), 1)
+
+
 def build_bank_scorer(
     program: Program,
     guide: BlockLowRankNormal,
@@ -105,7 +128,7 @@ def build_bank_scorer(
     """The last stage of a bank's fit. Its encoder needs no training, so only the precision is measured."""
     shape = settled_shape(program, mean[None], probe)
     if not program.population.independent:
-        encoder, spread = Encoder(program, GridNetwork(program, mean, shape)), guide.population_draws(DRAWS, rng)
+        encoder, spread = Encoder(program, GridNetwork(program, mean, shape)), equated_draws(program, guide, rng)
         return BankScorer(program, encoder, mean[None], None, shape, True, 0.0, None, spread=spread)
 
     network = MessagePassing(program, mean)

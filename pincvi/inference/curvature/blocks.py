@@ -3,21 +3,22 @@
 Two items are seldom given together, so their parameters are nearly independent, except through the populations'.
 
 Along a ridge the joint mode misplaces each item by a fraction of its SD, all in one direction, and over hundreds of
-items that adds up to many SDs of a population parameter. So the items are integrated out by Laplace's method: each
-stands at its mean, and adds the logarithm of its volume.
+items that adds up to many SDs of the population or of everyone's mastery. So the items are integrated out: each has a
+normal guide, and the gradient is that of the ELBO in their means, averaged over sigma points (Julier and Uhlmann, 1997).
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pincvi.inference.curvature import item_volumes
 from pincvi.inference.curvature.expansion import Curvature, Expansion
-from pincvi.inference.curvature.item_volumes import ItemVolumes
+from pincvi.inference.curvature.item_normals import ItemNormals, ItemQuadratics
 from pincvi.inference.curvature.quadratic import inverse_root
 from pincvi.inference.curvature.ridges import ridge_rates
 from pincvi.inference.dataset import DataSet
@@ -29,6 +30,7 @@ from pincvi.numerics.optimisers import Point
 
 _MIN_PEOPLE, _PEOPLE_PER_FACTOR = 2**14, 64  # that the factors' curvature is measured on
 _MAX_ANSWERS = 2**20  # that it is measured on, if fewer people give so many
+_MANY_TAKERS = 256  # of the median item. Then two sigma points do, and what they add changes little within an expansion.
 _LONG = 8  # answers a person about each attribute, from which people's mastery follows the items more than the prior
 
 
@@ -57,13 +59,10 @@ class BlockQuadratic:
     unconstrained: Tensor
     slope: Tensor  # the log-likelihood's gradient, in the constrained parameters
     information: Tensor  # (item, 2, 2), likewise
-    gradient: Tensor  # the log posterior's, in the unconstrained ones
+    gradient: Tensor  # the ELBO's, in the unconstrained ones
     covariance: BlockCovariance
-    volumes: ItemVolumes
+    normals: ItemNormals
     ridges: Tensor  # (2 × item, ridge), on the unconstrained scale; a learned prior's come last
-    flows: (
-        Tensor  # (2 × item, ridge): the population's ridges where no prior holds items back, on the constrained scale
-    )
 
 
 class BlockCurvature(Curvature[BlockQuadratic]):
@@ -77,28 +76,35 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         self._total = dataset.summed(integrator.likelihood, takers, listed=True)
         self._program = program = integrator.members[0].program
         answers = dataset.tally.sum(0) @ program.q.cpu().numpy() / dataset.people
-        self._long = answers.mean() >= _LONG and not program.population.binary
-        ridged = self._long or (program.estimates_population and not program.population.binary)
+        long = answers.mean() >= _LONG and not program.population.binary
+        ridged = long or (program.estimates_population and not program.population.binary)
         self._edges = Edges(program.q) if ridged else None
         self._learned = program.item_priors.learned and len(layout.free_items) > 0
-        self._followed: Tensor | None = None  # (ridge, ridge): how far people follow the items, in a long test
+        self._many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
+        self._noise = _sigma_points(layout.items, layout.device)[: 2 if self._many else 4]
+        self._at_means: tuple[Tensor, ...] | None = None  # the last position, and the sums there
+        self._shifts: Tensor | None = None  # (point, parameter): from the slope at the means to that at each point
         self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
         self._last: BlockQuadratic | None = None
-        self._factored = program.estimates_population or ridged or self._learned
-        self.patience = 12 if self._factored else 80
+        self._factored = program.estimates_population or long or self._learned
+        self.patience = (12 if self._many else 24) if self._factored else 80
 
     def evaluate(self, unconstrained: Tensor) -> Point:
         """It has no value: a few rounds of messages give a gradient that is not quite the derivative of any."""
-        if self._last is None or self._last.unconstrained is not unconstrained:
-            self._last = self._pass(unconstrained)
+        assert self._last is not None
+        if self._last.unconstrained is not unconstrained:
+            self._last = self._pass(unconstrained, self._last.normals)
         return Point(unconstrained, math.nan, self._last.gradient, self._last.covariance)
 
     def expand(self, unconstrained: Tensor) -> Expansion[BlockQuadratic]:
-        self.evaluate(unconstrained)
-        assert self._last is not None
-        if self._long and self._followed is None:
-            self._followed = self._following(self._last)
-            self._last = self._pass(unconstrained)
+        """The items' covariances and a learned S change only here, so that L-BFGS meets one function."""
+        layout, (slope, by_group) = self._layout, self._central(unconstrained)
+        logits, slope = (by_item(each[: 2 * layout.items]) for each in (unconstrained, slope))
+        items = ItemQuadratics(logits, slope, by_group.sum(0), layout.item_jacobian(unconstrained))
+        last = None if self._last is None else self._last.normals
+        normals = ItemNormals.of(items, layout.free_items, last, learn=self._learned)
+        self._shifts = None
+        self._last = self._pass(unconstrained, normals)
         if self._factored:
             self._mixes = self._factors(self._last)
             self._last = replace(
@@ -113,67 +119,51 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         parts = (step / self._last.covariance.sd()).tensor_split([2 * self._layout.items])
         return max(float(part.square().mean().sqrt()) for part in parts if len(part))
 
-    def _pass(self, unconstrained: Tensor) -> BlockQuadratic:
+    def _central(self, unconstrained: Tensor) -> tuple[Tensor, ...]:
+        if self._at_means is None or self._at_means[0] is not unconstrained:
+            self._at_means = unconstrained, *self._total(self._layout.constrained(unconstrained))
+        return self._at_means[1:]
+
+    def _slopes(self, unconstrained: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-likelihood's gradients at the constrained `points`, and each group's information."""
+        if self._shifts is not None:
+            slope, by_group = self._central(unconstrained)
+            return slope + self._shifts, by_group
+        slopes, by_point = map(torch.stack, zip(*map(self._total, points), strict=True))
+        if self._many:
+            self._shifts = slopes - self._central(unconstrained)[0]
+        return slopes, by_point.mean(0)
+
+    def _pass(self, unconstrained: Tensor, normals: ItemNormals) -> BlockQuadratic:
         layout, free, items = self._layout, unconstrained.detach().requires_grad_(), 2 * self._layout.items
-        constrained = layout.constrained(free)
-        slope, by_group = self._total(constrained.detach())
-        slope, information, jacobian = slope + self._bias, by_group.sum(0), layout.item_jacobian(unconstrained)
-        observed, chance = jacobian.mT @ information @ jacobian, unconstrained[:items].sigmoid()
-        volumes = self._volumes(free[:items], information, observed)
-        ridges = flows = chance.new_zeros(items, 0)
-        if self._edges is not None:
-            following = torch.linalg.solve(observed + volumes.curvature, jacobian.mT @ information)
-            ridges, flows, divergence = self._ridges(constrained.detach(), by_group, following, jacobian)
-            slope = slope + self._volume_gradient(flows, divergence, information)
-        if volumes.centre is not None:
-            moved = torch.linalg.solve(observed + volumes.curvature, volumes.curvature)
-            ridges = torch.cat([ridges, times_blocks(moved, self._refits(unconstrained))], 1)
-        log_density = volumes.log_density + layout.population(free[items:])[1]
-        (gradient,) = torch.autograd.grad(log_density + constrained @ slope, free)
+        constrained = layout.constrained(unconstrained)
+        points = free + pad(normals.offsets(self._noise), (0, layout.size - items))
+        slopes, by_group = self._slopes(unconstrained, (values := layout.constrained(points)).detach())
+        slopes, information = slopes + self._bias, by_group.sum(0)
+        log_prior = normals.log_prior(points[:, :items]) + layout.population(free[items:])[1]
+        (gradient,) = torch.autograd.grad(log_prior + (values * slopes).sum() / len(values), free)
         if layout.held is not None:
             gradient[:items] = gradient[:items].where(layout.held.isnan(), -unconstrained[:items])
-        # The last term shortens steps far from a mode.
-        damping = by_item((gradient[:items] * (1 - 2 * chance)).abs()).diag_embed()
-        covariance = self._covariance(torch.linalg.inv(observed + volumes.curvature + damping), ridges)
-        volumes = volumes._replace(log_density=volumes.log_density.detach())
-        return BlockQuadratic(unconstrained, slope, information, gradient, covariance, volumes, ridges, flows)
+        slope = slopes.mean(0)
+        slope[:items] += times_blocks(information, (values.detach().mean(0) - constrained)[:items, None])[:, 0]
 
-    def _volumes(self, logits: Tensor, information: Tensor, observed: Tensor) -> ItemVolumes:
+        jacobian = layout.item_jacobian(unconstrained)
+        precision, ridges = jacobian.mT @ information @ jacobian + normals.curvature, slope.new_zeros(items, 0)
+        if self._edges is not None:
+            ridges = self._ridges(constrained, by_group, torch.linalg.solve(precision, jacobian.mT @ information))
         if self._learned:
-            volumes = item_volumes.learned_normal(logits, information, self._layout.free_items)
-        elif self._edges is not None:
-            volumes = item_volumes.uniform(logits, observed)
-        else:
-            volumes = item_volumes.uniform_at_mode(logits)
-        curvature = torch.eye(2, dtype=logits.dtype, device=logits.device).repeat(len(observed), 1, 1)  # if it is held
-        curvature[self._layout.free_items] = volumes.curvature.expand_as(curvature)[self._layout.free_items]
-        return volumes._replace(curvature=curvature)
+            moved = torch.linalg.solve(precision, normals.curvature)
+            ridges = torch.cat([ridges, times_blocks(moved, self._refits)], 1)
+        # This shortens steps far from a mode.
+        damping = by_item((gradient[:items] * (1 - 2 * unconstrained[:items].sigmoid())).abs()).diag_embed()
+        covariance = self._covariance(torch.linalg.inv(precision + damping), ridges)
+        return BlockQuadratic(unconstrained, slope, information, gradient, covariance, normals, ridges)
 
-    def _refits(self, unconstrained: Tensor) -> Tensor:
-        """The moves (2 × item, 6) that a learned prior follows by changing its m and S: all linear maps of the logits."""
-        logits, free = unconstrained[: 2 * self._layout.items].view(2, -1), self._layout.free_items
-        features = logits.new_zeros(self._layout.items, 3)
-        features[free, 0], features[free, 1:] = 1, (logits[:, free] - logits[:, free].mean(1, keepdim=True)).T
-        return torch.block_diag(features, features)
-
-    def _volume_gradient(self, flows: Tensor, divergence: Tensor, information: Tensor) -> Tensor:
-        """The gradient of the items' log volume, whose derivative along each ridge is that ridge's `divergence`.
-
-        An item's volume follows its takers' estimated mastery. In a short test that moves with the population, and in
-        a long one with all the other items.
-        """
-        by_item = flows.new_zeros(len(flows))
-        if self._followed is not None:
-            pulls, share = times_blocks(information, flows), self._followed @ divergence
-            by_item, divergence = pulls @ _solve(flows.T @ pulls, share), divergence - share
-        return torch.cat([by_item, divergence[: self._layout.constrained_size - len(flows)]])
-
-    def _following(self, local: BlockQuadratic) -> Tensor:
-        """The share of the items' own information along the ridges that is lost because people follow."""
-        flows, at = local.flows, self._layout.constrained(local.unconstrained)
-        left = self._outer_product(at, pad(flows, (0, 0, 0, len(at) - len(flows))).float())
-        own = flows.T @ times_blocks(local.information, flows)
-        return _solve(own, own - left).T
+    @cached_property
+    def _refits(self) -> Tensor:
+        """The two moves (2 × item, 2) that a learned prior follows with its m."""
+        free = self._noise.new_zeros(self._layout.items, 1).index_fill_(0, self._layout.free_items, 1)
+        return torch.block_diag(free, free)
 
     def _covariance(self, blocks: Tensor, ridges: Tensor) -> BlockCovariance:
         """The ridges curve, so the factors follow the present ones. Along earlier ones a step would overshoot."""
@@ -185,41 +175,28 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         loadings[len(ridges) :] = own
         return BlockCovariance(blocks, loadings)
 
-    def _ridges(self, at: Tensor, by_group: Tensor, following: Tensor, jacobian: Tensor) -> tuple[Tensor, ...]:
-        """The ridges, their flows, and the divergence (ridge,) of each.
-
-        An item that its prior or an anchor holds back moves by only `following` (item, 2, 2) times its flow.
-        """
+    def _ridges(self, at: Tensor, by_group: Tensor, following: Tensor) -> Tensor:
+        """An item that its prior or an anchor holds back moves by only `following` (item, 2, 2) times a free one's."""
         program, edges = self._program, self._edges
         assert edges is not None
         shares, lines = by_group.diagonal(dim1=2, dim2=3).sum(2) + 1e-9, program.rule.slopes(at)
         rates = ridge_rates(self._integrator, at, edges, shares / shares.sum(0)) @ lines.inverse().T
-        moved = (following[edges.item] @ rates[..., None])[..., 0]
-        by_edge = ((lines[1] @ jacobian)[edges.item] * moved).sum(-1)
-        divergence = at.new_zeros(*by_edge.shape[:2], program.attributes).index_add_(2, edges.attribute, by_edge)
         span = program.rule.curves(*at[: 2 * program.items].chunk(2)).span
-
-        def columns(by_edge: Tensor) -> Tensor:
-            ridges = at.new_zeros(2, program.items, *divergence.shape)
-            ridges[:, edges.item, :, :, edges.attribute] = (by_edge * span[edges.item, None]).permute(2, 3, 0, 1)
-            return ridges.view(2 * program.items, -1)
-
-        return (
-            columns(moved),
-            columns(rates) if self._long else at.new_zeros(2 * program.items, 0),
-            divergence.flatten(),
-        )
+        moved = (following[edges.item] @ rates[..., None])[..., 0] * span[edges.item, None]
+        ridges = at.new_zeros(2, program.items, *moved.shape[:2], program.attributes)
+        ridges[:, edges.item, :, :, edges.attribute] = moved.permute(2, 3, 0, 1)
+        return ridges.view(2 * program.items, -1)
 
     def _factors(self, local: BlockQuadratic) -> Tensor:
         """The factors' mixes, from the outer product of people's gradients in the populations and along the ridges."""
         layout, items, at = self._layout, 2 * self._layout.items, local.unconstrained
-        own, ridges, curvature = at[items:], local.ridges, local.volumes.curvature
+        own, ridges, curvature = at[items:], local.ridges, local.normals.curvature
         directions = torch.block_diag(ridges, torch.eye(len(own), dtype=at.dtype, device=at.device))
         tangents, held_back = layout.tangents(at, directions), ridges.T @ times_blocks(curvature, ridges)
         count = ridges.shape[1]  # of the population's ridges
         if self._learned:
-            pulls = times_blocks(curvature, refits := self._refits(at))
-            held_back -= ridges.T @ pulls @ _solve(refits.T @ pulls, pulls.T @ ridges)
+            pulls = times_blocks(curvature, refits := self._refits)
+            held_back -= ridges.T @ pulls @ torch.linalg.solve(refits.T @ pulls, pulls.T @ ridges)
             count -= refits.shape[1]
         prior = -hessian(lambda own: layout.population(own)[1], own) if len(own) else own.new_zeros(0, 0)
         precision = torch.block_diag(held_back + torch.eye(len(held_back), dtype=at.dtype, device=at.device), prior)
@@ -246,6 +223,8 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         return total * (self._takers / dataset.takers)
 
 
-def _solve(matrix: Tensor, other: Tensor) -> Tensor:
-    """For a positive semidefinite `matrix`: several groups have nearly the same ridges."""
-    return torch.linalg.solve(matrix + (1e-6 * matrix.diagonal() + 1e-9).diag(), other)
+def _sigma_points(items: int, device: torch.device) -> Tensor:
+    """The corners (4, item, 2) of a square, in opposite pairs. Each item takes them in an order of its own."""
+    first, second, turn = torch.as_tensor(np.random.default_rng(0).choice([-1.0, 1.0], (3, items)), device=device)
+    one, other = torch.stack([first, second]), turn * torch.stack([first, -second])
+    return torch.stack([one, -one, other, -other]).mT

@@ -22,6 +22,7 @@ _MAX_THINNED = 12  # nodes per latent coordinate
 _SLAB = 2**22  # entries of the largest table held at once
 _MIN_CHUNK = 128  # people; with fewer, a CPU spends its time reading the table
 _SETTLED = 2e-4  # the largest change in a mean, SD or log-likelihood that a finer grid may make
+_ROUNDED = 100.0  # a log-likelihood beyond this is judged by its relative change, since float32 rounds it
 _CHEAP_NODES = 256  # a grid is thinned no further
 
 
@@ -188,4 +189,6 @@ def thinned_shape(
 def _changes(program: Program, draws: Tensor, signs: Tensor | Answers, coarse: Shape, fine: Shape) -> list[Tensor]:
     """The differences between two grids in the means, in the SDs and in the log-likelihoods."""
     results = (ExactPosterior(program, shape, draws)(signs) for shape in (coarse, fine))
-    return [one - other for one, other in zip(*results, strict=True)]
+    (*moments, log_marginal), others = results
+    mean, sd, change = (one - other for one, other in zip((*moments, log_marginal), others, strict=True))
+    return [mean, sd, change / (log_marginal.abs() / _ROUNDED).clamp(min=1)]

@@ -36,11 +36,11 @@ def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
         change = values - anchor[:, some]
         bend = (torch.einsum("iab,dbi->dai", mode.information[some], change) * change).sum(1)
         rise = (change * slope[:, some] + log_slopes).sum(1)
-        if (centre := mode.volumes.centre) is not None:
+        if mode.normals.learned:
             assert layout.sharpness is not None
             logit, logit_slopes = SoftClip(layout.sharpness.view(2, -1)[:, some]).logit(points)
-            away = logit - centre[:, None]
-            bend = bend + (torch.einsum("iab,dbi->dai", mode.volumes.curvature[some], away) * away).sum(1)
+            away = logit - mode.unconstrained[:items].view(2, -1)[:, mode.normals.free].mean(1, keepdim=True)
+            bend = bend + (torch.einsum("iab,dbi->dai", mode.normals.curvature[some], away) * away).sum(1)
             rise = rise + (logit_slopes - log_slopes).sum(1)
         weights = (rise - bend / 2 + log_volume).softmax(0)
         centres[:, some] = (weights[:, None] * points).sum(0)

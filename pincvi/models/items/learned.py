@@ -8,26 +8,31 @@ import torch
 from torch import Tensor
 
 # The SD of each logit then has a prior median of 0.47, and 90% of its mass from 0.22 to 1.7.
-DEGREES, SCATTER = 3, 0.3
+_DEGREES, _SCATTER = 3, 0.3
 _CENTRE, _CENTRE_SD = -1.5, 1.5  # of the mean logits: chances from 0.02 to 0.72
 
 
-def scatter(logits: Tensor) -> Tensor:
-    """The prior's scatter matrix (..., 2, 2) plus that of the items' `logits` (..., 2, item)."""
+def log_density(logits: Tensor) -> Tensor:
+    """Of `logits` (..., 2, item), up to a constant."""
     offsets = logits - logits.mean(-1, keepdim=True)
-    return offsets @ offsets.mT + SCATTER * torch.eye(2, dtype=logits.dtype, device=logits.device)
+    first, mixed, _, second = (offsets @ offsets.mT).flatten(-2).unbind(-1)
+    spread = ((first + _SCATTER) * (second + _SCATTER) - mixed.square()).log() * (_DEGREES + logits.shape[-1] - 1)
+    return centre_log_density(logits.mean(-1)) - spread / 2
 
 
-def log_density(logits: Tensor, variance: Tensor | float = 0.0) -> Tensor:
-    """Of `logits` (..., 2, item), up to a constant. Where they are only means, `variance` sums their covariances."""
-    first, mixed, _, second = (scatter(logits) + variance).flatten(-2).unbind(-1)
-    spread = (first * second - mixed.square()).log() * (DEGREES + logits.shape[-1] - 1)
-    return -(spread + ((logits.mean(-1) - _CENTRE) / _CENTRE_SD).square().sum(-1)) / 2
+def centre_log_density(centre: Tensor) -> Tensor:
+    """Of the items' mean logits (..., 2)."""
+    return ((centre - _CENTRE) / _CENTRE_SD).square().sum(-1) / -2
+
+
+def precision_log_density(precision: Tensor) -> Tensor:
+    """Of the inverse of S, for a bank, which takes a mode. Two degrees fewer bring that near the posterior mean of S."""
+    return ((_DEGREES - 2) * precision.logdet() - _SCATTER * precision.trace()) / 2
 
 
 def sample(ones: Tensor) -> Tensor:
     """Logits (2, item), from torch's global generator. `ones` (item,) gives their type and device."""
-    normal = torch.randn(2, DEGREES + len(ones) + 1, dtype=ones.dtype, device=ones.device)
-    wishart, own, centre = normal.split([DEGREES, len(ones), 1], 1)
-    offsets = torch.linalg.cholesky(SCATTER * (wishart @ wishart.T).inverse()) @ own
+    normal = torch.randn(2, _DEGREES + len(ones) + 1, dtype=ones.dtype, device=ones.device)
+    wishart, own, centre = normal.split([_DEGREES, len(ones), 1], 1)
+    offsets = torch.linalg.cholesky(_SCATTER * (wishart @ wishart.T).inverse()) @ own
     return offsets - offsets.mean(1, keepdim=True) + _CENTRE + _CENTRE_SD * centre

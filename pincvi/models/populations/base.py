@@ -69,6 +69,10 @@ class Population(ABC):
         """What to add to the a and b of a guide that was trained under `origin`, so that it serves under `values`."""
         return None
 
+    def restandardised(self, values: Values, shift: Tensor, stretch: Tensor) -> Values:
+        """The values under which a trait θ gives the mastery that these give to shift + stretch × θ."""
+        return values
+
     def traits_on_scale(self, traits: Tensor, values: Values, scale: Values) -> Tensor:
         """The `traits` (..., trait) of a population with these `values`, on the scale of one that has `scale`."""
         return traits

@@ -53,6 +53,9 @@ class HigherOrder(Population):
     def mastery(self, site: Tensor, values: Values) -> Tensor:
         return self.logits(site, values).sigmoid()
 
+    def restandardised(self, values: Values, shift: Tensor, stretch: Tensor) -> Values:
+        return {"slope": values["slope"] * stretch, "intercept": values["intercept"] - values["slope"] * shift}
+
     def traits_on_scale(self, traits: Tensor, values: Values, scale: Values) -> Tensor:
         """Each population's own θ is standard normal. This is the other's θ with the nearest logits of mastery."""
         slope = scale["slope"]
