@@ -60,9 +60,7 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
         draws = draws if len(scorer.draws) == 1 else own.posterior.constrained[: len(scorer.draws)].double()
         return replace(scorer, program=program, draws=draws, margin=1.0)
     assert isinstance(scorer, BankScorer)
-    spread = (
-        None if scorer.spread is None else equated_draws(program, own.posterior, np.random.default_rng(0))
-    )
+    spread = None if scorer.spread is None else equated_draws(program, own.posterior, np.random.default_rng(0))
     assert isinstance(network := scorer.encoder.network, MessagePassing | GridNetwork)
     encoder = Encoder(program, network.at(program, own.mean))
     return replace(scorer, program=program, draws=draws, encoder=encoder, spread=spread)

@@ -30,7 +30,7 @@ from pincvi.numerics.optimisers import Point
 
 _MIN_PEOPLE, _PEOPLE_PER_FACTOR = 2**14, 64  # that the factors' curvature is measured on
 _MAX_ANSWERS = 2**20  # that it is measured on, if fewer people give so many
-_MANY_TAKERS = 256  # of the median item. Then two sigma points do, and what they add changes little within an expansion.
+_MANY_TAKERS = 256  # of the median item. Then two sigma points do.
 _LONG = 8  # answers a person about each attribute, from which people's mastery follows the items more than the prior
 
 
@@ -80,14 +80,15 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         ridged = long or (program.estimates_population and not program.population.binary)
         self._edges = Edges(program.q) if ridged else None
         self._learned = program.item_priors.learned and len(layout.free_items) > 0
-        self._many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
-        self._noise = _sigma_points(layout.items, layout.device)[: 2 if self._many else 4]
+        many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
+        self._noise = _sigma_points(layout.items, layout.device)[: 2 if many else 4]
         self._at_means: tuple[Tensor, ...] | None = None  # the last position, and the sums there
-        self._shifts: Tensor | None = None  # (point, parameter): from the slope at the means to that at each point
+        self._missed: Tensor | None = None  # (point, parameter), as in `_slopes`
         self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
+        self.normals: ItemNormals | None = None  # of the last expansion; those of a smaller sample are a good start
         self._last: BlockQuadratic | None = None
         self._factored = program.estimates_population or long or self._learned
-        self.patience = (12 if self._many else 24) if self._factored else 80
+        self.patience = (12 if many else 24) if self._factored else 80
 
     def evaluate(self, unconstrained: Tensor) -> Point:
         """It has no value: a few rounds of messages give a gradient that is not quite the derivative of any."""
@@ -101,9 +102,8 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         layout, (slope, by_group) = self._layout, self._central(unconstrained)
         logits, slope = (by_item(each[: 2 * layout.items]) for each in (unconstrained, slope))
         items = ItemQuadratics(logits, slope, by_group.sum(0), layout.item_jacobian(unconstrained))
-        last = None if self._last is None else self._last.normals
-        normals = ItemNormals.of(items, layout.free_items, last, learn=self._learned)
-        self._shifts = None
+        self.normals = normals = ItemNormals.of(items, layout.free_items, self.normals, learn=self._learned)
+        self._missed = None
         self._last = self._pass(unconstrained, normals)
         if self._factored:
             self._mixes = self._factors(self._last)
@@ -124,22 +124,24 @@ class BlockCurvature(Curvature[BlockQuadratic]):
             self._at_means = unconstrained, *self._total(self._layout.constrained(unconstrained))
         return self._at_means[1:]
 
-    def _slopes(self, unconstrained: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-likelihood's gradients at the constrained `points`, and each group's information."""
-        if self._shifts is not None:
-            slope, by_group = self._central(unconstrained)
-            return slope + self._shifts, by_group
-        slopes, by_point = map(torch.stack, zip(*map(self._total, points), strict=True))
-        if self._many:
-            self._shifts = slopes - self._central(unconstrained)[0]
-        return slopes, by_point.mean(0)
+    def _slopes(self, unconstrained: Tensor, points: Tensor) -> Tensor:
+        """The log-likelihood's gradients at the constrained `points`.
+
+        Each item's quadratic predicts them, and what it misses is measured once in an expansion.
+        """
+        (slope, by_group), items = self._central(unconstrained), 2 * self._layout.items
+        offsets = (points - self._layout.constrained(unconstrained))[:, :items]
+        predicted = slope - pad(times_blocks(by_group.sum(0), offsets.T).T, (0, len(slope) - items))
+        if self._missed is None:
+            self._missed = torch.stack([self._total(point)[0] for point in points]) - predicted
+        return predicted + self._missed + self._bias
 
     def _pass(self, unconstrained: Tensor, normals: ItemNormals) -> BlockQuadratic:
         layout, free, items = self._layout, unconstrained.detach().requires_grad_(), 2 * self._layout.items
         constrained = layout.constrained(unconstrained)
         points = free + pad(normals.offsets(self._noise), (0, layout.size - items))
-        slopes, by_group = self._slopes(unconstrained, (values := layout.constrained(points)).detach())
-        slopes, information = slopes + self._bias, by_group.sum(0)
+        values, by_group = layout.constrained(points), self._central(unconstrained)[1]
+        slopes, information = self._slopes(unconstrained, values.detach()), by_group.sum(0)
         log_prior = normals.log_prior(points[:, :items]) + layout.population(free[items:])[1]
         (gradient,) = torch.autograd.grad(log_prior + (values * slopes).sum() / len(values), free)
         if layout.held is not None:

@@ -15,6 +15,7 @@ from pincvi.numerics.optimisers import Point, lbfgs
 
 _FIRST_VARIANCE, _GROWTH = 0.1, 2.0
 _TRIES, _GAIN = 40, 5e-3  # of the search for S, which ends when a step would gain so few nats
+_WORTH = 1.0  # nats; for less, S stays as it is, and so comes to rest within its standard error
 _MAX_ITEMS = 2**13  # that S is estimated from
 _NODES = 6  # on each axis. With 3, the errors of thousands of items add up, and hide how they vary in discrimination.
 
@@ -104,7 +105,8 @@ def _prior_precision(items: ItemQuadratics, start: Tensor) -> Tensor:
         return Point(position, value.item(), torch.autograd.grad(value, free)[0], lambda each: each / len(slope))
 
     found = lbfgs(evaluate, evaluate(slope.new_zeros(5)), _TRIES, lambda at, step: float(step @ at.gradient) < _GAIN)
-    return precision_at(found.position)
+    unmoved = evaluate(found.position * slope.new_tensor([0, 0, 0, 1, 1]))
+    return precision_at((unmoved if found.value < unmoved.value + _WORTH else found).position)
 
 
 def _slip_and_guess(logits: Tensor) -> Tensor:

@@ -140,13 +140,17 @@ def bank_mode(
     sizes = growing_sizes(_FIRST_BANK_TAKERS, takers)
     sizes = sizes if len(sizes) > 1 else [takers - 1, takers]  # a rough mode to choose the grid or measure the bias at
 
+    last: BlockCurvature | None = None
+
     def search(size: int, unconstrained: Tensor) -> tuple[Curvature[BlockQuadratic], float]:
+        nonlocal last
         constrained = groups.layout.constrained(unconstrained)
         integrator, bias = choosing.sparse_integrators(groups, constrained, probe), constrained.new_zeros(())
         if integrator.members[0].grid is None and size >= max(dataset.takers, _CORRECTED_TAKERS):
             make = partial(measured_bias, integrator, int(rng.integers(2**63)))
             (bias,) = dataset.summed(make, size, listed=True)(constrained)  # it hardly changes near the mode
         curvature = BlockCurvature(integrator, groups.layout, dataset, size, bias)
+        curvature.normals, last = last and last.normals, curvature
         return curvature, _BANK_TOLERANCE * (1 if size >= dataset.takers else 5)
 
     return _require_settled(_through(sizes, start, search, history), history).local
