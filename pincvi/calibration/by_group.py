@@ -61,7 +61,8 @@ def group_scorer(contents: Contents, number: int) -> Scorer:
         return replace(scorer, program=program, draws=draws, margin=1.0)
     assert isinstance(scorer, BankScorer)
     spread = None if scorer.spread is None else equated_draws(program, own.posterior, np.random.default_rng(0))
-    assert isinstance(network := scorer.encoder.network, MessagePassing | GridNetwork)
+    network = scorer.encoder.network
+    assert isinstance(network, MessagePassing | GridNetwork)
     encoder = Encoder(program, network.at(program, own.mean))
     return replace(scorer, program=program, draws=draws, encoder=encoder, spread=spread)
 

@@ -1,6 +1,6 @@
 """A model before it meets data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
@@ -29,8 +29,8 @@ class Model:
     """A population, which says how mastery is distributed, and a rule, which turns mastery into answers.
 
     `item_prior` is "uniform"; "learned", which estimates how slip and guess vary among the items; or "auto", which is
-    the first for a form and the second for a bank. `slip_prior` and `guess_prior` are the (a, b) of a Beta: one pair for
-    all items, or pairs by item name. They replace the uniform prior.
+    the first for a form and the second for a bank. `slip_prior` and `guess_prior` are the (a, b) of a Beta: one pair
+    for all items, or pairs by item name. They replace the uniform prior.
     """
 
     population: Population
@@ -105,7 +105,7 @@ def program_for(model: Model, q: QMatrix, device: torch.device) -> Program:
     if isinstance(model.population, Undeclared):
         require_form(q, "A Pyro program of your own takes", "Fit it to one form of the bank.")
         return traced(model.population, torch.tensor(q.needs, device=device))
-    priors = ItemPriors(*(prior_table(prior, q.items, device) for prior in (model.slip_prior, model.guess_prior)))
-    by_default = model.item_prior == "auto" and not priors.given and learns_prior(*q.needs.shape)
-    priors = replace(priors, learned=by_default or model.item_prior == "learned")
+    slip, guess = (prior_table(prior, q.items, device) for prior in (model.slip_prior, model.guess_prior))
+    by_default = model.item_prior == "auto" and slip is None and guess is None and learns_prior(*q.needs.shape)
+    priors = ItemPriors(slip, guess, learned=by_default or model.item_prior == "learned")
     return Program(model.population, RULES[model.rule], torch.tensor(q.needs, device=device), priors)

@@ -72,7 +72,7 @@ def restored_model(described: dict[str, Any], q: QMatrix, device: torch.device, 
         population = Undeclared(function=refuse, name=name)
         return Model(population=population), TracedProgram(population, torch.tensor(q.needs, device=device), sites)
     if own is None or code.tables_only:
-        priors = {each: described.get(each) for each in ("item_prior", *_PRIORS)}
+        priors: dict[str, Any] = {each: described.get(each) for each in ("item_prior", *_PRIORS)}
         model = Model(population=population_of(described), rule=described["rule"], **priors)
         if code.model is not None and as_model(code.model) not in (model, replace(model, item_prior="auto")):
             raise InputError(f"This file holds the built-in model {name}, and not the one given. Leave out `model`.")

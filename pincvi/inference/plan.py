@@ -90,7 +90,7 @@ def learns_prior(items: int, attributes: int) -> bool:
 
 
 def suits_banks(program: Program) -> bool:
-    """A bank's structured covariance is worked out for the uniform and the learned prior, and for all populations but one."""
+    """A bank's structured covariance is worked out for all priors but given Betas, and all populations but one."""
     return (
         program.declared
         and (program.population.curved or program.population.independent)

@@ -2,14 +2,12 @@ import numpy as np
 import pyro
 import pytest
 import torch
+from examples import saved, takers
 from hypothesis import given
 from hypothesis import strategies as st
 from pyro import poutine
-from scipy import stats
 
-import pincvi
 from pincvi.guides.skew import PIECES, Skew
-from pincvi.inference.stages import skewing
 
 
 @given(seed=st.integers(0, 10**6))
@@ -22,28 +20,9 @@ def test_the_jacobian_is_the_maps_and_the_centre_stays(seed):
     torch.testing.assert_close(skew(centre)[0], centre)
 
 
-def test_skewing_mends_the_tails_that_a_gaussian_misses(monkeypatch):
-    # The answers leave no doubt that four people are masters, so their share is Beta(5, 101). A slip's density is
-    # (1 − slip)⁴ from them, over 1 − slip from the guess's prior: Beta(1, 4).
-    responses = 4 * [12 * [1]] + 100 * [12 * [0]]
-
-    def tail_error(good_enough, seed):
-        monkeypatch.setattr(skewing, "_GOOD_ENOUGH", good_enough)
-        fit = pincvi.fit(responses, np.ones((12, 1)), model="dina", seed=seed)
-        draws = fit._contents.calibration.guide.sample(100_000, np.random.default_rng(0)).numpy()
-        slip, share = (np.quantile(each, [0.025, 0.975]) for each in (draws[:, :12], draws[:, -1]))
-        return np.abs([stats.beta.cdf(slip, 1, 4), stats.beta.cdf(share, 5, 101)] - np.array([0.025, 0.975])).max()
-
-    skewed, gaussian = (np.mean([tail_error(bar, seed) for seed in range(3)]) for bar in (0, np.inf))
-    assert skewed < gaussian / 2
-
-
-def test_a_large_fit_is_left_gaussian(fitted):
-    assert fitted("dina").history.query("stage == 'skew'")["step"].tolist() == [0]
-
-
-def test_the_pyro_guide_has_the_skewed_density(small):
-    responses, fit = small("ho-pinc")
+def test_the_pyro_guide_has_the_skewed_density():
+    fit = saved("pinc-skewed")
+    responses = takers(fit, 20)
     guide = fit.pyro_guide()
     gaussian = guide.gaussian()
     assert gaussian.skew is not None

@@ -4,7 +4,8 @@ Two items are seldom given together, so their parameters are nearly independent,
 
 Along a ridge the joint mode misplaces each item by a fraction of its SD, all in one direction, and over hundreds of
 items that adds up to many SDs of the population or of everyone's mastery. So the items are integrated out: each has a
-normal guide, and the gradient is that of the ELBO in their means, averaged over sigma points (Julier and Uhlmann, 1997).
+normal guide, and the gradient is that of the ELBO in their means, averaged over sigma points (Julier and Uhlmann,
+1997).
 """
 
 import math

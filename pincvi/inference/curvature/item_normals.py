@@ -86,8 +86,8 @@ def _prior_precision(items: ItemQuadratics, start: Tensor) -> Tensor:
     Laplace's method alone would find half the variance.
     """
     (slope, information), centred = items.in_logits(), items.logits - items.logits.mean(0)
-    nodes, weights = hermegauss(_NODES)
-    nodes, log_volume = map(slope.new_tensor, quadrature.product(2 * [(nodes, np.log(weights) + nodes**2 / 2)]))
+    roots, weights = hermegauss(_NODES)
+    nodes, log_volume = map(slope.new_tensor, quadrature.product(2 * [(roots, np.log(weights) + roots**2 / 2)]))
 
     def precision_at(position: Tensor) -> Tensor:
         root = start @ torch.stack([position[0].exp(), 0 * position[0], position[1], position[2].exp()]).view(2, 2)

@@ -65,10 +65,10 @@ class Joint:
 def choose_density(
     groups: Groups, encoder: Encoder, guide: Gaussian, sample: Sample, rng: np.random.Generator, *, plain: bool
 ) -> Marginal | Joint:
-    """People are integrated out on a grid, if one of affordable size leaves the posterior as it is, or else by particles.
+    """People are integrated out, on a grid if one of affordable size leaves the posterior as it is.
 
-    A `plain` fit has no survey design, and can take the joint model instead. Otherwise that would not do: a weight belongs
-    to a person's integrated likelihood, and a population's spread hardly moves while everyone's coordinates stand still.
+    Otherwise a `plain` fit, which has no survey design, takes the joint model, and any other takes particles. A weight
+    belongs to a person's integrated likelihood, and a population's spread hardly moves while everyone stands still.
     """
     program, draws = groups.members[0], guide.sample(DRAWS, rng)
     if not (plain and program.population.curved):

@@ -150,7 +150,7 @@ def bank_mode(
             make = partial(measured_bias, integrator, int(rng.integers(2**63)))
             (bias,) = dataset.summed(make, size, listed=True)(constrained)  # it hardly changes near the mode
         curvature = BlockCurvature(integrator, groups.layout, dataset, size, bias)
-        curvature.normals, last = last and last.normals, curvature
+        curvature.normals, last = last.normals if last else None, curvature
         return curvature, _BANK_TOLERANCE * (1 if size >= dataset.takers else 5)
 
     return _require_settled(_through(sizes, start, search, history), history).local

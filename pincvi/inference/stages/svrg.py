@@ -43,7 +43,7 @@ def laplace(logits: Layout, quadratic: Quadratic, mode: Tensor, ridged: bool = F
 def fit_gaussian(
     target: Target, guide: Gaussian, rng: np.random.Generator, history: History
 ) -> Iterator[tuple[Gaussian, bool]]:
-    """Maximises the ELBO from `guide`. It gives a few results on the way and then the last, and whether each has settled.
+    """Maximises the ELBO from `guide`. It yields a few results on the way and the last, and whether each has settled.
 
     Many draws of the quadratic expansion correct the few draws' noise, as far as it has been seen to predict them.
     """

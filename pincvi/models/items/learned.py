@@ -26,7 +26,7 @@ def centre_log_density(centre: Tensor) -> Tensor:
 
 
 def precision_log_density(precision: Tensor) -> Tensor:
-    """Of the inverse of S, for a bank, which takes a mode. Two degrees fewer bring that near the posterior mean of S."""
+    """Of the inverse of S, for a bank, which takes a mode. Two degrees fewer bring that near the posterior mean."""
     return ((_DEGREES - 2) * precision.logdet() - _SCATTER * precision.trace()) / 2
 
 

@@ -37,7 +37,8 @@ class ItemPriors:
 
     def of(self, items: list[int]) -> "ItemPriors":
         """Of `items` that are calibrated on their own, and so have no others to learn from."""
-        return ItemPriors(*(None if shapes is None else shapes[:, items] for shapes in (self.slip, self.guess)))
+        slip, guess = (None if shapes is None else shapes[:, items] for shapes in (self.slip, self.guess))
+        return ItemPriors(slip, guess)
 
     def sites(self, ones: Tensor) -> dict[str, TorchDistribution]:
         """`ones` (item,) gives their type and device."""
