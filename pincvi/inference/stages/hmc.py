@@ -1,4 +1,7 @@
-"""A short run of Hamiltonian Monte Carlo (Duane, Kennedy, Pendleton and Roweth, 1987), where the guide falls short.
+"""A short run of microcanonical Hamiltonian Monte Carlo, where the guide falls short.
+
+It is the Langevin form (MCLMC) of Robnik, De Luca, Silverstein and Seljak (2023). Its speed is constant, so a steep wall
+cannot throw a chain far. In place of a Metropolis test, the step is tuned to keep the error in energy small.
 
 The chains move in step, so that one call of a kernel serves them all. They sample the standard normal noise behind the
 guide, which so takes the place of a mass matrix.
@@ -11,6 +14,7 @@ import numpy as np
 import torch
 from pyro.ops.stats import effective_sample_size
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.backends.likelihoods import ManyLikelihoods
@@ -18,19 +22,21 @@ from pincvi.inference.chains import Chains
 from pincvi.inference.history import History
 from pincvi.inference.integrators.pseudo_marginal import PseudoMarginal
 
-_WARMUP, _ROUND = 10, 5  # transitions, before the first draw that counts and between looks at the draws
-_ACCEPTANCE = 0.75
-_MAX_LEAPFROGS = 32
-_LENGTH, _MAX_LENGTH = 1.5, 4.0  # of a trajectory; the first is for each time that a chain's SD holds the guide's
-_RECYCLED = 3  # draws from each trajectory
-_MIN_TRANSITIONS, _MAX_TRANSITIONS = 40, 1500
+_WARMUP, _ROUND = 8, 4  # transitions, before the first draw that counts and between looks at the draws
+_ENERGY_VARIANCE = 3e-3  # of a step, for each coordinate. A normal posterior then gets SDs about 3% too large.
+_WILD = 10.0  # times the usual error in energy; a chain turns back from such a step
+_MIN_SIZE = 32  # coordinates. The dynamics need several, so a small posterior gets idle ones.
+_FIRST_STEP, _MAX_LEAPFROGS = 0.3, 32
+_LENGTH, _MAX_LENGTH = 1.5, 3.5  # of a transition; the first is for each time that a chain's SD holds the guide's
+_DRAWS = 3  # from each transition
+_MIN_TRANSITIONS, _MAX_TRANSITIONS = 28, 1500
 _MAX_DRAWS = 4096  # that are kept, in all
 # The least effective sample size that is trusted, and that is sought while work is cheap. At the first, the Monte Carlo
 # error of the worst mean is 0.14 posterior SDs, and that of the worst SD 10%.
 _TRUSTED_ESS, _WANTED_ESS = 50, 250
-_CHEAP, _MAX_WORK = 9e9, 1.5e11  # in the unit of `target.arithmetic`
+_CHEAP, _MAX_WORK = 6e9, 1.5e11  # in the unit of `target.arithmetic`
 _OVERHEAD = 3e6  # of evaluating the likelihood, for any number of chains
-_CHAINS = 64, 32, 16, 8
+_CHAINS = 32, 16, 8
 
 
 class _State(NamedTuple):
@@ -44,33 +50,39 @@ class _State(NamedTuple):
 
 class _Sampler:
     def __init__(self, likelihood: ManyLikelihoods, chains: int, guide: Gaussian, rng: np.random.Generator) -> None:
-        self._likelihood, self._guide, self._rng, self._shape = likelihood, guide, rng, (chains, len(guide.mean))
+        self._likelihood, self._guide, self._rng = likelihood, guide, rng
+        self._shape = chains, max(len(guide.mean), _MIN_SIZE)
         self.evaluations = 0  # of the likelihood
-        self._state = self._at(self._normal())
+        self._state, self._velocity = self._at(self._normal()), normalize(self._normal())
 
     def transition(self, step: Tensor, leapfrogs: int) -> tuple[Tensor, Tensor]:
-        """With steps (chain, 1) of about that size. Returns draws (chain, draw, parameter), and the chances to accept.
+        """Steps of that size (chain, 1) for each coordinate, over which the velocity forgets its direction.
 
-        Every point on the way is a draw too, if it passes the same test as the last (Nishimura and Dunson, 2020).
+        Returns draws (chain, draw, parameter), and each chain's variance in energy over the one that is sought.
         """
         if isinstance(self._likelihood, PseudoMarginal) and self._likelihood.refresh(self._state.constrained):
             self._state, self.evaluations = self._at(self._state.noise), self.evaluations + 1
-        step, momentum, threshold = step * (0.5 + self._uniform()), self._normal(), self._uniform()
-        start = end = self._state
-        energy, draws = _kinetic(momentum) - start.log_density, []
+        size, draws, errors = self._shape[1], [], []
+        step, jitter = step * math.sqrt(size), math.sqrt(math.expm1(2 / leapfrogs) / size)
         for _ in range(leapfrogs):
-            momentum = momentum + step / 2 * end.gradient
-            end = self._at(end.noise + step * momentum)
-            momentum = momentum + step / 2 * end.gradient
-            chance = (energy + end.log_density - _kinetic(momentum)).nan_to_num(-math.inf, -math.inf).clamp(max=0).exp()
-            draws.append(end.constrained.where(threshold < chance, start.constrained))
-        self._state = _State(*(new.where(threshold < chance, old) for new, old in zip(end, start, strict=True)))
-        return torch.stack([draws[(leapfrogs * part - 1) // _RECYCLED] for part in range(1, _RECYCLED + 1)], 1), chance
+            start = self._state
+            velocity, first = _turned(self._velocity, start.gradient, step / 2)
+            end = self._at(start.noise + step * velocity)
+            velocity, second = _turned(velocity, end.gradient, step / 2)
+            error = (first + second + start.log_density - end.log_density).abs() / math.sqrt(_ENERGY_VARIANCE * size)
+            tame = error < _WILD
+            self._state = _State(*(new.where(tame, old) for new, old in zip(end, start, strict=True)))
+            self._velocity = normalize(velocity.where(tame, -self._velocity) + jitter * self._normal())
+            draws.append(self._state.constrained)
+            errors.append(error.where(tame, _WILD))
+        kept = [draws[(leapfrogs * part - 1) // _DRAWS] for part in range(1, _DRAWS + 1)]
+        return torch.stack(kept, 1), torch.stack(errors).square().mean(0)
 
     def _at(self, noise: Tensor) -> _State:
         free = noise.detach().requires_grad_()
-        constrained, log_prior = self._guide.constrained_and_log_prior(free)
-        values, slopes = self._likelihood.at(constrained.detach())
+        own, idle = free.tensor_split([len(self._guide.mean)], 1)
+        constrained, log_prior = self._guide.constrained_and_log_prior(own)
+        log_prior, (values, slopes) = log_prior - idle.square().sum(1) / 2, self._likelihood.at(constrained.detach())
         (gradient,) = torch.autograd.grad(log_prior.sum() + (constrained * slopes).sum(), free)
         self.evaluations += 1
         return _State(noise, constrained.detach(), (log_prior.detach() + values)[:, None], gradient.nan_to_num(0, 0, 0))
@@ -78,12 +90,14 @@ class _Sampler:
     def _normal(self) -> Tensor:
         return torch.as_tensor(self._rng.standard_normal(self._shape), device=self._guide.mean.device)
 
-    def _uniform(self) -> Tensor:
-        return torch.as_tensor(self._rng.random((self._shape[0], 1)), device=self._guide.mean.device)
 
-
-def _kinetic(momentum: Tensor) -> Tensor:
-    return momentum.square().sum(1, keepdim=True) / 2
+def _turned(velocity: Tensor, gradient: Tensor, time: Tensor) -> tuple[Tensor, Tensor]:
+    """A unit `velocity` after that `time` under a constant `gradient`, and the kinetic energy that it has gained."""
+    freedom, uphill = velocity.shape[1] - 1, normalize(gradient)
+    push, along = time * gradient.norm(dim=1, keepdim=True) / freedom, (uphill * velocity).sum(1, keepdim=True)
+    fade = (-push).exp()
+    turned = uphill * (1 - fade) * (1 + fade + along * (1 - fade)) + 2 * fade * velocity
+    return normalize(turned), freedom * (push + ((1 + along + (1 - along) * fade.square()) / 2).log())
 
 
 def run_hmc(
@@ -92,16 +106,16 @@ def run_hmc(
     """`arithmetic` is that of the `likelihood` at one draw. Each chain starts from its own draw of the `guide`."""
     chains = next((count for count in _CHAINS if count * arithmetic < 2 * _OVERHEAD), _CHAINS[-1])
     sampler, guide_sd = _Sampler(likelihood, chains, guide, rng), guide.sample(256, rng).std(0)
-    log_step, free = guide_sd.new_full((chains, 1), math.log(1.2 * len(guide.mean) ** -0.25)), guide_sd > 1e-12
+    log_step, free = guide_sd.new_full((chains, 1), math.log(_FIRST_STEP)), guide_sd > 1e-12
     length, draws, ess = 1.5 * _LENGTH, [], 0.0
     for count in range(1, _MAX_TRANSITIONS + 1):
         leapfrogs = min(math.ceil(length / float(log_step.median().exp())), _MAX_LEAPFROGS)
-        more, chance = sampler.transition(log_step.exp(), leapfrogs)
+        more, excess = sampler.transition(log_step.exp(), leapfrogs)
         draws.append(more)
         # A chain may start where the posterior is far narrower than the guide, so at first each has its own step.
-        log_step += (chance - _ACCEPTANCE) * min(0.6, 4 / count)
         if count >= _WARMUP:
-            log_step[:] = log_step.mean()
+            log_step[:], excess = log_step.median(), excess.mean()
+        log_step -= (excess.log() / 6).clamp(min=-0.5) * min(1, 4 / count)  # the variance goes as the sixth power
         if count % _ROUND or count <= _WARMUP:
             continue
         kept = torch.cat(draws[max(_WARMUP, count // 8) :], 1)
@@ -109,7 +123,7 @@ def run_hmc(
         if count < _MIN_TRANSITIONS or count % (_ROUND * (1 + count // 100)):
             continue
         ess, work = (
-            _least_ess(kept[:, _RECYCLED - 1 :: _RECYCLED, free]),
+            _least_ess(kept[:, _DRAWS - 1 :: _DRAWS, free]),
             sampler.evaluations * (chains * arithmetic + _OVERHEAD),
         )
         history.record("hmc", count, "least effective sample size", ess)
