@@ -9,6 +9,7 @@ changing the library.
 import argparse
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from unittest import mock
 
@@ -28,11 +29,11 @@ CORRELATED = {"location": np.linspace(-0.4, 0.4, 5), "scale": np.ones(5), "corre
 TRUTHS = {"ho-pinc": HIGHER_ORDER, "corr-pinc": CORRELATED, "free-pinc": {"a": np.ones(5), "b": np.ones(5)}}
 
 
-def calibrate(*arguments: object, **options: object) -> pincvi.Fit:
-    """`pincvi.fit` with next to no training of the scorer, which comes last and leaves the posterior alone."""
-    idle = {"train_proposal": lambda *_: None, "distil": lambda *_: None, "POOR_RMSE": np.inf, "REFINED_RMSE": np.inf}
-    with mock.patch.multiple("pincvi.scoring.building", _PROBE=64, _SHORT_PROBE=64, **idle):
-        return pincvi.fit(*arguments, **options)
+def unscored() -> AbstractContextManager:
+    """Fits get next to no training of their scorer, which comes last and leaves the posterior alone."""
+    idle = {"train_proposal": lambda *_: None, "distil": lambda *_: None, "thinned_shape": lambda *_: None}
+    bars = {"POOR_RMSE": np.inf, "REFINED_RMSE": np.inf, "_PROBE": 64, "_SHORT_PROBE": 64}
+    return mock.patch.multiple("pincvi.scoring.building", scoring_draws=lambda _, centre, *__: centre, **idle, **bars)
 
 
 def rows(of: str, errors: object, sds: object, covered: object = None) -> pd.DataFrame:
@@ -68,7 +69,7 @@ def form(name: str, people: int, seed: int, *, prior: str = "auto", alike: bool 
         TRUTHS.get(name),
     )
     model = pincvi.Model(population=as_model(name).population, item_prior=prior)
-    fit = calibrate(test.sit(name, people, 1000 + seed, population), test.q, model=model, seed=seed)
+    fit = pincvi.fit(test.sit(name, people, 1000 + seed, population), test.q, model=model, seed=seed)
     return fit_rows(fit, test.truth, population or {})
 
 
@@ -78,7 +79,7 @@ def cohorts(seed: int) -> pd.DataFrame:
     for year in range(5):
         test, a = bank[np.isin(np.arange(72) // 3 % 6, [year, year + 1])], 1 + 0.15 * year
         responses = test.sit("free-pinc", 3000, 1000 + 5 * seed + year, {"a": np.full(3, a), "b": np.ones(3)})
-        fit = calibrate(responses, test.q, model="pinc", anchors=fit, cohort=f"year {year}", seed=seed)
+        fit = pincvi.fit(responses, test.q, model="pinc", anchors=fit, cohort=f"year {year}", seed=seed)
         if year:
             growth, new = fit.growth.loc["year 0", "mastery"], ~test.q.index.isin(fit.drift.index)
             found = item_rows(fit.items[new], test.truth[new], fit.item_intervals()[new])
@@ -128,7 +129,8 @@ STUDIES: dict[str, Callable[[int], pd.DataFrame]] = {
 
 def replication(study: str, seed: int) -> pd.DataFrame:
     def work() -> dict[str, np.ndarray]:
-        table, seconds = timed(STUDIES[study], seed)
+        with unscored():  # a bank's scorer needs none
+            table, seconds = timed(STUDIES[study], seed)
         table = table.assign(seconds=seconds)
         return {name: column.to_numpy(str if name == "of" else float) for name, column in table.items()}
 

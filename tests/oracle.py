@@ -86,7 +86,16 @@ def posterior(responses, q, slip, guess, nodes, rule="conjunctive"):
 
 
 def posterior_under(fit, responses, group=None):
-    """`posterior` at the means of a fit's parameters, under everyone's population or a group's."""
+    """`posterior` over the draws that a fit scores with, or at its means under a group's population."""
+    draws, (items, attributes) = fit._contents.calibration.scorer.draws.numpy(), fit.q.shape
+    if group is None and len(draws) > 1:
+        nodes = (nodes_of(fit.model, draw[2 * items :], attributes) for draw in draws)
+        each = [
+            posterior(responses, fit.q, *draw[: 2 * items].reshape(2, -1), own, fit.model.rule)
+            for draw, own in zip(draws, nodes, strict=True)
+        ]
+        means, sds, log_marginals = map(np.array, zip(*each, strict=True))
+        return means.mean(0), np.sqrt((sds**2).mean(0) + means.var(0)), log_marginals.mean(0)
     rows = fit.population["group"].isna() if group is None else fit.population["group"] == group
     nodes = nodes_of(fit.model, fit.population["mean"][rows].to_numpy(), fit.q.shape[1])
     return posterior(responses, fit.q, fit.items["slip"], fit.items["guess"], nodes, fit.model.rule)

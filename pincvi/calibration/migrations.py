@@ -17,17 +17,16 @@ def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
     if metadata["format_version"] == 1:
         attributes = len(metadata["attributes"])
         metadata = {"design": {}, "min_answered": (), "revisions": ()} | metadata
-        bank = learns_prior(len(metadata["items"]), attributes)
         metadata |= {
-            "model": metadata["model"] | {"item_prior": "uniform" if bank else "auto"},  # which is uniform in a form
             "coding": {"blank": "not_administered"} | metadata.get("coding", {}),
             "scoring": metadata["scoring"] | {"grid_for_all": False},
-            "schedule": _FIRST_SCHEDULE,
             "classes": _FIRST_CLASSES | {"from_encoder": True},
             "measurement": {"reliability": attributes * [None]},
             "former_checksum": checksum,
         }
-    return metadata
+    bank = learns_prior(len(metadata["items"]), len(metadata["attributes"]))
+    metadata["model"].setdefault("item_prior", "uniform" if bank else "auto")  # which is uniform in a form
+    return {"schedule": _FIRST_SCHEDULE} | metadata
 
 
 def migrated_record(record: dict[str, Any]) -> dict[str, Any]:

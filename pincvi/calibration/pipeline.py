@@ -89,6 +89,8 @@ def with_scorer(run: Run) -> Calibration:
             guide, None, mean, sd, build_bank_scorer(program, guide, mean, run.answers, rng, run.history)
         )
     sd, mean = torch.std_mean(guide.sample(SUMMARY_DRAWS, rng) if chains is None else chains.draws.flatten(0, 1), 0)
+    if chains is not None:
+        guide = Gaussian.matching(program.layout, chains.draws.flatten(0, 1))
     encoder, takers = run.proposal, MINIBATCH_TAKERS
     if run.plan.encoder == MESSAGES:
         encoder, takers = Encoder(program, MessagePassing(program, mean)), WORKING_TAKERS

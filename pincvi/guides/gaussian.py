@@ -18,6 +18,12 @@ def antithetic_normal(count: int, size: int, rng: np.random.Generator, device: t
     return torch.stack([half, -half], 1).flatten(0, 1)
 
 
+def fitted_scale(logits: Layout, draws: Tensor) -> Layout:
+    """The scale that bends each bounded parameter over the SD of its constrained `draws` (draw, parameter)."""
+    sd = logits.unconstrained(draws)[:, logits.bounded].sigmoid().nan_to_num(0).std(0)
+    return logits.sharpened(1 / sd.clamp(min=1e-6))
+
+
 @dataclass(frozen=True)
 class Gaussian:
     layout: Layout  # which says what the unconstrained scale is
@@ -26,9 +32,10 @@ class Gaussian:
     skew: Skew | None = None  # from the Gaussian's draws to the unconstrained scale
 
     @classmethod
-    def matching(cls, layout: Layout, draws: Tensor) -> "Gaussian":
-        """The one with the unconstrained mean and covariance of constrained `draws` (draw, parameter)."""
-        unconstrained = layout.unconstrained(draws).nan_to_num(0).clamp(-_FARTHEST, _FARTHEST)
+    def matching(cls, logits: Layout, draws: Tensor) -> "Gaussian":
+        """The one with the mean and covariance of constrained `draws` (draw, parameter), on their `fitted_scale`."""
+        layout = fitted_scale(logits, draws)
+        unconstrained = layout.unconstrained(draws).nan_to_num(0, _FARTHEST, -_FARTHEST)
         covariance = unconstrained.T.cov()
         covariance += (1e-3 * covariance.diagonal() + 1e-12).diag()  # there may be fewer draws than parameters
         return cls(layout, unconstrained.mean(0), torch.linalg.cholesky(covariance).contiguous())

@@ -8,7 +8,7 @@ import torch
 from scipy.stats import qmc
 from torch import Tensor
 
-from pincvi.guides.gaussian import Gaussian, antithetic_normal
+from pincvi.guides.gaussian import Gaussian, antithetic_normal, fitted_scale
 from pincvi.models.parameters import Layout, Parameters, by_item
 from pincvi.numerics.soft_clip import SoftClip
 
@@ -37,9 +37,7 @@ class BlockLowRankNormal:
     @classmethod
     def matching(cls, logits: Layout, draws: Tensor, q: Tensor) -> "BlockLowRankNormal":
         """From constrained `draws`. Its factors also keep the errors that each attribute's items share."""
-        items = 2 * logits.items
-        sd = logits.unconstrained(draws)[:, :items].sigmoid().nan_to_num(0).std(0)
-        layout = logits.sharpened(1 / sd.clamp(min=1e-6))
+        items, layout = 2 * logits.items, fitted_scale(logits, draws)
         unconstrained = layout.unconstrained(draws).nan_to_num(0)
         offsets = (unconstrained - unconstrained.mean(0)).T / len(draws) ** 0.5
         kept = torch.cat([(q.T @ offsets[:items].unflatten(0, (2, -1))).flatten(0, 1), offsets[items:]])

@@ -6,7 +6,7 @@ means: what the remaining answers say of them. Beliefs live on Gauss nodes. The 
 attributes in a loop, and the cost follows the answers given.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -63,7 +63,8 @@ class Graph:
     answer: Tensor  # (edge,)
     slot: Tensor  # (edge,)
     slots: int
-    level: Level
+    nodes: int
+    steps: Sequence[float | Tensor]  # for each round, as in `Level`; perhaps by person
 
     def by_answer(self, edges: Tensor) -> Tensor:
         """Sums (edge, ...) -> (answer, ...)."""
@@ -133,6 +134,7 @@ class MessagePassing(BuiltIn):
         self.register_buffer("constrained", constrained.detach().clone())
         self.values = program.layout.split(self.constrained).population
         self._shared = next(level for level in schedule if program.q.sum(0).max() <= level.depth)
+        self._alike = self._shared[2:] == schedule[0][2:]  # whether everyone gets the same rounds
         self._rules = {self._shared.nodes: GaussRule.of(program, self._shared.nodes, self.values)}
         # By code, and last for no answer: the constant and the slope of its chance in the product of factors.
         curves = program.curves(self.constrained).bounded()
@@ -146,6 +148,8 @@ class MessagePassing(BuiltIn):
 
     def forward(self, signs: Tensor | Answers) -> Tensor:
         fused = PASS_MESSAGES.serves(signs.device)
+        if not (self._alike or torch.compiler.is_exporting()):
+            signs = Answers.of(signs)
         if isinstance(signs, Answers):
             mean, sd = self._single.new_empty(2, len(signs), self.program.attributes)
             for people, some, level in self.levels(signs, 1 if fused else _WIDTH):
@@ -170,7 +174,18 @@ class MessagePassing(BuiltIn):
         items, signs = self.program.items, signs.T.contiguous()
         number = torch.arange(items, device=signs.device)[:, None]
         codes = torch.where(signs == 0, 2 * items, torch.where(signs < 0, number + items, number))
-        return Graph(codes, self._edges.item, self._edges.attribute, self.program.attributes, self._shared)
+        edges, level = self._edges, self._shared
+        steps = level.rounds * [level.step] if self._alike else self._own_steps(signs)
+        return Graph(codes, edges.item, edges.attribute, self.program.attributes, level.nodes, steps)
+
+    def _own_steps(self, signs: Tensor) -> list[Tensor]:
+        """For `signs` (item, person). Someone's cavities stand still from the last round of their own level."""
+        depth = (self._needs[: len(signs)].T @ signs.abs().float()).amax(0)
+        steps = self._shared.rounds * [0 * depth]
+        for level in reversed(self.schedule[: self.schedule.index(self._shared) + 1]):
+            own = (level.step * (turn < level.rounds - 1) for turn in range(len(steps)))
+            steps = [torch.where(depth <= level.depth, new, old) for new, old in zip(own, steps, strict=True)]
+        return steps
 
     def graphs(self, answers: Answers, width: int = _WIDTH, nodes: int = 0) -> Iterator[tuple[Tensor, Answers, Graph]]:
         """As `levels`, with each piece's own graph in place of its level. It has at least that many `nodes`."""
@@ -216,13 +231,13 @@ class MessagePassing(BuiltIn):
         ratio = (slope / constant).index_select(0, graph.answer)
         cavity = prior_mean[0].expand_as(ratio)
         product = graph.by_answer(cavity.log()).exp_()
-        for _ in range(graph.level.rounds):
+        for step in graph.steps:
             pull = ratio * product.index_select(0, graph.answer) / cavity
             messages = (factor * pull).add_(1)
             weights = graph.by_slot(messages.log()).add_(rule.log_prior)
             weights.sub_(weights.amax(0)).clamp_(min=_MIN_LOG_BELIEF).exp_()
             mass, first_moment = _over_nodes(powers, graph.at_edges(weights).div_(messages))
-            cavity = cavity + graph.level.step * (first_moment / mass - cavity)
+            cavity = cavity + step * (first_moment / mass - cavity)
             product = graph.by_answer(cavity.log()).exp_()
         chance = Curves(constant, slope).at(product)
         return Beliefs(graph, rule, weights / weights.sum(0), product, chance, pull, messages)
@@ -235,7 +250,9 @@ class MessagePassing(BuiltIn):
         answer, edge = self._edges.of(answers)
         attributes = self.program.attributes
         slot = (answers.person * attributes).index_select(0, answer) + self._edges.attribute.index_select(0, edge)
-        return Graph(answers.codes.long(), answer, slot, len(answers) * attributes, level)
+        return Graph(
+            answers.codes.long(), answer, slot, len(answers) * attributes, level.nodes, level.rounds * [level.step]
+        )
 
     def _gauss(self, nodes: int) -> GaussRule:
         if nodes not in self._rules:
@@ -244,7 +261,7 @@ class MessagePassing(BuiltIn):
 
     def _rule(self, graph: Graph, dtype: torch.dtype) -> GaussRule:
         """Shaped as the graph's beliefs are."""
-        rule = [each.to(dtype) for each in self._gauss(graph.level.nodes)]
+        rule = [each.to(dtype) for each in self._gauss(graph.nodes)]
         if graph.codes.ndim > 1:
             return GaussRule(*(each[..., None] for each in rule))
         return GaussRule(*(each.repeat(1, graph.slots // each.shape[1] if self.values else 1) for each in rule))

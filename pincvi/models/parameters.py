@@ -69,6 +69,7 @@ class Layout:
         self.items, self.device, self.held, self.sharpness = len(ones), ones.device, held, sharpness
         self._item_priors = item_priors
         self.free_items = (ones if held is None else held[: self.items].isnan()).nonzero()[:, 0]  # their numbers
+        self.learned = item_priors.learned and len(self.free_items) > 0
         self._priors = {**item_priors.sites(ones), **population}
         self._squash = SigmoidTransform() if sharpness is None else SoftClip(sharpness)  # of both item sites at once
         self._transforms = {name: biject_to(prior.support) for name, prior in population.items()}

@@ -194,7 +194,7 @@ class TracedLayout(Layout):
 
     def __init__(self, program: TracedProgram, sharpness: Tensor | None = None) -> None:
         self._program, self.device, self.sharpness = program, program.device, sharpness
-        self.items, self.held, self.estimates_population = 0, None, True
+        self.items, self.held, self.estimates_population, self.learned = 0, None, True, False
         self.reported = [site for site in program.sites if site.kind in ("parameter", "derived")]
         self._free_sites = [site for site in self.reported if site.kind == "parameter"]
         self._last = [site for site in program.sites if site.kind in ("parameter", "derived", "factor")][-1].name

@@ -1,6 +1,7 @@
 """Weights, groups, anchors and the checks on a bank. A form's limit is lowered, so that a small bank is beyond it."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from examples import rms
 from scipy import sparse
 
 import pincvi
+from pincvi.calibration.model import as_model
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.seeding import Reservoir
 from pincvi.statistics.pair_sums import BankPairs, FormPairs
@@ -58,8 +60,10 @@ def test_weights_undo_a_sample_that_favours_masters(model):
 
 
 @pytest.mark.parametrize("model", ["pinc", "dina"])
-def test_clusters_of_copies_count_as_one_person_each(model, plain):
-    responses, fit = plain(model)
+def test_clusters_of_copies_count_as_one_person_each(model):
+    # A learned prior would take the copies' errors for differences between the items, and lean on itself less.
+    responses, model = answers(people(model, PEOPLE, 0), 0), replace(as_model(model), item_prior="uniform")
+    fit = pincvi.fit(responses, BANK.q, model=model)
     copies = pd.concat([responses, responses.assign(person=responses["person"] + PEOPLE)])
     clustered = pincvi.fit(copies, BANK.q, model=model, cluster=np.tile(np.arange(PEOPLE), 2))
     assert (clustered.parameters["sd"] / fit.parameters["sd"]).median() == pytest.approx(1, abs=0.08)

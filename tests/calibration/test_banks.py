@@ -85,9 +85,10 @@ def wide_bank():
         return bank, pincvi.fit(bank.responses.query("item != 'item_1'"), bank.q, model="pinc")
 
 
-def test_an_item_that_nobody_took_keeps_its_prior(wide_bank):
-    unseen = wide_bank[1].items.loc["item_1"]
-    np.testing.assert_allclose(unseen, [1 / 2, (1 / 12) ** 0.5, 1 / 4, (7 / 144) ** 0.5], atol=0.03)
+def test_an_item_that_nobody_took_gets_what_was_learned_from_the_others(wide_bank):
+    bank, fit = wide_bank
+    truth = bank.truth.agg(["mean", "std"]).T.to_numpy().ravel()
+    np.testing.assert_allclose(fit.items.loc["item_1"], truth, atol=0.015)
 
 
 def test_a_short_form_of_a_bank_is_scored_on_its_own_items(wide_bank):

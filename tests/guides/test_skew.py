@@ -33,7 +33,7 @@ def test_the_pyro_guide_has_the_skewed_density():
     def sites(draw):
         return torch.cat([value for value, _ in gaussian.layout.sites(gaussian.skew(draw)[0]).values()])
 
-    draw, names = trace.nodes["unconstrained"]["value"], ["slip", "guess_share", "slope", "intercept"]
+    draw, names = trace.nodes["unconstrained"]["value"], ["slip", "guess_share"]
     torch.testing.assert_close(torch.cat([trace.nodes[name]["value"] for name in names]), sites(draw))
     log_jacobian = torch.autograd.functional.jacobian(sites, draw).logdet()
     assert sum(trace.nodes[name]["log_prob"] for name in names).item() == pytest.approx(-log_jacobian.item())

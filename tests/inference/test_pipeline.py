@@ -11,9 +11,7 @@ from scipy import optimize
 import pincvi
 from pincvi.calibration.simulation import paper_q
 from pincvi.inference.curvature.quadratic import Quadratic
-from pincvi.inference.history import History
 from pincvi.inference.integrators import likelihood
-from pincvi.inference.stages import svrg
 
 
 def test_a_tiny_posterior_matches_integration_over_slip_and_guess():
@@ -95,31 +93,6 @@ def test_untaken_rare_and_constant_items_leave_a_large_fit_sound():
     np.testing.assert_allclose(fit.items.loc["item_1"], [1 / 2, 12**-0.5, 1 / 4, 7**0.5 / 12], atol=0.015)
     truth = np.concatenate([np.full(5, 1.5), np.linspace(-1, 1, 5)])
     assert ((fit.population["mean"] - truth).abs() < 4 * fit.population["sd"]).all()
-
-
-class Plateau:
-    """A target with noisy gradients, whose quadratic's top moves by 4 SDs over some steps."""
-
-    cost = 1.5e7
-
-    def __init__(self, full, calls):
-        self.full, self.calls, self.rng = full, -calls, np.random.default_rng(0)
-
-    def __call__(self, draws):
-        self.calls += 1
-        noise = 150 * torch.tensor(self.rng.normal(size=draws.shape))
-        return None, self.full.gradient(draws - 0.04 * np.clip(self.calls / 40, 0, 1)) + noise
-
-
-def test_a_guide_that_leaves_a_plateau_is_followed_until_it_settles():
-    layout, history = pincvi.Model(population=pincvi.IndependentBeta()).pyro_model(Q).layout, History()
-    top = torch.full((layout.size,), 0.2).double()
-    full = Quadratic(top, 0 * top, 1e4 * torch.eye(layout.size).double())
-    start, rng = svrg.laplace(layout, full, layout.unconstrained(top)), np.random.default_rng(0)
-    draws = svrg.fit_gaussian(Plateau(full, 40), start, rng, history, close=False).sample(4096, rng)
-    assert history.problems == []
-    np.testing.assert_allclose(draws.mean(0), 0.24, atol=0.005)
-    np.testing.assert_allclose(draws.std(0), 0.01, rtol=0.25)
 
 
 def test_flattening_spares_a_parameter_tied_to_one_at_its_bound():

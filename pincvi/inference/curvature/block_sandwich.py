@@ -95,6 +95,8 @@ class BlockTerms(SandwichTerms[SparseGrouped]):
         if anchors is not None:  # the population absorbs the errors that the anchors share
             carried = outer @ anchors.normal.layout.item_jacobian(anchors.normal.mean) @ anchors.normal.roots
             anchored = carried @ carried.mT
+        if layout.learned:
+            variance = variance + outer @ (covariance - covariance @ sums.blocks[:, 0].sum(0) @ covariance) @ outer
         left = outer - outer @ covariance @ outer - cross @ cross.mT
         fisher, takers = sums.fisher[groups].sum(0), sums.takers[groups].sum(0)
         return ItemScores(score, variance, outer, left, fisher, takers, anchored)

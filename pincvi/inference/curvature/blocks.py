@@ -32,6 +32,7 @@ from pincvi.numerics.optimisers import Point
 _MIN_PEOPLE, _PEOPLE_PER_FACTOR = 2**14, 64  # that the factors' curvature is measured on
 _MAX_ANSWERS = 2**20  # that it is measured on, if fewer people give so many
 _MANY_TAKERS = 256  # of the median item. Then two sigma points do.
+_LEARNED_FROM = 32  # items that are not anchors; an estimate of S from fewer would be trusted too far
 _LONG = 8  # answers a person about each attribute, from which people's mastery follows the items more than the prior
 
 
@@ -80,7 +81,7 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         long = answers.mean() >= _LONG and not program.population.binary
         ridged = long or (program.estimates_population and not program.population.binary)
         self._edges = Edges(program.q) if ridged else None
-        self._learned = program.item_priors.learned and len(layout.free_items) > 0
+        self._learned = layout.learned and len(layout.free_items) >= _LEARNED_FROM
         many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
         self._noise = _sigma_points(layout.items, layout.device)[: 2 if many else 4]
         self._at_means: tuple[Tensor, ...] | None = None  # the last position, and the sums there

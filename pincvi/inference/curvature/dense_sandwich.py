@@ -67,6 +67,8 @@ class DenseTerms(SandwichTerms[Grouped]):
         for number in groups:
             coefficients[number].diagonal().add_(1)
         variance, anchored = self._variance(coefficients), None
+        if layout.learned:
+            variance = variance + absorbed @ (outer.T - self._everyone.information @ absorbed.T)
         if anchors is not None:
             carried = (outer[:, items] - absorbed @ self._everyone.information[:, items]) @ _errors(anchors).T
             anchored = _blocks(carried @ carried.T / carried.shape[1])

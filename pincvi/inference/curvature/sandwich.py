@@ -45,7 +45,10 @@ class SandwichTerms(ABC, Generic[Integrating]):
 
     @abstractmethod
     def item_scores(self, layout: Layout, groups: Sequence[int], anchors: Anchors | None = None) -> ItemScores:
-        """`layout` says which parameters are free. The uncertainty of any `anchors` adds to the variance."""
+        """`layout` says which parameters are free. The uncertainty of any `anchors` adds to the variance.
+
+        So does a learned prior, which leaves each item off its own likelihood's top by a chance amount.
+        """
 
     @abstractmethod
     def without(self, items: Sequence[int]) -> Self:

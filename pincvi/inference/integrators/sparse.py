@@ -83,7 +83,7 @@ class RuleSlopes:
     def __call__(self, beliefs: Beliefs) -> tuple[Tensor, Tensor]:
         """The derivatives (vector, node, slot) of the factors, and of the log prior weights."""
         people = beliefs.graph.slots // self._network.program.attributes
-        factor, log_prior = self.of(beliefs.graph.level.nodes).repeat(1, 1, 1, people).unbind(1)
+        factor, log_prior = self.of(beliefs.graph.nodes).repeat(1, 1, 1, people).unbind(1)
         return factor, log_prior
 
     def of(self, nodes: int) -> Tensor:

@@ -1,7 +1,7 @@
 """A short run of microcanonical Hamiltonian Monte Carlo, where the guide falls short.
 
-It is the Langevin form (MCLMC) of Robnik, De Luca, Silverstein and Seljak (2023). Its speed is constant, so a steep wall
-cannot throw a chain far. In place of a Metropolis test, the step is tuned to keep the error in energy small.
+It is the Langevin form (MCLMC) of Robnik, De Luca, Silverstein and Seljak (2023). Its speed is constant, so a steep
+wall cannot throw a chain far. In place of a Metropolis test, the step is tuned to keep the error in energy small.
 
 The chains move in step, so that one call of a kernel serves them all. They sample the standard normal noise behind the
 guide, which so takes the place of a mass matrix.

@@ -1,21 +1,25 @@
-"""From a bank's mode to its guide."""
+"""From a bank's mode to its guide, by adaptive importance sampling for each item."""
 
 import torch
+from torch import Tensor
 
 from pincvi.guides.low_rank import BlockLowRankNormal, even_normal, item_runs, item_values
 from pincvi.inference.curvature.blocks import BlockQuadratic
+from pincvi.inference.history import History
 from pincvi.models.parameters import Layout
 from pincvi.numerics.soft_clip import SoftClip
 
 _POINTS = 256
 _WIDER = 1.3  # than the guide, for the points that it is matched on
-_ROUNDS = 2
+_MIN_ROUNDS, _MAX_ROUNDS = 2, 6
+_WANTED_ESS, _TRUSTED_ESS = 128, 32
 
 
-def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
+def fit_low_rank(logits: Layout, mode: BlockQuadratic, history: History) -> BlockLowRankNormal:
     """Each item's Gaussian takes the mean and covariance of its prior × the quadratic of its likelihood.
 
-    The scale is that of `svrg.laplace`, which bends only near 0 and 1.
+    That is repeated until its importance weights are even. The scale is that of `svrg.laplace`, which bends only near
+    0 and 1.
     """
     items, constrained = 2 * logits.items, logits.constrained(mode.unconstrained)
     chance = mode.unconstrained[:items].sigmoid()
@@ -29,23 +33,42 @@ def fit_low_rank(logits: Layout, mode: BlockQuadratic) -> BlockLowRankNormal:
 
     noise = _WIDER * torch.as_tensor(even_normal(_POINTS, 2), device=logits.device)
     log_volume = noise.square().sum(1, keepdim=True) / (2 * _WIDER**2)
-    centres, anchor, slope = (each[:items].view(2, -1) for each in (mean, constrained, mode.slope))
-    for some in _ROUNDS * item_runs(logits.items, _POINTS):
-        points = centres[:, some] + torch.einsum("iab,db->dai", roots[some], noise)
-        values, log_slopes = item_values(layout, some, points)
-        change = values - anchor[:, some]
-        bend = (torch.einsum("iab,dbi->dai", mode.information[some], change) * change).sum(1)
-        rise = (change * slope[:, some] + log_slopes).sum(1)
-        if mode.normals.learned:
-            assert layout.sharpness is not None
-            logit, logit_slopes = SoftClip(layout.sharpness.view(2, -1)[:, some]).logit(points)
-            away = logit - mode.unconstrained[:items].view(2, -1)[:, mode.normals.free].mean(1, keepdim=True)
-            bend = bend + (torch.einsum("iab,dbi->dai", mode.normals.curvature[some], away) * away).sum(1)
-            rise = rise + (logit_slopes - log_slopes).sum(1)
-        weights = (rise - bend / 2 + log_volume).softmax(0)
-        centres[:, some] = (weights[:, None] * points).sum(0)
-        offsets = points - centres[:, some]
-        spread = torch.einsum("dai,dbi->iab", weights[:, None] * offsets, offsets)
-        # One point may take all the weight if a fit stopped far from its mode.
-        roots[some] = torch.linalg.cholesky(spread + 1e-4 * roots[some] @ roots[some].mT)
+    centres, sizes = mean[:items].view(2, -1), mean.new_full((logits.items,), _POINTS)
+    for some in item_runs(logits.items, _POINTS):
+        for count in range(1, _MAX_ROUNDS + 1):
+            points = centres[:, some] + torch.einsum("iab,db->dai", roots[some], noise)
+            weights = (_log_density(layout, mode, constrained, some, points) + log_volume).softmax(0)
+            centres[:, some] = (weights[:, None] * points).sum(0)
+            offsets = points - centres[:, some]
+            spread = torch.einsum("dai,dbi->iab", weights[:, None] * offsets, offsets)
+            # One point may take all the weight if a fit stopped far from its mode.
+            roots[some] = torch.linalg.cholesky(spread + 1e-4 * roots[some] @ roots[some].mT)
+            sizes[some] = 1 / weights.square().sum(0)
+            if count >= _MIN_ROUNDS and sizes[some].min() >= _WANTED_ESS:
+                break
+    sizes = sizes[logits.free_items]
+    history.record("check", _POINTS, "least effective sample size", float(sizes.min()) if len(sizes) else _POINTS)
+    if poor := int((sizes < _TRUSTED_ESS).sum()):
+        history.problems.append(
+            f"The posterior of {poor} items is too far from normal for their SDs to be trusted. Give them more takers, "
+            "or leave them out."
+        )
     return BlockLowRankNormal(layout, mean, roots, stretch[:, None] * mode.covariance.loadings)
+
+
+def _log_density(layout: Layout, mode: BlockQuadratic, anchor: Tensor, some: slice, points: Tensor) -> Tensor:
+    """(point, item), at unconstrained `points` (point, 2, item) of `some` items. The `anchor` is the mode's."""
+    anchor, slope, logits = (each[: 2 * layout.items].view(2, -1) for each in (anchor, mode.slope, mode.unconstrained))
+    values, log_slopes = item_values(layout, some, points)
+    change = values - anchor[:, some]
+    log_likelihood = (change * slope[:, some]).sum(1) - _square(mode.information[some], change) / 2
+    if not mode.normals.learned:
+        return log_likelihood + log_slopes.sum(1)
+    assert layout.sharpness is not None
+    own, log_slopes = SoftClip(layout.sharpness.view(2, -1)[:, some]).logit(points)
+    away = own - logits[:, layout.free_items].mean(1, keepdim=True)
+    return log_likelihood + log_slopes.sum(1) - _square(mode.normals.curvature[some], away) / 2
+
+
+def _square(blocks: Tensor, vectors: Tensor) -> Tensor:
+    return (torch.einsum("iab,dbi->dai", blocks, vectors) * vectors).sum(1)

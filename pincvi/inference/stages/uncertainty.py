@@ -30,7 +30,7 @@ _NEGLIGIBLE, _ACCEPTABLE = 0.1, 0.25
 _HOPELESS = 0.4, 3.0  # between these, more steps would neither make a guide acceptable nor make HMC much quicker
 _LAPLACE_DRAWS, _DRAWS = 32, 96  # of a check
 _THINNED_TAKERS = 2**13
-_EVERYONE, _SUBSAMPLE = 2**15, 2**13  # takers: HMC meets all of up to so many, and otherwise that many
+_EVERYONE = 2**15  # takers: HMC meets all of up to so many, and otherwise a calibrated sample of that many
 _FINER, _COARSER, _MIN_PARTICLES = 4, 4, 8  # times the precise particles, and a share of the quick ones
 
 
@@ -77,7 +77,7 @@ class Uncertainty:
         if self.observed and dataset.takers > len(self.mode.working):
             return run_hmc(self._target, self._target.arithmetic, *rest)
         if dataset.takers > _EVERYONE:
-            target = Target(integrator, dataset.sample(_SUBSAMPLE), self._full, whole=True)
+            target = Target(integrator, dataset.sample(_EVERYONE), self._full, whole=True)
             return run_hmc(target, target.arithmetic, *rest)
         everyone = dataset.sample(dataset.takers)
         if (everyone.weights == 1).all():  # otherwise the particles' noise does not quite cancel, and must be small

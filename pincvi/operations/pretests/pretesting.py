@@ -147,7 +147,8 @@ def _linked(
     own = contents.model.slip_prior, contents.model.guess_prior
     # Priors given item by item are those of the anchors.
     slip, guess = (None if isinstance(each, tuple) and isinstance(each[0], tuple) else each for each in own)
-    model = replace(contents.model, slip_prior=slip, guess_prior=guess)
+    # Untried items may be unlike those of the test, which is what a pretest is to find out.
+    model = replace(contents.model, item_prior="uniform", slip_prior=slip, guess_prior=guess)
     processes, people = ProcessGroup(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
     link = link_to(contents, model, q, (), True, processes.device)
     kept = signs[:, places]

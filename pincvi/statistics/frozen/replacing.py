@@ -81,6 +81,9 @@ def _study(study: Study, items: Tensor, columns: Tensor, draws: Tensor) -> Study
 def _guide(guide: Guide, items: Tensor, columns: Tensor, draws: Tensor) -> Guide:
     slip, guess = draws.unbind(1)
     sites, sharpness = torch.cat([slip, guess / (1 - slip)], 1), guide.layout.sharpness
+    if sharpness is not None:
+        sharpness = _with(sharpness, columns, 1 / sites.std(0))
+        guide = replace(guide, layout=guide.layout.sharpened(sharpness))
     unconstrained = sites.logit() if sharpness is None else SoftClip(sharpness[columns]).inv(sites)
     centred = (unconstrained - unconstrained.mean(0)).unflatten(1, (2, -1))
     roots = torch.linalg.cholesky(torch.einsum("dai,dbi->iab", centred, centred) / len(centred))
