@@ -1,9 +1,8 @@
 """corr-pinc, linking, groups and weights, against simulated truth and on real data.
 
-    python experiments/beyond.py [--only recovery attributes ecpe fraction linking groups shapes timss]
-                                 [--replications 30]
+    python experiments/beyond.py [--only recovery attributes ecpe fraction linking groups timss] [--replications 30]
 
-The replications of `linking`, `groups` and `shapes` are kept under experiments/results/, so an interrupted run resumes.
+The replications of `linking` and `groups` are kept under experiments/results/, so an interrupted run resumes.
 """
 
 import argparse
@@ -146,20 +145,6 @@ def groups(replications: int) -> None:
     print(f"Differences between the groups are off by {rms([run['z'] for run in runs]):.2f} SE (rms)")
 
 
-def free_shapes(seed: int) -> dict[str, np.ndarray]:
-    responses = pincvi.simulate(paper_q(), model="pinc", n=PEOPLE, seed=seed).responses
-    fit = pincvi.fit(responses, paper_q(), model="free-pinc", seed=seed)
-    shapes = (fit.population["mean"] - 1) / fit.population["sd"]
-    return {"a and b": shapes.to_numpy(), "slip and guess": np.ravel(item_errors(fit.items, 0.1))}
-
-
-def shapes(replications: int) -> None:
-    runs = [kept(f"shapes_{seed}", partial(free_shapes, seed)) for seed in range(replications // 2)]
-    errors = {name: np.array([run[name] for run in runs]) for name in ("a and b", "slip and guess")}
-    rows = [{"of": name, "rms z": rms(z), "covered": np.mean(np.abs(z) < 1.96)} for name, z in errors.items()]
-    report(f"free-pinc on {len(runs)} uniform cohorts", pd.DataFrame(rows))
-
-
 def timss(_: int) -> None:
     folder = data_folder() / "timss11_g4_aut"
     responses, design = folder / "responses.csv", {"persons": folder / "persons.csv", "group": "female"}
@@ -177,7 +162,7 @@ def timss(_: int) -> None:
         print(f"Scored by group, {(one != other).mean(axis=None):.3f} of classes would change with the child's sex")
 
 
-STUDIES = {study.__name__: study for study in (recovery, attributes, ecpe, fraction, linking, groups, shapes, timss)}
+STUDIES = {study.__name__: study for study in (recovery, attributes, ecpe, fraction, linking, groups, timss)}
 
 
 def main() -> None:

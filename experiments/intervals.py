@@ -1,6 +1,6 @@
 """How often intervals hold the truth, over simulations.
 
-    python experiments/intervals.py [--only free learned_corr ...] [--replications 30]
+    python experiments/intervals.py [--only cohorts free-pinc_20000 ...] [--replications 30]
 
 Each replication is kept under experiments/results/, so an interrupted run resumes. Delete that folder after
 changing the library.

@@ -21,7 +21,7 @@ from accuracy import parameter_errors
 from common import MODELS, ecpe_reference, kept, real_data, report, rms, timed
 
 import pincvi
-from pincvi.inference import pipeline
+from pincvi.inference.stages.uncertainty import Uncertainty
 
 STEPS = 4000
 PEOPLE = 500  # whose gaps are measured
@@ -30,7 +30,7 @@ VARIANTS = {
     "iwae, 16 particles": {"objective": "iwae", "steps": STEPS},
     "wake, 16 particles": {"objective": "wake", "steps": STEPS},
     "default, linear encoder": {},
-    "default, never skewed": {},
+    "default, never sampled": {},
     "default": {},
 }
 
@@ -41,9 +41,9 @@ def fitted(model: str, variant: str, seed: int) -> pincvi.Fit:
     if "linear" in variant:
         torch.manual_seed(seed)
         options["encoder"] = torch.nn.Linear(len(q), 2 * (q.shape[1] + (model == "ho-pinc")))
-    # A fit skews its guide whenever that is needed, and has no option against it.
-    unskewed = mock.patch.object(pipeline, "skewed", lambda target, guide, *_: guide)
-    with warnings.catch_warnings(action="ignore"), unskewed if "never skewed" in variant else nullcontext():
+    # A fit goes on to HMC whenever its Gaussian falls short, and has no option against it.
+    gaussian = mock.patch.object(Uncertainty, "_chains", return_value=None)
+    with warnings.catch_warnings(action="ignore"), gaussian if "never sampled" in variant else nullcontext():
         return pincvi.fit(responses, q, model=model, seed=seed, **options)
 
 

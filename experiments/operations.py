@@ -1,4 +1,4 @@
-"""Revisions, pretests, the batch monitor, and whether a right answer can lower a score.
+"""Revisions, the batch monitor, and whether a right answer can lower a score.
 
 python experiments/operations.py [--only monotonicity monitor real rekey] [--patterns 20000] [--replications 20]
 """
@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
-from common import RESULTS, real_data, report, rms, timed
+from common import MODELS, RESULTS, real_data, report, rms
+from designs import item_errors
 
 import pincvi
 from pincvi.calibration.simulation import paper_q
@@ -129,29 +130,15 @@ def real(options: argparse.Namespace) -> None:
 
 
 def rekey(options: argparse.Namespace) -> None:
-    """Each replication fits 5,000 people with one item's marks reversed, and then pretests five items on new people."""
+    """Each replication fits 5,000 people with one item's marks reversed, and then calibrates that item anew."""
     q, rows = paper_q(), []
-    new_q = q.iloc[[0, 6, 12, 18, 24]].rename("new_{}".format)
-    abler = {
-        "pinc": {"model": pincvi.Model(population=pincvi.IndependentBeta(a=1.4, b=1.0))},
-        "ho-pinc": {"model": "ho-pinc", "population": {"intercept": np.linspace(-1, 1, 5) - 0.45}},
-    }
-    for model, cohort in abler.items():
-        z, seconds = {"rekey": [], "pretest": []}, {"rekey": [], "pretest": []}
+    for model in MODELS:
+        z = []
         for seed in range(options.replications):
             responses, item = simulated(model, 5000, seed, slip=0.2, guess=0.2), q.index[7 * seed % len(q)]
             old = pincvi.fit(responses.eval(f"{item} = 1 - {item}"), q, model=model, seed=seed)
-            new, took = timed(pincvi.revise, old, responses, recalibrate=item)
-            later = simulated(people=5000, seed=100 + seed, q=pd.concat([q, new_q]), slip=0.2, guess=0.2, **cohort)
-            found, also = timed(pincvi.pretest, new, later, new_q)
-            for kind, table, time in (("rekey", new.items.loc[[item]], took), ("pretest", found.items, also)):
-                z[kind] += [*(table["slip"] - 0.2) / table["slip_sd"], *(table["guess"] - 0.2) / table["guess_sd"]]
-                seconds[kind].append(time)
-        rows += [
-            {"model": model, "of": kind, "estimates": len(each), "seconds": np.median(seconds[kind])}
-            | {"rms error, in SDs": rms(each), "within 1.96 SD": np.mean(np.abs(each) < 1.96)}
-            for kind, each in z.items()
-        ]
+            z += [*item_errors(pincvi.revise(old, responses, recalibrate=item).items.loc[[item]], 0.2).ravel()]
+        rows.append({"model": model, "rms error, in SDs": rms(z), "within 1.96 SD": np.mean(np.abs(z) < 1.96)})
     report("Items calibrated beside frozen ones", pd.DataFrame(rows))
 
 

@@ -1,7 +1,9 @@
 """Default fits of public data, against MCMC and many-particle references. The measures are the experiments' own."""
 
 import accuracy
+import examples
 import numpy as np
+import posteriors
 import pytest
 from common import MODELS, ecpe_reference, real_data
 from examples import slow
@@ -36,15 +38,25 @@ def test_ecpe_matches_mcmc(reference, seed, ecpe):
     (responses, _), fit = real_data("ecpe"), ecpe(reference, seed)
     figures = accuracy.against_mcmc(fit, responses, reference) | accuracy.on_unseen_patterns(fit, responses)
     assert fit.converged
-    assert figures["max |z|"] <= 0.5
+    assert figures["max |z|"] <= 0.4
     assert figures["rms z"] <= 0.2
     assert 0.85 <= figures["median"] <= 1.15
-    assert 0.55 <= figures["least SD ratio"] <= figures["most"] <= 1.5
+    assert 0.7 <= figures["least SD ratio"] <= figures["most"] <= 1.3
     assert figures["amortized"] <= 0.012
     assert figures["refined"] <= 0.007
     assert figures["exact"] <= 0.007
     assert figures["unseen RMSE"] <= 0.015
     assert figures["unseen max"] <= 0.1
+
+
+@pytest.mark.parametrize("options", [{}, slow({"seed": 1}), slow({"backend": "pyro"})], ids=str)
+def test_corr_pinc_has_the_means_and_sds_of_mcmc_along_its_curved_ridge(options):
+    arguments, mcmc = posteriors.with_reference("reference")
+    fit = examples.posterior(**arguments, **options)
+    figures = accuracy.parameter_errors(fit.parameters, mcmc)
+    assert fit.converged
+    assert figures["max |z|"] <= 0.4
+    assert 0.7 <= figures["least SD ratio"] <= figures["most"] <= 1.3
 
 
 @pytest.mark.parametrize("model", [slow("pinc"), "ho-pinc"])

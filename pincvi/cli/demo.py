@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 
 import pincvi
 from pincvi.cli import arguments
@@ -12,6 +13,7 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
     """Simulate the paper's design, fit it, score new people, and print how well the truth is recovered."""
     import pandas as pd
 
+    from pincvi.calibration.model import as_model
     from pincvi.calibration.simulation import paper_q
 
     q = paper_q()
@@ -19,7 +21,8 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
     say(f"Simulated {model} on the design of Zhan et al. (2018): {len(q)} items, {q.shape[1]} attributes.")
 
     start = time.perf_counter()
-    fit = pincvi.fit(people.responses[:_CALIBRATED], q, model=model, seed=seed, device=device)
+    learning = replace(as_model(model), item_prior="learned")
+    fit = pincvi.fit(people.responses[:_CALIBRATED], q, model=learning, seed=seed, device=device)
     say(f"\nCalibrated on {_CALIBRATED:,} people in {time.perf_counter() - start:.1f} s.")
     items, bounds = fit.items, fit.item_intervals(0.95)
     recovery = {

@@ -116,6 +116,7 @@ def test_demo_scores_about_as_well_as_the_true_parameters_would(run):
     nodes = oracle.theta_nodes(np.full(5, 1.5), np.linspace(-1, 1, 5), count=201)
     ideal = oracle.posterior(people.responses, paper_q(), 0.1, 0.1, nodes)[0][:, :5] - people.mastery
     assert status == 0
+    assert float(re.search(r"^slip +0.100 +(\S+)", printed, re.MULTILINE)[1]) == pytest.approx(0.1, abs=0.012)
     np.testing.assert_allclose(error, np.sqrt((ideal**2).mean()), rtol=0.1)
     assert coverage.mean() == pytest.approx(0.9, abs=0.03)  # pooled: one attribute's people share its items' errors
 
@@ -167,6 +168,12 @@ def test_the_demo_of_a_binary_model_recovers_profiles(run):
     status, printed, _ = run("demo --model dina")
     assert status == 0
     assert float(re.search(r"^A1 .* (\S+)$", printed, re.MULTILINE)[1]) > 0.9
+
+
+def test_the_item_prior_is_an_option_of_fit(run):
+    assert run("simulate --q q.csv --model dina --n 300 --out r.csv")[0] == 0
+    assert run("fit r.csv --q q.csv --model dina --item-prior learned --out form")[0] == 0
+    assert pincvi.load("form").model.item_prior == "learned"
 
 
 @pytest.mark.usefixtures("hurried")

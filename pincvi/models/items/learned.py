@@ -7,8 +7,9 @@ leaves a joint density over the items and adds no parameter.
 import torch
 from torch import Tensor
 
-# The SD of each logit then has a prior median of 0.47, and 90% of its mass from 0.22 to 1.7.
-_DEGREES, _SCATTER = 3, 0.3
+# The SD of each logit then has a prior median of 0.95, and 90% of its mass from 0.56 to 2.1. In five public tests it
+# runs from 0.6 to 1.6.
+_DEGREES, _SCATTER = 5, 3.0
 _CENTRE, _CENTRE_SD = -1.5, 1.5  # of the mean logits: chances from 0.02 to 0.72
 
 
