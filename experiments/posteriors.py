@@ -18,7 +18,7 @@ from designs import Form
 
 import pincvi
 
-NUTS = {"method": "nuts", "chains": 4, "warmup": 200, "draws": 1000, "seed": 100}
+NUTS = {"method": "nuts", "chains": 4, "warmup": 200, "draws": 2500, "seed": 100}
 BETAS = {"a": np.array([1.5, 0.8, 2.0]), "b": np.array([1.0, 1.2, 1.5])}
 
 

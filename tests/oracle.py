@@ -95,7 +95,7 @@ def posterior_under(fit, responses, group=None):
             for draw, own in zip(draws, nodes, strict=True)
         ]
         means, sds, log_marginals = map(np.array, zip(*each, strict=True))
-        return means.mean(0), np.sqrt((sds**2).mean(0) + means.var(0)), log_marginals.mean(0)
+        return means.mean(0), np.sqrt((sds**2).mean(0) + means.var(0)), np.log(np.exp(log_marginals).mean(0))
     rows = fit.population["group"].isna() if group is None else fit.population["group"] == group
     nodes = nodes_of(fit.model, fit.population["mean"][rows].to_numpy(), fit.q.shape[1])
     return posterior(responses, fit.q, fit.items["slip"], fit.items["guess"], nodes, fit.model.rule)

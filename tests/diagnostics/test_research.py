@@ -58,7 +58,9 @@ def test_the_effective_sample_size_is_that_of_the_guides_weights(people):
 def test_a_sum_over_profiles_has_no_gaps(small):
     responses, fit = small("ho-dina")
     gaps = pincvi.inference_gaps(fit, responses)
-    np.testing.assert_allclose(gaps["elbo"], oracle.posterior_under(fit, responses)[2], atol=1e-4)
+    nodes = oracle.nodes_of(fit.model, fit.population["mean"].to_numpy(), 3)
+    at_the_means = oracle.posterior(responses, fit.q, fit.items["slip"], fit.items["guess"], nodes)
+    np.testing.assert_allclose(gaps["elbo"], at_the_means[2], atol=1e-4)
     with pytest.raises(pincvi.InputError, match="no importance weights"):
         pincvi.importance_diagnostics(fit, responses)
 

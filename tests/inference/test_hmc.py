@@ -62,24 +62,21 @@ def test_chains_that_have_not_mixed_are_a_problem_of_the_fit(monkeypatch):
     assert "too hard to sample" in history.problems[0]
 
 
-def test_a_default_fit_has_the_tails_that_a_gaussian_misses(tmp_path):
+@pytest.mark.parametrize(("sampled", "tolerance"), [(False, 0.02), (True, 0.008)])
+def test_a_skewed_posterior_has_its_exact_moments_and_tails(sampled, tolerance, tmp_path, monkeypatch):
+    if sampled:
+        monkeypatch.setattr("pincvi.inference.stages.uncertainty._ACCEPTABLE", 0)
     # The answers leave no doubt that four people are masters, so their share is Beta(5, 101). A slip's density is
     # (1 − slip)⁴ from them, over 1 − slip from the guess's prior: Beta(1, 4).
     pincvi.fit(4 * [12 * [1]] + 100 * [12 * [0]], np.ones((12, 1)), model="dina").save(tmp_path / "form.pincvi")
     fit = pincvi.load(tmp_path / "form.pincvi")
     assert fit.converged
-    assert "hmc" in set(fit.history["stage"])
+    assert ("hmc" in set(fit.history["stage"])) == sampled
     tails = stats.beta.cdf(fit.item_intervals()[["slip_lower", "slip_upper"]], 1, 4).mean(0)
-    np.testing.assert_allclose(tails, [0.025, 0.975], atol=0.01)
+    np.testing.assert_allclose(tails, [0.025, 0.975], atol=tolerance)
     share, truth = fit.population.iloc[-1], stats.beta(5, 101)
     assert share["mean"] == pytest.approx(truth.mean(), abs=0.1 * truth.std())
     assert share["sd"] == pytest.approx(truth.std(), rel=0.1)
-
-
-def test_a_guide_that_passes_its_check_is_kept(fitted):
-    stages = set(fitted("dina").history["stage"])
-    assert "check" in stages
-    assert "hmc" not in stages
 
 
 @pytest.mark.parametrize("everyone", [2**15, examples.slow(2**9)], ids=["everyone", "a calibrated sample"])

@@ -60,7 +60,8 @@ def test_a_large_fit_is_the_maximum_likelihood_estimate_with_its_standard_errors
 
 
 def test_a_large_fit_has_the_exact_standard_errors_along_its_ridges():
-    responses = examples.simulate("ho-pinc", 300_000, seed=2).responses.to_numpy()
+    """With a third as many people the ridges still curve, and the Hessian's standard errors are not the exact ones."""
+    responses = examples.simulate("ho-pinc", 1_000_000, seed=2).responses.to_numpy()
     patterns, counts = (torch.tensor(part).double() for part in np.unique(responses, axis=0, return_counts=True))
     theta, q = torch.linspace(-6, 6, 61).double(), torch.tensor(Q.to_numpy()).double()
 
@@ -90,7 +91,8 @@ def test_untaken_rare_and_constant_items_leave_a_large_fit_sound():
     messages = " ".join(str(warning.message) for warning in caught)
     for expected in ("Nobody took item 'item_1'", "item 'item_3' got it right", "item 'item_4' got it wrong"):
         assert expected in messages
-    np.testing.assert_allclose(fit.items.loc["item_1"], [1 / 2, 12**-0.5, 1 / 4, 7**0.5 / 12], atol=0.015)
+    prior = [1 / 2, 12**-0.5, 1 / 4, 7**0.5 / 12]
+    np.testing.assert_allclose(fit.items.loc["item_1"], prior, atol=0.15 * prior[1])  # they come from draws of HMC
     truth = np.concatenate([np.full(5, 1.5), np.linspace(-1, 1, 5)])
     assert ((fit.population["mean"] - truth).abs() < 4 * fit.population["sd"]).all()
 

@@ -69,6 +69,7 @@ def test_with_few_people_it_spares_slip_the_uniform_priors_pull(tmp_path):
     assert rms(ours / fit.items["slip_sd"]) < 1.3
 
 
+@pytest.mark.filterwarnings("ignore:Everyone who took")
 def test_a_bank_learns_it_unless_told_otherwise():
     bank = Bank.simulate("dina", 300, 300, 3, 20)
     learnt, uniform = (
