@@ -28,7 +28,9 @@ def scoring_draws(score: Score, centre: Tensor, pool: Tensor, rng: np.random.Gen
     shifts = torch.stack([mean for mean, _ in results]) - plugged
     between = shifts.square().mean(0)
     share = (between / (between + sd.square()).clamp(min=1e-12)).mean(0).max()
-    if share < _NEGLIGIBLE_SHARE and shifts.mean(0).square().mean().sqrt() < _NEGLIGIBLE_SHIFT:
+    # So few draws are off centre by chance, and that is no shift from averaging.
+    shift = plugged + shifts.mean(0) - score(pool[:_FEW_DRAWS].mean(0, keepdim=True))[0]
+    if share < _NEGLIGIBLE_SHARE and shift.square().mean().sqrt() < _NEGLIGIBLE_SHIFT:
         return centre
 
     results += [score(draw[None])[:2] for draw in pool[_FEW_DRAWS:]]
