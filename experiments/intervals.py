@@ -1,6 +1,6 @@
 """How often intervals hold the truth, over simulations.
 
-    python experiments/intervals.py [--only cohorts free-pinc_20000 ...] [--replications 30]
+    python experiments/intervals.py [--only cohorts_uniform free-pinc_20000 ...] [--replications 30]
 
 Each replication is kept under experiments/results/, so an interrupted run resumes. Delete that folder after
 changing the library.
@@ -73,13 +73,14 @@ def form(name: str, people: int, seed: int, *, prior: str = "auto", alike: bool 
     return fit_rows(fit, test.truth, population or {})
 
 
-def cohorts(seed: int) -> pd.DataFrame:
+def cohorts(prior: str, seed: int) -> pd.DataFrame:
     """Five of 3,000 people. Each is abler than the last, and keeps half of its 24 items."""
     bank, fit, tables = Form.draw(72, 3, seed), None, []
+    model = pincvi.Model(population=pincvi.IndependentBeta(), item_prior=prior)
     for year in range(5):
         test, a = bank[np.isin(np.arange(72) // 3 % 6, [year, year + 1])], 1 + 0.15 * year
         responses = test.sit("free-pinc", 3000, 1000 + 5 * seed + year, {"a": np.full(3, a), "b": np.ones(3)})
-        fit = pincvi.fit(responses, test.q, model="pinc", anchors=fit, cohort=f"year {year}", seed=seed)
+        fit = pincvi.fit(responses, test.q, model=model, anchors=fit, cohort=f"year {year}", seed=seed)
         if year:
             growth, new = fit.growth.loc["year 0", "mastery"], ~test.q.index.isin(fit.drift.index)
             found = item_rows(fit.items[new], test.truth[new], fit.item_intervals()[new])
@@ -120,7 +121,7 @@ STUDIES: dict[str, Callable[[int], pd.DataFrame]] = {
         for name, people in (("corr-pinc", 1000), ("ho-pinc", 500))
         for prior, alike in (("learned", False), ("learned", True), ("uniform", False))
     },
-    "cohorts": cohorts,
+    **{f"cohorts_{prior}": partial(cohorts, prior) for prior in ("uniform", "learned")},
     **{f"pretest_{name}": partial(pretest, name) for name in MODELS},
     **{f"dozen_{prior}": partial(bank, "ho-pinc", 20_000, 600, 12, prior=prior) for prior in ("learned", "uniform")},
     **{f"long_{name}": partial(bank, name, 600, 1100, 1100) for name in MODELS},

@@ -110,6 +110,18 @@ def test_clusters_of_copies_count_as_one_person_each(plain):
     np.testing.assert_allclose(copies.parameters["sd"], plain.parameters["sd"], rtol=0.15)
 
 
+@pytest.mark.usefixtures("unscored")
+def test_the_sandwich_stretches_an_estimated_populations_ridges_too():
+    values = {"a": [1.0, 1.0], "b": [1.0, 1.0]}
+    once = pincvi.simulate(examples.TWO_SKILLS, model="free-pinc", n=15_000, population=values).responses.to_numpy()
+    twice, q = once.repeat(2, 0), examples.TWO_SKILLS
+    naive, clustered = (
+        pincvi.fit(twice, q, model="free-pinc", cluster=np.arange(len(twice)) // size).population["sd"]
+        for size in (1, 2)
+    )
+    np.testing.assert_allclose(clustered / naive, 2**0.5, rtol=0.15)
+
+
 def test_marks_stay_with_their_people_however_the_batches_are_cut(monkeypatch):
     monkeypatch.setattr(cohort, "_PART", 64)
     number = np.arange(1, 256)

@@ -1,5 +1,6 @@
 """A form's sandwich and score tests, with every pair of parameters."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from pincvi.inference.curvature.dense import OuterProduct
 from pincvi.inference.curvature.newton import newton
-from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale, log_posterior
+from pincvi.inference.curvature.quadratic import MIN_CURVATURE, Quadratic, laplace_scale, log_posterior
 from pincvi.inference.curvature.sandwich import (
     REFIT_TAKERS,
     REFIT_TOLERANCE,
@@ -43,7 +44,9 @@ class DenseTerms(SandwichTerms[Grouped]):
         """
         unconstrained = layout.unconstrained(draws)
         centre, outer = unconstrained.mean(0), self._everyone.information
-        root, constrained_root = self._roots(layout, centre)
+        # Curvature has a floor, which must lie below that of the draws' longest ridge.
+        widest = float(torch.linalg.matrix_norm(unconstrained - centre, 2)) / math.sqrt(len(draws))
+        root, constrained_root = self._roots(layout, centre, max(widest * math.sqrt(MIN_CURVATURE), 1.0))
         if sandwich:
             excess = self._variance([constrained_root[columns].T for columns in self.integrator.groups.columns])
             values, vectors = torch.linalg.eigh(excess - constrained_root.T @ outer @ constrained_root)
@@ -120,9 +123,9 @@ class DenseTerms(SandwichTerms[Grouped]):
         totals = reduce(torch.add, (each @ group.meat.T for each, group in pairs))
         return totals @ totals.T * (self.clusters / (self.clusters - 1))
 
-    def _roots(self, layout: Layout, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
+    def _roots(self, layout: Layout, unconstrained: Tensor, unit: float = 1.0) -> tuple[Tensor, Tensor]:
         """Square roots of B⁻¹: on the unconstrained scale, and on the constrained."""
-        root = laplace_scale(layout, self._everyone, unconstrained)
+        root = laplace_scale(layout, self._everyone, unconstrained, unit)
         return root, jacobian(layout.constrained, unconstrained) @ root
 
     def _measure_refit(self, layout: Layout) -> tuple[Tensor, Tensor]:
