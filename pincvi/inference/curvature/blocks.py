@@ -10,7 +10,6 @@ normal guide, and the gradient is that of the ELBO in their means, averaged over
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -157,17 +156,18 @@ class BlockCurvature(Curvature[BlockQuadratic]):
             ridges = self._ridges(constrained, by_group, torch.linalg.solve(precision, jacobian.mT @ information))
         if self._learned:
             moved = torch.linalg.solve(precision, normals.curvature)
-            ridges = torch.cat([ridges, times_blocks(moved, self._refits)], 1)
+            ridges = torch.cat([ridges, times_blocks(moved, self._refits(unconstrained))], 1)
         # This shortens steps far from a mode.
         damping = by_item((gradient[:items] * (1 - 2 * unconstrained[:items].sigmoid())).abs()).diag_embed()
         covariance = self._covariance(torch.linalg.inv(precision + damping), ridges)
         return BlockQuadratic(unconstrained, slope, information, gradient, covariance, normals, ridges)
 
-    @cached_property
-    def _refits(self) -> Tensor:
-        """The two moves (2 × item, 2) that a learned prior follows with its m."""
-        free = self._noise.new_zeros(self._layout.items, 1).index_fill_(0, self._layout.free_items, 1)
-        return torch.block_diag(free, free)
+    def _refits(self, unconstrained: Tensor) -> Tensor:
+        """The six moves (2 × item, 6) that a learned prior follows: shifts with its m, and linear maps with its S."""
+        free, logits = self._layout.free_items, by_item(unconstrained[: 2 * self._layout.items])
+        moves = logits.new_zeros(len(logits), 3)
+        moves[free] = pad(logits[free] - logits[free].mean(0), (1, 0), value=1)
+        return torch.block_diag(moves, moves)
 
     def _covariance(self, blocks: Tensor, ridges: Tensor) -> BlockCovariance:
         """The ridges curve, so the factors follow the present ones. Along earlier ones a step would overshoot."""
@@ -199,8 +199,8 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         tangents, held_back = layout.tangents(at, directions), ridges.T @ times_blocks(curvature, ridges)
         count = ridges.shape[1]  # of the population's ridges
         if self._learned:
-            pulls = times_blocks(curvature, refits := self._refits)
-            held_back -= ridges.T @ pulls @ torch.linalg.solve(refits.T @ pulls, pulls.T @ ridges)
+            pulls = times_blocks(curvature, refits := self._refits(at))
+            held_back -= ridges.T @ pulls @ torch.linalg.pinv(refits.T @ pulls, hermitian=True) @ pulls.T @ ridges
             count -= refits.shape[1]
         prior = -hessian(lambda own: layout.population(own)[1], own) if len(own) else own.new_zeros(0, 0)
         precision = torch.block_diag(held_back + torch.eye(len(held_back), dtype=at.dtype, device=at.device), prior)
