@@ -55,6 +55,13 @@ def test_chains_follow_a_curved_ridge_from_a_guide_that_is_misplaced_and_too_nar
     np.testing.assert_allclose(z.std(0), [1.5**0.5] + (LAYOUT.size - 1) * [1], rtol=0.12)
 
 
+def test_one_chains_stay_in_a_tail_shows_in_the_error_of_the_sd():
+    draws = torch.tensor(np.random.default_rng(0).normal(size=(8, 400, 5)))
+    assert hmc._sd_error(draws) == pytest.approx((2 * 8 * 400) ** -0.5, rel=0.6)
+    draws[0, :50, 2] += 8
+    assert hmc._sd_error(draws) > hmc._SD_ERROR
+
+
 def test_chains_that_have_not_mixed_are_a_problem_of_the_fit(monkeypatch):
     monkeypatch.setattr(hmc, "_MAX_WORK", 0)
     history = History()

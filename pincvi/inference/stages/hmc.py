@@ -34,7 +34,8 @@ _MAX_DRAWS = 4096  # that are kept, in all
 # The least effective sample size that is trusted, and that is sought while work is cheap. At the first, the Monte Carlo
 # error of the worst mean is 0.14 posterior SDs, and that of the worst SD 10%.
 _TRUSTED_ESS, _WANTED_ESS = 50, 250
-_CHEAP, _MAX_WORK = 6e9, 1.5e11  # in the unit of `target.arithmetic`
+_SD_ERROR = 0.13  # beyond it one chain's excursion weighs too much, and was seen to make an SD 40% too large
+_CHEAP, _PATIENT, _MAX_WORK = 6e9, 3e10, 1.5e11  # in the unit of `target.arithmetic`
 _OVERHEAD = 3e6  # of evaluating the likelihood, for any number of chains
 _CHAINS = 32, 16, 8
 
@@ -127,7 +128,8 @@ def run_hmc(
             sampler.evaluations * (chains * arithmetic + _OVERHEAD),
         )
         history.record("hmc", count, "least effective sample size", ess)
-        if ess >= (_WANTED_ESS if work < _CHEAP else _TRUSTED_ESS) or work > _MAX_WORK:
+        steady = _sd_error(kept[..., free]) < _SD_ERROR or work > _PATIENT
+        if (steady and ess >= (_WANTED_ESS if work < _CHEAP else _TRUSTED_ESS)) or work > _MAX_WORK:
             break
     if ess < _TRUSTED_ESS:
         history.problems.append(
@@ -137,6 +139,12 @@ def run_hmc(
         )
     steps = np.linspace(0, kept.shape[1] - 1, min(kept.shape[1], _MAX_DRAWS // chains)).round().astype(int)
     return Chains(kept[:, torch.as_tensor(steps, device=kept.device)])
+
+
+def _sd_error(draws: Tensor) -> float:
+    """The largest relative error of an SD, from how the chains differ. Ranks hide one chain's stay in a long tail."""
+    variances = (draws - draws.mean((0, 1))).square().mean(1)
+    return float((variances.std(0) / variances.mean(0)).max()) / (2 * math.sqrt(len(draws)))
 
 
 def _least_ess(draws: Tensor) -> float:
