@@ -8,7 +8,6 @@ from torch.nn.functional import softplus
 
 _KNOTS = (-1.5, 0.0, 1.5)  # in widths from the centre
 _SHARPNESS = 2.0
-PIECES = len(_KNOTS) + 1
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ OBSERVED, OUTER_PRODUCT, BLOCKS = "observed information", "outer product", "bloc
 
 # A *form* has a dense covariance over its parameters. Anything larger is a *bank*.
 MAX_FORM_ITEMS, MAX_FORM_ATTRIBUTES = 1000, 50
-MANY_PEOPLE = 20_000
+_MANY_PEOPLE = 20_000
 _BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with many people
 _MAX_LOADINGS = 2**27  # groups² × a population's parameters × items: every group's sums meet every group's factors
 _MESSAGE_ATTRIBUTES = 8  # from here on, belief propagation for many people is quicker than training a network
@@ -103,7 +103,7 @@ def choose_plan(
 ) -> Plan:
     """The quickest plan that the model's declared structure, the shape of the data and the options allow."""
     default = settings == Settings() and not hooks.change_the_fit and suits_banks(program)
-    crowded, fixed = dataset.people >= MANY_PEOPLE, not program.estimates_population
+    crowded, fixed = dataset.people >= _MANY_PEOPLE, not program.estimates_population
     large = program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)
     if default and (large or not is_form(program.items, program.attributes)):
         curvature, integrator = BLOCKS, MESSAGES if program.population.independent else GRID

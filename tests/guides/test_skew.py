@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyro import poutine
 
-from pincvi.guides.skew import PIECES, Skew
+from pincvi.guides.skew import Skew
 
 
 @given(seed=st.integers(0, 10**6))
 def test_the_jacobian_is_the_maps_and_the_centre_stays(seed):
     rng = np.random.default_rng(seed)
     centre, position, log_width = torch.tensor(rng.normal(0, 2, (3, 5)))
-    skew = Skew(centre, (log_width / 2).exp(), torch.tensor(rng.normal(size=(PIECES, 5))))
+    skew = Skew(centre, (log_width / 2).exp(), torch.tensor(rng.normal(size=(4, 5))))
     jacobian = torch.autograd.functional.jacobian(lambda at: skew(at)[0], position)
     assert skew(position)[1].item() == pytest.approx(jacobian.logdet().item(), abs=1e-6)
     torch.testing.assert_close(skew(centre)[0], centre)

@@ -69,6 +69,8 @@ class BlockQuadratic:
 class BlockCurvature(Curvature[BlockQuadratic]):
     """For about `takers` people an item. `bias` is added to the log-likelihood's gradient."""
 
+    expansions = 12  # a learned S changes only from one to the next
+
     def __init__(
         self, integrator: SparseGrouped, layout: Layout, dataset: DataSet, takers: int, bias: Tensor | float = 0.0
     ) -> None:
@@ -88,6 +90,7 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
         self.normals: ItemNormals | None = None  # of the last expansion; those of a smaller sample are a good start
         self._last: BlockQuadratic | None = None
+        self._spread_follows = False
         self._factored = program.estimates_population or long or self._learned
         self.patience = (12 if many else 24) if self._factored else 80
 
@@ -105,20 +108,28 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         items = ItemQuadratics(logits, slope, by_group.sum(0), layout.item_jacobian(unconstrained))
         self.normals = normals = ItemNormals.of(items, layout.free_items, self.normals, learn=self._learned)
         self._missed = None
-        self._last = self._pass(unconstrained, normals)
-        if self._factored:
-            self._mixes = self._factors(self._last)
-            self._last = replace(
-                self._last, covariance=self._covariance(self._last.covariance.blocks, self._last.ridges)
-            )
+        self._last = self._with_factors(self._pass(unconstrained, normals))
         step = self._last.covariance(self._last.gradient)
         return Expansion(self.evaluate(unconstrained), step, self.distance(step), self._last)
+
+    def finished(self, mode: BlockQuadratic) -> BlockQuadratic:
+        """With ridges along which a learned S follows too. A step holds S, and would overshoot along them."""
+        if not self._learned or self._edges is None:
+            return mode
+        self._spread_follows, self._mixes = True, None
+        return self._with_factors(self._pass(mode.unconstrained, mode.normals))
 
     def distance(self, step: Tensor) -> float:
         """The root mean square among the items or in the populations, whichever is more."""
         assert self._last is not None
         parts = (step / self._last.covariance.sd()).tensor_split([2 * self._layout.items])
         return max(float(part.square().mean().sqrt()) for part in parts if len(part))
+
+    def _with_factors(self, local: BlockQuadratic) -> BlockQuadratic:
+        if not self._factored:
+            return local
+        self._mixes = self._factors(local)
+        return replace(local, covariance=self._covariance(local.covariance.blocks, local.ridges))
 
     def _central(self, unconstrained: Tensor) -> tuple[Tensor, ...]:
         if self._at_means is None or self._at_means[0] is not unconstrained:
@@ -163,11 +174,11 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         return BlockQuadratic(unconstrained, slope, information, gradient, covariance, normals, ridges)
 
     def _refits(self, unconstrained: Tensor) -> Tensor:
-        """The six moves (2 × item, 6) that a learned prior follows: shifts with its m, and linear maps with its S."""
+        """The moves (2 × item, move) that a learned prior follows: shifts with its m, and linear maps with its S."""
         free, logits = self._layout.free_items, by_item(unconstrained[: 2 * self._layout.items])
         moves = logits.new_zeros(len(logits), 3)
         moves[free] = pad(logits[free] - logits[free].mean(0), (1, 0), value=1)
-        return torch.block_diag(moves, moves)
+        return torch.block_diag(*2 * [moves if self._spread_follows else moves[:, :1]])
 
     def _covariance(self, blocks: Tensor, ridges: Tensor) -> BlockCovariance:
         """The ridges curve, so the factors follow the present ones. Along earlier ones a step would overshoot."""

@@ -22,6 +22,7 @@ class Expansion(Generic[Local]):
 class Curvature(ABC, Generic[Local]):
     """Of the log posterior for some people, as a function of the unconstrained parameters."""
 
+    expansions = 8  # after so many, the search is given up
     patience: int  # how many passes are worth making before the curvature is measured again
 
     @abstractmethod

@@ -8,8 +8,6 @@ from torch import Tensor
 from pincvi.inference.curvature.expansion import Curvature, Local
 from pincvi.numerics.optimisers import lbfgs
 
-MAX_EXPANSIONS = 8
-
 
 class Found(NamedTuple, Generic[Local]):
     unconstrained: Tensor
@@ -21,7 +19,7 @@ def newton(
     curvature: Curvature[Local], start: Tensor, tolerance: float, record: Callable[[float], None] = lambda error: None
 ) -> Found[Local]:
     """The mode, to within `tolerance` standard errors. Each expansion's error goes to `record`."""
-    for _ in range(MAX_EXPANSIONS):
+    for _ in range(curvature.expansions):
         expansion = curvature.expand(start)
         record(expansion.error)
         if expansion.error < tolerance:

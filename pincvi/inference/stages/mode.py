@@ -153,4 +153,6 @@ def bank_mode(
         curvature.normals, last = last.normals if last else None, curvature
         return curvature, _BANK_TOLERANCE * (1 if size >= dataset.takers else 5)
 
-    return _require_settled(_through(sizes, start, search, history), history).local
+    found = _require_settled(_through(sizes, start, search, history), history)
+    assert last is not None
+    return last.finished(found.local)

@@ -18,7 +18,6 @@ from pincvi.inference.history import History
 from pincvi.inference.integrators import thinning
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.pseudo_marginal import PseudoMarginal
-from pincvi.inference.plan import MANY_PEOPLE
 from pincvi.inference.stages.checking import Check
 from pincvi.inference.stages.hmc import run_hmc
 from pincvi.inference.stages.mode import POOL_TAKERS, DenseMode
@@ -29,6 +28,7 @@ from pincvi.inference.stages.target import Target, arithmetic
 _NEGLIGIBLE, _ACCEPTABLE = 0.1, 0.25
 _HOPELESS = 0.4, 3.0  # between these, more steps would neither make a guide acceptable nor make HMC much quicker
 _LAPLACE_DRAWS, _DRAWS = 32, 96  # of a check
+_LAPLACE_TAKERS = 20_000  # with fewer, the Laplace approximation seldom passes
 _THINNED_TAKERS = 2**13
 _EVERYONE = 2**15  # takers: HMC meets all of up to so many, and otherwise a calibrated sample of that many
 _FINER, _COARSER, _MIN_PARTICLES = 4, 4, 8  # times the precise particles, and a share of the quick ones
@@ -47,7 +47,7 @@ class Uncertainty:
     def approximate(self, *, sample: bool) -> tuple[Gaussian, Chains | None]:
         """The guide; and chains that stand in for it, if it falls short and they are to `sample`."""
         guide, target = self._laplace, self._target
-        if self.observed and self.dataset.takers >= MANY_PEOPLE:
+        if self.observed and self.dataset.takers >= _LAPLACE_TAKERS:
             # Its expansion was taken a step short of the mode, so it errs mostly in its mean.
             check = self._check(guide, _LAPLACE_DRAWS)
             if check.divergence < _NEGLIGIBLE:
