@@ -30,7 +30,7 @@ VARIANTS = {
     "iwae, 16 particles": {"objective": "iwae", "steps": STEPS},
     "wake, 16 particles": {"objective": "wake", "steps": STEPS},
     "default, linear encoder": {},
-    "default, never sampled": {},
+    "default, stopped before HMC": {},
     "default": {},
 }
 
@@ -43,7 +43,7 @@ def fitted(model: str, variant: str, seed: int) -> pincvi.Fit:
         options["encoder"] = torch.nn.Linear(len(q), 2 * (q.shape[1] + (model == "ho-pinc")))
     # A fit goes on to HMC whenever its Gaussian falls short, and has no option against it.
     gaussian = mock.patch.object(Uncertainty, "_chains", return_value=None)
-    with warnings.catch_warnings(action="ignore"), gaussian if "never sampled" in variant else nullcontext():
+    with warnings.catch_warnings(action="ignore"), gaussian if "stopped before HMC" in variant else nullcontext():
         return pincvi.fit(responses, q, model=model, seed=seed, **options)
 
 
