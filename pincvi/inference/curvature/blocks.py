@@ -18,7 +18,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pincvi.inference.curvature.expansion import Curvature, Expansion
-from pincvi.inference.curvature.item_normals import ItemNormals, ItemQuadratics
+from pincvi.inference.curvature.item_normals import ItemNormals, ItemQuadratics, learned_precision
 from pincvi.inference.curvature.quadratic import inverse_root
 from pincvi.inference.curvature.ridges import ridge_rates
 from pincvi.inference.dataset import DataSet
@@ -30,7 +30,7 @@ from pincvi.numerics.optimisers import Point
 
 _MIN_PEOPLE, _PEOPLE_PER_FACTOR = 2**14, 64  # that the factors' curvature is measured on
 _MAX_ANSWERS = 2**20  # that it is measured on, if fewer people give so many
-_MANY_TAKERS = 256  # of the median item. Then two sigma points do.
+_MANY_TAKERS = 256  # of the median item. Then passes at two sigma points do.
 _LEARNED_FROM = 32  # items that are not anchors; an estimate of S from fewer would be trusted too far
 _LONG = 8  # answers a person about each attribute, from which people's mastery follows the items more than the prior
 
@@ -64,15 +64,25 @@ class BlockQuadratic:
     covariance: BlockCovariance
     normals: ItemNormals
     ridges: Tensor  # (2 × item, ridge), on the unconstrained scale; a learned prior's come last
+    refits: Tensor  # (2 × item, move): the moves that a learned prior follows
 
 
 class BlockCurvature(Curvature[BlockQuadratic]):
-    """For about `takers` people an item. `bias` is added to the log-likelihood's gradient."""
+    """For about `takers` people an item. `bias` is added to the log-likelihood's gradient.
+
+    A learned S is sought from that of `start`, such as a smaller sample's.
+    """
 
     expansions = 12  # a learned S changes only from one to the next
 
     def __init__(
-        self, integrator: SparseGrouped, layout: Layout, dataset: DataSet, takers: int, bias: Tensor | float = 0.0
+        self,
+        integrator: SparseGrouped,
+        layout: Layout,
+        dataset: DataSet,
+        takers: int,
+        bias: Tensor | float = 0.0,
+        start: ItemNormals | None = None,
     ) -> None:
         self._integrator, self._layout, self._bias = integrator, layout, bias
         self._dataset, self._takers = dataset, min(takers, dataset.takers)
@@ -84,13 +94,13 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         self._edges = Edges(program.q) if ridged else None
         self._learned = layout.learned and len(layout.free_items) >= _LEARNED_FROM
         many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
-        self._noise = _sigma_points(layout.items, layout.device)[: 2 if many else 4]
+        self._noise = _sigma_points(layout.items, layout.device)
+        self._measured = 2 if many else 4  # of the sigma points
         self._at_means: tuple[Tensor, ...] | None = None  # the last position, and the sums there
-        self._missed: Tensor | None = None  # (point, parameter), as in `_slopes`
+        self._missed: Tensor | None = None  # as in `_slopes`
         self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
-        self.normals: ItemNormals | None = None  # of the last expansion; those of a smaller sample are a good start
+        self._start = start
         self._last: BlockQuadratic | None = None
-        self._spread_follows = False
         self._factored = program.estimates_population or long or self._learned
         self.patience = (12 if many else 24) if self._factored else 80
 
@@ -98,17 +108,16 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         """It has no value: a few rounds of messages give a gradient that is not quite the derivative of any."""
         assert self._last is not None
         if self._last.unconstrained is not unconstrained:
-            self._last = self._pass(unconstrained, self._last.normals)
+            self._last = self._pass(unconstrained, self._last.normals.precision)
         return Point(unconstrained, math.nan, self._last.gradient, self._last.covariance)
 
     def expand(self, unconstrained: Tensor) -> Expansion[BlockQuadratic]:
-        """The items' covariances and a learned S change only here, so that L-BFGS meets one function."""
-        layout, (slope, by_group) = self._layout, self._central(unconstrained)
-        logits, slope = (by_item(each[: 2 * layout.items]) for each in (unconstrained, slope))
-        items = ItemQuadratics(logits, slope, by_group.sum(0), layout.item_jacobian(unconstrained))
-        self.normals = normals = ItemNormals.of(items, layout.free_items, self.normals, learn=self._learned)
+        """A learned S changes only here, so that L-BFGS meets one function."""
+        precision, last = None, self._start if self._last is None else self._last.normals
+        if self._learned:
+            precision = learned_precision(self._quadratics(unconstrained), self._layout.free_items, last)
         self._missed = None
-        self._last = self._with_factors(self._pass(unconstrained, normals))
+        self._last = self._with_factors(self._pass(unconstrained, precision))
         step = self._last.covariance(self._last.gradient)
         return Expansion(self.evaluate(unconstrained), step, self.distance(step), self._last)
 
@@ -116,8 +125,8 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         """With ridges along which a learned S follows too. A step holds S, and would overshoot along them."""
         if not self._learned or self._edges is None:
             return mode
-        self._spread_follows, self._mixes = True, None
-        return self._with_factors(self._pass(mode.unconstrained, mode.normals))
+        self._mixes = None
+        return self._with_factors(self._pass(mode.unconstrained, mode.normals.precision, spread=True))
 
     def distance(self, step: Tensor) -> float:
         """The root mean square among the items or in the populations, whichever is more."""
@@ -136,6 +145,11 @@ class BlockCurvature(Curvature[BlockQuadratic]):
             self._at_means = unconstrained, *self._total(self._layout.constrained(unconstrained))
         return self._at_means[1:]
 
+    def _quadratics(self, unconstrained: Tensor) -> ItemQuadratics:
+        layout, (slope, by_group) = self._layout, self._central(unconstrained)
+        logits, slope = (by_item(each[: 2 * layout.items]) for each in (unconstrained, slope))
+        return ItemQuadratics(logits, slope, by_group.sum(0), layout.item_jacobian(unconstrained))
+
     def _slopes(self, unconstrained: Tensor, points: Tensor) -> Tensor:
         """The log-likelihood's gradients at the constrained `points`.
 
@@ -145,10 +159,14 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         offsets = (points - self._layout.constrained(unconstrained))[:, :items]
         predicted = slope - pad(times_blocks(by_group.sum(0), offsets.T).T, (0, len(slope) - items))
         if self._missed is None:
-            self._missed = torch.stack([self._total(point)[0] for point in points]) - predicted
+            measured = torch.stack([self._total(point)[0] for point in points[: self._measured]])
+            self._missed = (measured - predicted[: self._measured]).mean(0)
         return predicted + self._missed + self._bias
 
-    def _pass(self, unconstrained: Tensor, normals: ItemNormals) -> BlockQuadratic:
+    def _pass(self, unconstrained: Tensor, learned: Tensor | None, *, spread: bool = False) -> BlockQuadratic:
+        """Under the `learned` prior's precision. The items' covariances follow, or they would pin the means."""
+        quadratics = self._quadratics(unconstrained)
+        normals = ItemNormals.of(quadratics, self._layout.free_items, learned)
         layout, free, items = self._layout, unconstrained.detach().requires_grad_(), 2 * self._layout.items
         constrained = layout.constrained(unconstrained)
         points = free + pad(normals.offsets(self._noise), (0, layout.size - items))
@@ -161,24 +179,23 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         slope = slopes.mean(0)
         slope[:items] += times_blocks(information, (values.detach().mean(0) - constrained)[:items, None])[:, 0]
 
-        jacobian = layout.item_jacobian(unconstrained)
+        jacobian = quadratics.jacobian
         precision, ridges = jacobian.mT @ information @ jacobian + normals.curvature, slope.new_zeros(items, 0)
         if self._edges is not None:
             ridges = self._ridges(constrained, by_group, torch.linalg.solve(precision, jacobian.mT @ information))
-        if self._learned:
-            moved = torch.linalg.solve(precision, normals.curvature)
-            ridges = torch.cat([ridges, times_blocks(moved, self._refits(unconstrained))], 1)
+        refits = self._refits(unconstrained, spread=spread) if self._learned else ridges[:, :0]
+        ridges = torch.cat([ridges, times_blocks(torch.linalg.solve(precision, normals.curvature), refits)], 1)
         # This shortens steps far from a mode.
         damping = by_item((gradient[:items] * (1 - 2 * unconstrained[:items].sigmoid())).abs()).diag_embed()
         covariance = self._covariance(torch.linalg.inv(precision + damping), ridges)
-        return BlockQuadratic(unconstrained, slope, information, gradient, covariance, normals, ridges)
+        return BlockQuadratic(unconstrained, slope, information, gradient, covariance, normals, ridges, refits)
 
-    def _refits(self, unconstrained: Tensor) -> Tensor:
-        """The moves (2 × item, move) that a learned prior follows: shifts with its m, and linear maps with its S."""
+    def _refits(self, unconstrained: Tensor, *, spread: bool) -> Tensor:
+        """A learned prior follows shifts with its m and, if its `spread` follows too, linear maps with its S."""
         free, logits = self._layout.free_items, by_item(unconstrained[: 2 * self._layout.items])
         moves = logits.new_zeros(len(logits), 3)
         moves[free] = pad(logits[free] - logits[free].mean(0), (1, 0), value=1)
-        return torch.block_diag(*2 * [moves if self._spread_follows else moves[:, :1]])
+        return torch.block_diag(*2 * [moves if spread else moves[:, :1]])
 
     def _covariance(self, blocks: Tensor, ridges: Tensor) -> BlockCovariance:
         """The ridges curve, so the factors follow the present ones. Along earlier ones a step would overshoot."""
@@ -210,7 +227,7 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         tangents, held_back = layout.tangents(at, directions), ridges.T @ times_blocks(curvature, ridges)
         count = ridges.shape[1]  # of the population's ridges
         if self._learned:
-            pulls = times_blocks(curvature, refits := self._refits(at))
+            pulls = times_blocks(curvature, refits := local.refits)
             held_back -= ridges.T @ pulls @ torch.linalg.pinv(refits.T @ pulls, hermitian=True) @ pulls.T @ ridges
             count -= refits.shape[1]
         prior = -hessian(lambda own: layout.population(own)[1], own) if len(own) else own.new_zeros(0, 0)

@@ -36,3 +36,7 @@ class Curvature(ABC, Generic[Local]):
     @abstractmethod
     def distance(self, step: Tensor) -> float:
         """The length of a step, in standard errors."""
+
+    def finished(self, mode: Local) -> Local:
+        """The curvature that the guide starts from, where that differs from the one that the steps took."""
+        return mode

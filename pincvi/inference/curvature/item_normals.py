@@ -46,23 +46,16 @@ class ItemNormals:
     free: Tensor  # the numbers of the items that are not held
     curvature: Tensor  # (item, 2, 2): what the prior adds to the information
     covariances: Tensor  # (item, 2, 2)
-    learned: bool
+    precision: Tensor | None  # (2, 2): the inverse of a learned S
 
     @classmethod
-    def of(cls, items: ItemQuadratics, free: Tensor, last: "ItemNormals | None", *, learn: bool) -> "ItemNormals":
+    def of(cls, items: ItemQuadratics, free: Tensor, precision: Tensor | None) -> "ItemNormals":
+        """Under a learned prior with that `precision` (2, 2), or else under the uniform one."""
         own, curvature = items.logits[free], torch.ones_like(items.logits).diag_embed()
-        if learn:
-            # Far from the mode the quadratics mislead, so S may be only a few times what a step of EM would make it.
-            within = _FIRST_VARIANCE * curvature[0] if last is None else last.covariances[free].mean(0)
-            root = torch.linalg.cholesky(_GROWTH * (own.T.cov(correction=0) + within))
-            start = root.inverse().T if last is None else torch.linalg.cholesky(last.curvature[free[0]])
-            precision = _prior_precision(items.of(free[:: -(-len(free) // _MAX_ITEMS)]), start)
-            values, vectors = torch.linalg.eigh(root.T @ precision @ root)
-            vectors = root.inverse().T @ vectors
-            curvature[free] = vectors * values.clamp(min=1) @ vectors.T
-        else:  # that of the uniform prior's two edges, at a mode
-            curvature[free] = (own.sigmoid().square() + (-own).sigmoid().square()).diag_embed()
-        return cls(free, curvature, _inverse(items.in_logits()[1] + curvature), learn)
+        # The uniform prior's is that of its two edges, at a mode.
+        edges = (own.sigmoid().square() + (-own).sigmoid().square()).diag_embed()
+        curvature[free] = edges if precision is None else precision
+        return cls(free, curvature, _inverse(items.in_logits()[1] + curvature), precision)
 
     def offsets(self, noise: Tensor) -> Tensor:
         """From the means to the points (point, 2 × item) that standard `noise` (point, item, 2) stands for."""
@@ -71,11 +64,23 @@ class ItemNormals:
     def log_prior(self, points: Tensor) -> Tensor:
         """Its expectation, from logits (point, 2 × item) that stand for the guide."""
         own = points.unflatten(1, (2, -1))[..., self.free]
-        if not self.learned:
+        if self.precision is None:
             return (logsigmoid(own) + logsigmoid(-own)).sum() / len(own)
         means = own.mean(0)
         away = means - means.mean(1, keepdim=True)
-        return learned.centre_log_density(means.mean(1)) - (away * (self.curvature[self.free[0]] @ away)).sum() / 2
+        return learned.centre_log_density(means.mean(1)) - (away * (self.precision @ away)).sum() / 2
+
+
+def learned_precision(items: ItemQuadratics, free: Tensor, last: ItemNormals | None) -> Tensor:
+    """Far from the mode the quadratics mislead, so S may be only a few times what a step of EM would make it."""
+    own = items.logits[free]
+    within = _FIRST_VARIANCE * own.new_ones(2).diag() if last is None else last.covariances[free].mean(0)
+    root = torch.linalg.cholesky(_GROWTH * (own.T.cov(correction=0) + within))
+    start = root.inverse().T if last is None else torch.linalg.cholesky(last.precision)
+    precision = _prior_precision(items.of(free[:: -(-len(free) // _MAX_ITEMS)]), start)
+    values, vectors = torch.linalg.eigh(root.T @ precision @ root)
+    vectors = root.inverse().T @ vectors
+    return vectors * values.clamp(min=1) @ vectors.T
 
 
 @torch.enable_grad()

@@ -56,19 +56,22 @@ def growing_sizes(start: int, end: int) -> list[int]:
 
 
 def _through(
-    sizes: list[int], start: Tensor, search: Callable[[int, Tensor], tuple[Curvature[Local], float]], history: History
+    sizes: list[int],
+    start: Tensor,
+    search: Callable[[int, Tensor, Local | None], tuple[Curvature[Local], float]],
+    history: History,
 ) -> Found[Local]:
-    """`search` gives the curvature and the tolerance for a count of takers, near some unconstrained values."""
+    """`search` gives the curvature and the tolerance for a count of takers, after the last sample's search."""
+    local = None
     for takers in sizes:
 
         def record(error: float, takers: int = takers) -> None:
             if math.isfinite(error):
                 history.record("mode", takers, "error of the step, in standard errors", error)
 
-        curvature, tolerance = search(takers, start)
-        found = newton(curvature, start, tolerance, record)
-        start = found.unconstrained
-    return found
+        curvature, tolerance = search(takers, start, local)
+        start, local, _ = found = newton(curvature, start, tolerance, record)
+    return found._replace(local=curvature.finished(found.local))
 
 
 def _require_settled(found: Found[Local], history: History) -> Found[Local]:
@@ -112,7 +115,7 @@ def dense_mode(
         quick = integrator(counts)
     precise = integrator(choosing.PRECISE, variance)
 
-    def search(takers: int, _: Tensor) -> tuple[Curvature[Quadratic], float]:
+    def search(takers: int, *_: object) -> tuple[Curvature[Quadratic], float]:
         final = takers == dataset.takers
         if observed:
             return ObservedInformation(precise.members[0], dataset, takers), _TOLERANCE * (1 if final else 4)
@@ -140,19 +143,15 @@ def bank_mode(
     sizes = growing_sizes(_FIRST_BANK_TAKERS, takers)
     sizes = sizes if len(sizes) > 1 else [takers - 1, takers]  # a rough mode to choose the grid or measure the bias at
 
-    last: BlockCurvature | None = None
-
-    def search(size: int, unconstrained: Tensor) -> tuple[Curvature[BlockQuadratic], float]:
-        nonlocal last
+    def search(
+        size: int, unconstrained: Tensor, last: BlockQuadratic | None
+    ) -> tuple[Curvature[BlockQuadratic], float]:
         constrained = groups.layout.constrained(unconstrained)
         integrator, bias = choosing.sparse_integrators(groups, constrained, probe), constrained.new_zeros(())
         if integrator.members[0].grid is None and size >= max(dataset.takers, _CORRECTED_TAKERS):
             make = partial(measured_bias, integrator, int(rng.integers(2**63)))
             (bias,) = dataset.summed(make, size, listed=True)(constrained)  # it hardly changes near the mode
-        curvature = BlockCurvature(integrator, groups.layout, dataset, size, bias)
-        curvature.normals, last = last.normals if last else None, curvature
+        curvature = BlockCurvature(integrator, groups.layout, dataset, size, bias, last.normals if last else None)
         return curvature, _BANK_TOLERANCE * (1 if size >= dataset.takers else 5)
 
-    found = _require_settled(_through(sizes, start, search, history), history)
-    assert last is not None
-    return last.finished(found.local)
+    return _require_settled(_through(sizes, start, search, history), history).local

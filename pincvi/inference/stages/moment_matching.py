@@ -62,7 +62,7 @@ def _log_density(layout: Layout, mode: BlockQuadratic, anchor: Tensor, some: sli
     values, log_slopes = item_values(layout, some, points)
     change = values - anchor[:, some]
     log_likelihood = (change * slope[:, some]).sum(1) - _square(mode.information[some], change) / 2
-    if not mode.normals.learned:
+    if mode.normals.precision is None:
         return log_likelihood + log_slopes.sum(1)
     assert layout.sharpness is not None
     own, log_slopes = SoftClip(layout.sharpness.view(2, -1)[:, some]).logit(points)
