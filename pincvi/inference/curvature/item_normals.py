@@ -17,6 +17,10 @@ _FIRST_VARIANCE, _GROWTH = 0.1, 2.0
 _TRIES, _GAIN = 40, 5e-3  # of the search for S, which ends when a step would gain so few nats
 _WORTH = 1.0  # nats; for less, S stays as it is, and so comes to rest within its standard error
 _MAX_ITEMS = 2**13  # that S is estimated from
+# No bank's logits are quite normal. Where the answers say little of discrimination, thousands of items would bend S to
+# the shape of the difficulties, and SDs would be a third too small. So the likelihood of S is tempered to count as that
+# of so many items at most (the coarsened posterior of Miller and Dunson, 2019).
+_TRUSTED_ITEMS = 256
 _NODES = 6  # on each axis. With 3, the errors of thousands of items add up, and hide how they vary in discrimination.
 
 
@@ -91,6 +95,7 @@ def _prior_precision(items: ItemQuadratics, start: Tensor) -> Tensor:
     Laplace's method alone would find half the variance.
     """
     (slope, information), centred = items.in_logits(), items.logits - items.logits.mean(0)
+    weight = min(_TRUSTED_ITEMS / len(slope), 1)
     roots, weights = hermegauss(_NODES)
     nodes, log_volume = map(slope.new_tensor, quadrature.product(2 * [(roots, np.log(weights) + roots**2 / 2)]))
 
@@ -106,8 +111,10 @@ def _prior_precision(items: ItemQuadratics, start: Tensor) -> Tensor:
         log_joint = items(items.logits + moves) - ((away + moves) @ precision * (away + moves)).sum(-1) / 2
         by_item = (log_joint + log_volume[:, None]).logsumexp(0)
         by_item = by_item + (_determinant(covariances).log() + precision.logdet()) / 2
-        value = by_item.sum() + learned.precision_log_density(precision)
-        return Point(position, value.item(), torch.autograd.grad(value, free)[0], lambda each: each / len(slope))
+        value = weight * by_item.sum() + learned.precision_log_density(precision)
+        return Point(
+            position, value.item(), torch.autograd.grad(value, free)[0], lambda each: each / (weight * len(slope))
+        )
 
     found = lbfgs(evaluate, evaluate(slope.new_zeros(5)), _TRIES, lambda at, step: float(step @ at.gradient) < _GAIN)
     unmoved = evaluate(found.position * slope.new_tensor([0, 0, 0, 1, 1]))

@@ -141,7 +141,8 @@ def bank_mode(
 ) -> BlockQuadratic:
     """The mode for `takers` people an item, under block curvature."""
     sizes = growing_sizes(_FIRST_BANK_TAKERS, takers)
-    sizes = sizes if len(sizes) > 1 else [takers - 1, takers]  # a rough mode to choose the grid or measure the bias at
+    if len(sizes) == 1:  # the grid is chosen, and the bias measured, at a rough mode
+        sizes.insert(0, _FIRST_BANK_TAKERS if takers > 2 * _FIRST_BANK_TAKERS else takers - 1)
 
     def search(
         size: int, unconstrained: Tensor, last: BlockQuadratic | None
