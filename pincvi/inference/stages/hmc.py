@@ -128,8 +128,8 @@ def run_hmc(
             sampler.evaluations * (chains * arithmetic + _OVERHEAD),
         )
         history.record("hmc", count, "least effective sample size", ess)
-        steady = _sd_error(kept[..., free]) < _SD_ERROR or work > _PATIENT
-        if (steady and ess >= (_WANTED_ESS if work < _CHEAP else _TRUSTED_ESS)) or work > _MAX_WORK:
+        enough = ess >= (_WANTED_ESS if work < _CHEAP else _TRUSTED_ESS)
+        if work > _MAX_WORK or (enough and (work > _PATIENT or _sd_error(kept[..., free]) < _SD_ERROR)):
             break
     if ess < _TRUSTED_ESS:
         history.problems.append(
