@@ -17,19 +17,26 @@ _LEVEL = 0.05
 _SOME_ITEMS = f"The first {_MAX_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
 
 
-def heading(fit: Fitted) -> list[str]:
-    provenance, (items, attributes) = fit.provenance, fit.q.shape
+def model_line(fit: Fitted) -> str:
+    people, (items, attributes) = fit._contents.provenance["people"], fit._contents.q.needs.shape
     settings = "".join(f", {name} = {value:g}" for name, value in settings_of(fit.model.population).items())
-    source = f"{provenance['people']:,} people" if provenance["people"] else "published parameters"
     settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
+    settings += ", learned item prior" * (fit.model.item_prior == "learned")
+    source = f"{people:,} people" if people else "published parameters"
+    return f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}"
+
+
+def heading(fit: Fitted) -> list[str]:
+    provenance = fit.provenance
     state = "Converged" if fit.converged else "NOT CONVERGED" if fit._contents.problems else "LINK IN DOUBT"
     return [
-        f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}",
+        model_line(fit),
         f"{state} ({provenance['method']}, seed {provenance['seed']}, pincvi {provenance['versions']['pincvi']})",
         f"Model {filed(fit).checksum[:12]}",
+        *filter(None, [provenance.get("model_choice")]),
         *_plan(provenance),
         *_mixing(fit),
-        *_design(fit),
+        *design_lines(fit),
         *_coding(fit.coding),
         *_classes(fit),
         *fit.problems,
@@ -84,7 +91,7 @@ def _plan(provenance: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _design(fit: Fitted) -> list[str]:
+def design_lines(fit: Fitted) -> list[str]:
     design, lines = fit._contents.design, []
     if kinds := ["weights"] * ("weight" in design.columns) + [f"{design.clusters:,} clusters"] * bool(design.clusters):
         lines.append(f"Sandwich standard errors, with {' and '.join(kinds)}")

@@ -23,6 +23,7 @@ from pincvi.calibration.model import Model, as_model, program_for, require_decla
 from pincvi.calibration.pipeline import calibrate, plain_run
 from pincvi.calibration.programs import checked, make_encoder, traced
 from pincvi.calibration.progress import progress_bar
+from pincvi.calibration.recommendation import recommend
 from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import read_settings, training
@@ -56,7 +57,7 @@ def fit(
     responses: TableLike,
     q: QLike,
     *,
-    model: str | Model,
+    model: str | Model | None = None,
     coding: Coding | None = None,
     method: str = "svi",
     cuts: CutsLike = DEFAULT_CUTS,
@@ -133,21 +134,18 @@ def fit(
     Raises:
         InputError: naming what is wrong with the input, and the remedy.
     """
-    model, hooks = as_model(model), Hooks(encoder, guide, optim, callback)
+    seed, processes = options.whole_number(seed, 0, "The seed"), options.processes(resolve_device(device), distributed)
+    model, hooks = None if model is None else as_model(model), Hooks(encoder, guide, optim, callback)
+    matrix, coding, old = read_q(q, responses), read_coding(coding), _earlier(anchors, processes.device)
+    model, reason = recommend(matrix, old and old.model) if model is None else (model, None)
     settings = read_settings(
         model.population, method, objective, particles, steps, chains, warmup, draws, hooks, backend
     )
-    seed, processes = options.whole_number(seed, 0, "The seed"), options.processes(resolve_device(device), distributed)
-    matrix, coding = read_q(q, responses), read_coding(coding)
     model.population.check(len(matrix.attributes))
     check_column_names(matrix.attributes, model.population)
     cut_table, least = read_cuts(cuts, matrix.attributes), read_minimum(min_answered, matrix)
     rule, link = ClassRule(confidence=confidence), None
-    if anchors is not None:
-        if not isinstance(anchors, Fit | str | os.PathLike):
-            raise InputError(f"A {type(anchors).__name__} gives no anchors. Give an earlier fit, or its file.")
-        old = anchors if isinstance(anchors, Fit) else load(anchors, device=processes.device)
-        require_declared(old._scorer.program, "Linking")
+    if old is not None:
         link = link_to(old._contents, model, matrix, release, keep_population, processes.device)
     elif keep_population or len(list(release)):
         raise InputError("`release` and `keep_population` are options of `anchors`. Give those, or leave these out.")
@@ -160,7 +158,19 @@ def fit(
     contents = fit_batches(*arguments, review=True)
     if coding.blank is None and contents.provenance["share_blank"] >= _USUAL_BLANKS:
         coding = replace(coding, blank="not_administered")  # as the calibration took them
+    if reason is not None:
+        contents = replace(contents, provenance=contents.provenance | {"model_choice": reason})
     return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q), min_answered=least, classes=rule)))
+
+
+def _earlier(anchors: Fit | PathLike | None, device: torch.device) -> Fit | None:
+    if anchors is None:
+        return None
+    if not isinstance(anchors, Fit | str | os.PathLike):
+        raise InputError(f"A {type(anchors).__name__} gives no anchors. Give an earlier fit, or its file.")
+    old = anchors if isinstance(anchors, Fit) else load(anchors, device=device)
+    require_declared(old._scorer.program, "Linking")
+    return old
 
 
 @full_precision()

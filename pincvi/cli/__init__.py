@@ -21,6 +21,7 @@ from pincvi.cli.explain import explain
 from pincvi.cli.export import export
 from pincvi.cli.fit import fit
 from pincvi.cli.groups import expanded
+from pincvi.cli.help import Verb, Verbs
 from pincvi.cli.notes import notes_shown
 from pincvi.cli.plausible import plausible
 from pincvi.cli.pretest import pretest
@@ -34,30 +35,19 @@ from pincvi.cli.validate import validate
 from pincvi.cli.verify import verify
 from pincvi.terminal import say
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-_VERBS: tuple[Command, ...] = (
-    demo,
-    check,
-    fit,
-    build,
-    score,
-    verify,
-    explain,
-    revise,
-    diff,
-    pretest,
-    plausible,
-    summarise,
-    show,
-    simulate,
-    assess,
-    report,
-    validate,
-    compare,
-    export,
+app = typer.Typer(
+    cls=Verbs, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _command in configurable(list(map(expanded, _VERBS))):
-    app.command()(_command)
+_TASKS: dict[str, tuple[Command, ...]] = {
+    "Get results": (demo, check, fit, score, report, show),
+    "Judge a model": (assess, compare, validate),
+    "Describe a population": (summarise, plausible),
+    "Correct and audit scores": (explain, revise, diff, verify),
+    "Build and deploy models": (pretest, build, simulate, export),
+}
+_TASK_OF = {verb: task for task, verbs in _TASKS.items() for verb in verbs}
+for _command, _task in zip(configurable(list(map(expanded, _TASK_OF))), _TASK_OF.values(), strict=True):
+    app.command(cls=Verb, rich_help_panel=_task)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -70,11 +60,28 @@ def _print_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Estimate each examinee's mastery of each skill from right/wrong answers and a Q-matrix."""
+    """Estimate each examinee's mastery of each skill from right and wrong answers, and a Q-matrix that says which
+    skills each item needs. 'pincvi COMMAND --help' explains a command.
+
+    Examples:
+        pincvi fit responses.csv --q q.csv --out form.pincvi
+        pincvi score form.pincvi responses.csv --out scores.csv
+    """
 
 
 def run(verb: str, config: str | os.PathLike[str]) -> None:
-    """Does what `pincvi VERB --config FILE` does, but raises where that would exit with an error."""
+    r"""Runs a command with the options in a TOML file, and raises an error where the command would exit with one.
+
+    Args:
+        verb: The command's name, such as "fit" or "score".
+        config: The path of the file, as for the option ``--config``.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> lines = ['model = "form.pincvi"', 'responses = "responses.csv"', 'out = "year.csv"']
+        >>> _ = Path("year.toml").write_text("\n".join(lines))
+        >>> pincvi.run("score", "year.toml")
+    """
     try:
         status = app([verb, "--config", str(config)], prog_name="pincvi", standalone_mode=False)
     except Exception as error:

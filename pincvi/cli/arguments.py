@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,26 +15,37 @@ from pincvi.terminal import say
 if TYPE_CHECKING:
     import pandas as pd
 
+MODELS = "corr-pinc, ho-pinc, free-pinc, pinc, dina or ho-dina"
+
 Responses = Annotated[
     Path,
     typer.Argument(
         metavar="RESPONSES",
-        help="Text, Parquet, Excel, SPSS or Stata, or a folder of Parquet: a row for each person with a column for "
-        "each item, or a row for each answer with the columns person, item and response.",
+        help="The answers: a row for each person and a column for each item, with 1 for right and 0 for wrong. A row "
+        "for each answer, with the columns person, item and response, serves too. It may be text such as CSV, Excel, "
+        "SPSS, Stata, SAS or Parquet.",
         show_default=False,
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'pincvi fit'.", show_default=False)]
-ModelName = Annotated[
-    str, typer.Option("--model", metavar="NAME", help="pinc, free-pinc, ho-pinc, corr-pinc, dina or ho-dina.")
+ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help=f"The model: {MODELS}.")]
+Rule = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="conjunctive (the default) if an item needs all its skills, or else disjunctive."
+    ),
 ]
-Rule = Annotated[str, typer.Option(metavar="NAME", help="conjunctive, or disjunctive where any one attribute will do.")]
 ItemPrior = Annotated[
-    str, typer.Option(metavar="NAME", help="uniform, learned from all the items, or auto: learned in a bank alone.")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The prior on slip and guess: uniform, or learned from all the items. By default it is learned, unless "
+        "you name a model for a test of up to 256 items and 50 skills.",
+    ),
 ]
 Prior = Annotated[
     list[str] | None,
-    typer.Option(metavar="[ITEM=]A,B", help="A Beta prior. Repeat it for single items.  [default: uniform]"),
+    typer.Option(metavar="[ITEM=]A,B", help="A Beta(A, B) prior. Repeat it for single items.  [default: uniform]"),
 ]
 Population = Annotated[
     list[str] | None,
@@ -41,63 +53,76 @@ Population = Annotated[
         metavar="NAME=VALUE[,...]", help="A population parameter: one value, or one for each attribute or pair."
     ),
 ]
-Counts = Annotated[str | None, typer.Option(metavar="COLUMN", help="How many people each row stands for.")]
+Counts = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column that says how many people each row stands for.")
+]
 Confidence = Annotated[
     float | None, typer.Option(metavar="LEVEL", help="Withhold a class whose probability is below this, such as 0.8.")
 ]
-Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="Sampling weights.")]
+Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of sampling weights.")]
 Cluster = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Schools, or other clusters that were sampled whole.")
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column of schools, or of other clusters that were sampled whole."),
 ]
-Group = Annotated[str | None, typer.Option(metavar="COLUMN", help="Groups, each with its own population.")]
+Group = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of groups to compare, such as sex or region.")
+]
 Persons = Annotated[
-    Path | None, typer.Option(help="A table by person id that holds the columns named.  [default: RESPONSES]")
+    Path | None,
+    typer.Option(
+        help="A file with a row for each person id, which holds the columns that you name.  [default: RESPONSES]"
+    ),
 ]
 AllowSubset = Annotated[
     bool, typer.Option("--allow-subset", help="Count calibrated items that have no column as missing.")
 ]
-Subsample = Annotated[int | None, typer.Option(help="The most people that statistics are from.  [default: 20000]")]
+Subsample = Annotated[
+    int | None, typer.Option(help="Compute the statistics on at most this many people.  [default: 20000]")
+]
 ModelOut = Annotated[Path, typer.Option(help="Where to save the model, such as form.pincvi.")]
 TableOut = Annotated[Path | None, typer.Option(help="A .csv, .parquet or .xlsx file.  [default: CSV on stdout]")]
 Beta = Annotated[
     tuple[float, float] | None,
-    typer.Option(metavar="A B", help="The Beta population of pinc.  [default: 1 1]"),
+    typer.Option(metavar="A B", help="The fixed Beta distribution of mastery under pinc.  [default: 1 1]"),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing file even if it is of another kind.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu or cuda.")]
-Chains = Annotated[int | None, typer.Option(help="Of NUTS.  [default: 4]")]
-Warmup = Annotated[int | None, typer.Option(help="Transitions of NUTS that each chain discards.  [default: 150]")]
-Draws = Annotated[int | None, typer.Option(help="Of each chain of NUTS.  [default: until they have mixed]")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="Where to compute: auto, cpu or cuda.")]
+Chains = Annotated[int | None, typer.Option(help="How many chains NUTS runs.  [default: 4]")]
+Warmup = Annotated[int | None, typer.Option(help="How many draws each chain of NUTS discards first.  [default: 150]")]
+Draws = Annotated[
+    int | None, typer.Option(help="How many draws each chain of NUTS keeps.  [default: until they have mixed]")
+]
 Cuts = Annotated[
     list[str] | None,
     typer.Option(
         metavar="[ATTRIBUTE=]LOWER,UPPER",
-        help="Means below LOWER are non-masters, and above UPPER masters. Repeat it for single attributes.",
+        help="Below LOWER someone is a non-master, and above UPPER a master; by default 0.4,0.6. Repeat it by skill.",
     ),
 ]
 MinAnswered = Annotated[
     list[str] | None,
     typer.Option(
         metavar="[ATTRIBUTE=]COUNT",
-        help="Give no class below this many answers to an attribute's items. Repeat it for single attributes.",
+        help="Give no class to someone who answered fewer of a skill's items. Repeat it by skill.",
     ),
 ]
 ScoringGroup = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="Score each person under their own group's population.")
 ]
-Method = Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")]
+Method = Annotated[str, typer.Option(metavar="NAME", help="How to score: auto, amortized, refined or exact.")]
 
 
-def model_from(name: str, beta: tuple[float, float] | None, rule: str) -> "pincvi.Model":
+def model_from(name: "str | pincvi.Model", beta: tuple[float, float] | None, **changes: Any) -> "pincvi.Model":
+    """With those `changes` that are given."""
     from pincvi.calibration.model import as_model
 
-    model = as_model(name)
+    model = replace(as_model(name), **{field: value for field, value in changes.items() if value})
     if beta is None:
-        return pincvi.Model(population=model.population, rule=rule)
+        return model
     if not isinstance(model.population, pincvi.IndependentBeta):
         raise pincvi.InputError(f"{model.name} has no fixed Beta population. Leave out --beta, or use --model pinc.")
-    return pincvi.Model(population=pincvi.IndependentBeta(a=beta[0], b=beta[1]), rule=rule)
+    return replace(model, population=pincvi.IndependentBeta(a=beta[0], b=beta[1]))
 
 
 def numbers_from(texts: list[str] | None, names: Sequence[str], option: str, example: str) -> dict[str, list[float]]:

@@ -18,7 +18,9 @@ def assess(
     codes: Codes,
     classes: Classes,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
-    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "attributes",
+    table: Annotated[
+        str, typer.Option(metavar="NAME", help=f"Which table to write: {', '.join(_TABLES)}.")
+    ] = "attributes",
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
@@ -29,7 +31,14 @@ def assess(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Print whether the model fits, and how far each attribute's classes can be trusted."""
+    """Check whether the model fits, and how far its classes can be trusted.
+
+    The output opens with whatever needs attention, such as a likely error in the key or the Q-matrix.
+
+    Examples:
+        pincvi assess form.pincvi responses.csv
+        pincvi assess form.pincvi responses.csv --table items --out item_fit.csv
+    """
     from pincvi.calibration.options import choice
 
     arguments.check_output(out, [model, responses, persons, codes.key_file])

@@ -26,19 +26,25 @@ def build(
     out: arguments.ModelOut,
     population: arguments.Population = None,
     beta: arguments.Beta = None,
-    rule: arguments.Rule = "conjunctive",
+    rule: arguments.Rule = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Make a model from a published table of item parameters, with no responses."""
+    """Make a model from a published table of item parameters.
+
+    It needs no responses, and the result scores like any fit.
+
+    Examples:
+        pincvi build items.csv --q q.csv --model pinc --out published.pincvi
+    """
     matrix = q.read(text)
     arguments.check_output(out, [items, q.q, codes.key_file], "MODEL", force)
     result = pincvi.from_parameters(
         pincvi.Source(items, encoding=text.encoding),
         matrix,
         coding=codes.coding(text),
-        model=arguments.model_from(model, beta, rule),
+        model=arguments.model_from(model, beta, rule=rule),
         population=arguments.population_from(population),
         **classes.options(matrix.attributes),
         seed=seed,

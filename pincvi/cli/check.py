@@ -19,7 +19,14 @@ def check(
     out: Annotated[Path | None, typer.Option(help="Also write the table of items to a file.")] = None,
     force: arguments.Force = False,
 ) -> None:
-    """Say how the responses and the Q-matrix were read, and what in them needs attention."""
+    """Show how your files are read, and what in them looks wrong.
+
+    Run it first on files that are new to you. It fits nothing, and takes a moment.
+
+    Examples:
+        pincvi check responses.csv --q q.csv
+        pincvi check answers.csv --q q.csv --key abcdabcdabcd
+    """
     arguments.check_output(out, [responses, q.q, codes.key_file])
     source = reading.responses(responses)
     matrix, coding = q.read(reading, source), codes.coding(reading)

@@ -16,14 +16,23 @@ def compare(
     held_out: Annotated[Path | None, typer.Option(help="Responses of other people, to predict.")] = None,
     counts: arguments.Counts = None,
     folds: Annotated[int | None, typer.Option(help="Cross-validate, refitting each model this many times.")] = None,
-    draws: Annotated[int | None, typer.Option(help="For the conditional indices.  [default: up to 1,024]")] = None,
+    draws: Annotated[
+        int | None, typer.Option(help="How many draws DIC and -2LCPO use.  [default: up to 1,024]")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Also write the indices to a file.")] = None,
     items: Annotated[Path | None, typer.Option(help="Write each item's -2LCPO to a file.")] = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Compare models by -2LL, DIC, -2LCPO, AIC, BIC and held-out log-likelihood."""
+    """Find which of several models predicts the answers best.
+
+    It gives -2LL, DIC, -2LCPO, AIC and BIC. With --folds or --held-out it adds the log-likelihood of people left out of
+    the fit, which is the index to prefer.
+
+    Examples:
+        pincvi compare form.pincvi dina.pincvi responses.csv
+    """
     arguments.check_output(out, [*models, responses, held_out, items])
     arguments.check_output(items, [*models, responses, held_out])
     if responses.suffix == ".pincvi":

@@ -33,7 +33,9 @@ def configurable(commands: Sequence[Command]) -> list[Command]:
         def run(config: Path | None, **given: Any) -> None:
             command(**given)
 
-        flag = typer.Option(metavar="FILE", is_eager=True, callback=load, help="A TOML file that gives any of these.")
+        flag = typer.Option(
+            metavar="FILE", is_eager=True, callback=load, help="Read any of these options from a TOML file."
+        )
         added = inspect.Parameter(
             "config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[Path | None, flag]
         )

@@ -1,5 +1,4 @@
 import time
-from dataclasses import replace
 
 import pincvi
 from pincvi.cli import arguments
@@ -10,10 +9,16 @@ _SLIP = _GUESS = 0.1
 
 
 def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, device: arguments.Device = "auto") -> None:
-    """Simulate the paper's design, fit it, score new people, and print how well the truth is recovered."""
+    """Try pincvi on simulated answers, with no files of your own.
+
+    It simulates the design of Zhan et al. (2018), fits it, scores new people, and prints how well the truth is
+    recovered.
+
+    Examples:
+        pincvi demo
+    """
     import pandas as pd
 
-    from pincvi.calibration.model import as_model
     from pincvi.calibration.simulation import paper_q
 
     q = paper_q()
@@ -21,7 +26,7 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
     say(f"Simulated {model} on the design of Zhan et al. (2018): {len(q)} items, {q.shape[1]} attributes.")
 
     start = time.perf_counter()
-    learning = replace(as_model(model), item_prior="learned")
+    learning = arguments.model_from(model, None, item_prior="learned")
     fit = pincvi.fit(people.responses[:_CALIBRATED], q, model=learning, seed=seed, device=device)
     say(f"\nCalibrated on {_CALIBRATED:,} people in {time.perf_counter() - start:.1f} s.")
     items, bounds = fit.items, fit.item_intervals(0.95)

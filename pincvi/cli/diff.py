@@ -13,13 +13,21 @@ _TABLES = ("changes", "summary", "shifts")
 
 def diff(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="A scores file.", show_default=False)],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="Another, of the same people.", show_default=False)],
+    new: Annotated[
+        Path, typer.Argument(metavar="NEW", help="Another scores file, of the same people.", show_default=False)
+    ],
     text: Text,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
-    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "changes",
+    table: Annotated[
+        str, typer.Option(metavar="NAME", help=f"Which table to write: {', '.join(_TABLES)}.")
+    ] = "changes",
     force: arguments.Force = False,
 ) -> None:
-    """Say who changed class between two scores files, in which direction, and by how much."""
+    """List who changed class between two scorings of the same people.
+
+    Examples:
+        pincvi diff scores.csv rescored.csv --out changed.csv
+    """
     from pincvi.calibration.options import choice
 
     arguments.check_output(out, [old, new])

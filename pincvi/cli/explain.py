@@ -15,7 +15,7 @@ def explain(
     reading: Reading,
     codes: Codes,
     classes: Classes,
-    person: Annotated[str, typer.Option(metavar="ID", help="As in the responses.")],
+    person: Annotated[str, typer.Option(metavar="ID", help="The person's id, as it stands in the responses.")],
     out: Annotated[Path | None, typer.Option(help="Also write the table of items to a file.")] = None,
     method: arguments.Method = "auto",
     allow_subset: arguments.AllowSubset = False,
@@ -24,7 +24,11 @@ def explain(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Print one examinee's answers, how each counted, and what it did to their scores."""
+    """Show how each of one person's answers affected their scores.
+
+    Examples:
+        pincvi explain form.pincvi responses.csv --person 17
+    """
     arguments.check_output(out, [model, responses, persons, codes.key_file])
     result = pincvi.explain(
         classes.apply(codes.load(model, reading, device)),

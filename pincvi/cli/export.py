@@ -12,13 +12,22 @@ def export(
     model: arguments.ModelFile,
     classes: Classes,
     onnx: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the scorer, such as form.onnx.")],
-    method: Annotated[str, typer.Option(metavar="NAME", help="auto, amortized, refined or exact.")] = "auto",
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="How to score: auto, amortized, refined or exact.")
+    ] = "auto",
     blank: Annotated[
-        str | None, typer.Option(metavar="KIND", help="not-administered, so that NaN withholds no class.")
+        str | None,
+        typer.Option(metavar="KIND", help="Give not-administered, so that a missing answer withholds no class."),
     ] = None,
     force: arguments.Force = False,
 ) -> None:
-    """Write a saved model's scorer for systems without Python."""
+    """Write a model as an ONNX file, to score where there is no Python.
+
+    It needs the extra packages of pincvi[onnx].
+
+    Examples:
+        pincvi export dina.pincvi --onnx form.onnx
+    """
     arguments.check_output(onnx, [model], "ONNX", force)
     fit = pincvi.load(model, device="cpu")
     fit = fit if blank is None else fit.with_coding(blank=blank)

@@ -1,6 +1,4 @@
-import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -19,12 +17,19 @@ def fit(
     reading: Reading,
     codes: Codes,
     classes: Classes,
-    model: arguments.ModelName,
     out: arguments.ModelOut,
-    method: Annotated[str, typer.Option(metavar="NAME", help="svi, or nuts for MCMC.")] = "svi",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", metavar="NAME", help=f"The model: {arguments.MODELS}.  [default: the one that suits the test]"
+        ),
+    ] = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="How to fit: svi for variational inference, or nuts for MCMC.")
+    ] = "svi",
     beta: arguments.Beta = None,
-    rule: arguments.Rule = "conjunctive",
-    item_prior: arguments.ItemPrior = "auto",
+    rule: arguments.Rule = None,
+    item_prior: arguments.ItemPrior = None,
     slip_prior: arguments.Prior = None,
     guess_prior: arguments.Prior = None,
     counts: arguments.Counts = None,
@@ -32,7 +37,8 @@ def fit(
     cluster: arguments.Cluster = None,
     group: arguments.Group = None,
     reference: Annotated[
-        str | None, typer.Option(metavar="GROUP", help="That differences are taken from.  [default: the first]")
+        str | None,
+        typer.Option(metavar="GROUP", help="The group that the others are compared with.  [default: the first]"),
     ] = None,
     persons: arguments.Persons = None,
     anchors: Annotated[Path | None, typer.Option(help="An earlier model, whose items keep their values.")] = None,
@@ -43,28 +49,44 @@ def fit(
         bool, typer.Option("--keep-population", help="Score under the anchors' population.")
     ] = False,
     cohort: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of these people, in later tables of growth.")
+        str | None, typer.Option(metavar="NAME", help="A name for these people in later tables of growth.")
     ] = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
     chains: arguments.Chains = None,
     warmup: arguments.Warmup = None,
     draws: arguments.Draws = None,
-    objective: Annotated[str, typer.Option(metavar="NAME", help="For research: wake, elbo or iwae.")] = "wake",
-    particles: Annotated[int | None, typer.Option(help="For research: for each person of a minibatch.")] = None,
-    steps: Annotated[int | None, typer.Option(help="For research: run only this many minibatch steps.")] = None,
+    objective: Annotated[str, typer.Option(metavar="NAME", help="The objective of SVI: wake, elbo or iwae.")] = "wake",
+    particles: Annotated[int | None, typer.Option(help="How many particles SVI draws for each person.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Run only this many minibatch steps of SVI, and no later stage.")
+    ] = None,
     force: arguments.Force = False,
 ) -> None:
-    """Calibrate a test, save the model, and print its parameters."""
+    """Learn from the answers how each item behaves, and save that as a model.
+
+    It ends with a short summary and the commands to run next. 'pincvi show' prints every parameter.
+
+    Examples:
+        pincvi fit responses.csv --q q.csv --out form.pincvi
+        pincvi fit answers.csv --q q.csv --key abcdabcdabcd --model dina --out raw.pincvi
+    """
+    from pincvi.calibration.recommendation import recommend
+    from pincvi.cli.summary import summary
+
     source = reading.responses(responses)
     matrix = q.read(reading, source)
     slips, guesses = (
         arguments.numbers_from(texts, matrix.items, option, "2,8 or as ITEM=2,8")
         for texts, option in ((slip_prior, "--slip-prior"), (guess_prior, "--guess-prior"))
     )
-    chosen_model = replace(
-        arguments.model_from(model, beta, rule), item_prior=item_prior, slip_prior=slips, guess_prior=guesses
-    )
+    changes = {"rule": rule, "item_prior": item_prior, "slip_prior": slips, "guess_prior": guesses}
+    chosen_model: str | pincvi.Model | None = model
+    if beta or any(changes.values()):
+        if model is None:
+            chosen_model = recommend(matrix, anchors and pincvi.load(anchors).model).model
+            changes["item_prior"] = item_prior or ("uniform" if slips or guesses else None)
+        chosen_model = arguments.model_from(chosen_model or "", beta, **changes)
     with launched() as process:
         if process.first:
             arguments.check_output(out, [responses, q.q, persons, anchors, codes.key_file], "MODEL", force)
@@ -99,5 +121,4 @@ def fit(
     if process.first:
         result = classes.apply(result)
         result.save(out, force=force)
-        say(f"Fitted in {time.perf_counter() - start:.1f} s and saved to {out}.", sys.stderr)
-        say(result)
+        say(summary(result, out, [str(responses), *reading.typed()], time.perf_counter() - start))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +12,7 @@ import typer
 
 import pincvi
 from pincvi.cli import arguments
-from pincvi.data.source import names_a_file
+from pincvi.data.source import names_a_file, several
 
 if TYPE_CHECKING:
     from pincvi.data.q.matrix import QMatrix
@@ -60,7 +60,9 @@ def pairs(texts: list[str] | None, option: str, example: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Text:
-    encoding: Annotated[str | None, _text("NAME", "Of text files, such as cp1252.  [default: utf-8]")] = None
+    encoding: Annotated[str | None, _text("NAME", "The encoding of text files, such as cp1252.  [default: utf-8]")] = (
+        None
+    )
 
     def table(self, path: Path | None) -> "pincvi.Source | None":
         return None if path is None else pincvi.Source(path, encoding=self.encoding_of(path))
@@ -75,24 +77,48 @@ class Text:
 
 @dataclass(frozen=True)
 class Reading(Text):
-    sheet: Annotated[str | None, _text("NAME", "Of a workbook of responses; or its number.")] = None
-    header: Annotated[bool | None, typer.Option(help="Whether a row names the columns, where that is in doubt.")] = None
-    id: Annotated[str | None, _text("COLUMN", "Of person ids; in a fixed-width file their positions, as in 1-5.")] = (
+    sheet: Annotated[str | None, _text("NAME", "The workbook's sheet that holds the responses, by name or number.")] = (
         None
     )
+    header: Annotated[
+        bool | None, typer.Option(help="Whether a row names the columns. Needed only where the file leaves doubt.")
+    ] = None
+    id: Annotated[
+        str | None, _text("COLUMN", "The column of person ids, or in a fixed-width file their positions, as in 1-5.")
+    ] = None
     keep: Annotated[
-        list[str] | None, _text("COLUMN,...", "To carry to the scores; or ids of people that look like captions.")
+        list[str] | None,
+        _text(
+            "COLUMN,...",
+            "Columns to copy to the output, such as names. Also ids that look like captions but are people's.",
+        ),
     ] = None
     ignore: Annotated[list[str] | None, _text("COLUMN,...", "Columns, items or rows to leave out.")] = None
-    item_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
-    response_column: Annotated[str | None, _text("COLUMN", "Of a long table.")] = None
+    item_column: Annotated[str | None, _text("COLUMN", "The column of item names, where each answer has a row.")] = None
+    response_column: Annotated[str | None, _text("COLUMN", "The column of answers, where each answer has a row.")] = (
+        None
+    )
     repeats: Annotated[str | None, _text("first|last", "Which of a person's attempts or repeated answers counts.")] = (
         None
     )
     answers: Annotated[
-        str | None, _text("WHERE", "Positions in a fixed-width file, as in 12-23; or a column of strings.")
+        str | None,
+        _text("WHERE", "Where the answers are: positions in a fixed-width file, as in 12-23, or a column of strings."),
     ] = None
-    field: Annotated[list[str] | None, _text("NAME=POSITIONS", "A further column of a fixed-width file.")] = None
+    field: Annotated[
+        list[str] | None, _text("NAME=POSITIONS", "A further column of a fixed-width file, as in sex=7.")
+    ] = None
+
+    def typed(self) -> list[str]:
+        """Those that are given, as the words of a command."""
+        words = []
+        for name, given in asdict(self).items():
+            flag = name.replace("_", "-")
+            if isinstance(given, bool):
+                words.append(f"--{flag}" if given else f"--no-{flag}")
+            else:
+                words += [word for each in several(given) for word in (f"--{flag}", each)]
+        return words
 
     def responses(self, path: Path) -> "pincvi.Source":
         return pincvi.Source(
@@ -113,15 +139,29 @@ class Reading(Text):
 
 @dataclass(frozen=True)
 class QFile:
-    q: Annotated[Path, typer.Option("--q", help="The Q-matrix: an item's name, then 1 or 0 for each attribute.")]
-    q_encoding: Annotated[str | None, _text("NAME", "Where it differs from that of the responses.")] = None
-    q_sheet: Annotated[str | None, _text("NAME", "Of a workbook; or its number.")] = None
-    q_layout: Annotated[str | None, _text("NAME", "rows, transposed or pairs, where the file leaves doubt.")] = None
-    q_columns: Annotated[tuple[str, str] | None, _text("ITEM ATTRIBUTE", "Of a Q-matrix that is a list of pairs.")] = (
-        None
-    )
-    q_ignore: Annotated[list[str] | None, _text("COLUMN,...", "Of the Q-matrix, that are no attributes.")] = None
-    q_keep: Annotated[list[str] | None, _text("NAME", "An attribute that looks like a total, or like a list.")] = None
+    q: Annotated[
+        Path,
+        typer.Option(
+            "--q", help="The Q-matrix: a row for each item and a column for each skill, with 1 where it is needed."
+        ),
+    ]
+    q_encoding: Annotated[
+        str | None, _text("NAME", "The Q-matrix's encoding, if it differs from that of the responses.")
+    ] = None
+    q_sheet: Annotated[
+        str | None, _text("NAME", "The workbook's sheet that holds the Q-matrix, by name or number.")
+    ] = None
+    q_layout: Annotated[
+        str | None, _text("NAME", "Its layout, where the file leaves doubt: rows, transposed or pairs.")
+    ] = None
+    q_columns: Annotated[
+        tuple[str, str] | None,
+        _text("ITEM ATTRIBUTE", "The two columns of a Q-matrix that lists pairs of item and skill."),
+    ] = None
+    q_ignore: Annotated[list[str] | None, _text("COLUMN,...", "Columns of the Q-matrix that are not skills.")] = None
+    q_keep: Annotated[
+        list[str] | None, _text("NAME", "A skill whose name looks like a total or a list, and is to be kept as it is.")
+    ] = None
 
     def read(self, text: Text, responses: "pincvi.Source | None" = None, *, partial: bool = False) -> "QMatrix":
         from pincvi.data.q.matrix import read_q
@@ -140,21 +180,31 @@ class QFile:
 
 @dataclass(frozen=True)
 class Codes:
-    key: Annotated[str | None, _text("KEY", "For raw answers: as in acdb or a,c|d,b; or a file of item and key.")] = (
-        None
-    )
+    key: Annotated[
+        str | None,
+        _text("KEY", "The right answers, if the responses are options chosen: as in acdb or a,c|d,b, or a file."),
+    ] = None
     options: Annotated[
-        str | None, _text("A,B,...", "All that can be chosen, or any.  [default: up to the key's last]")
+        str | None, _text("A,B,...", "All the options that can be chosen, or 'any'.  [default: up to the key's last]")
     ] = None
     scored: Annotated[bool, typer.Option("--scored", help="The responses are 1 and 0, whatever key is saved.")] = False
     missing: Annotated[list[str] | None, _text("CODE,...", "Codes that mean the same as an empty cell.")] = None
     omitted: Annotated[list[str] | None, _text("CODE,...", "Codes of an answer that was skipped.")] = None
     not_reached: Annotated[list[str] | None, _text("CODE,...", "Codes of an item that time ran out for.")] = None
     not_administered: Annotated[list[str] | None, _text("CODE,...", "Codes of an item that was not given.")] = None
-    blank: Annotated[str | None, _text("KIND", "Which of those an empty cell is.")] = None
+    blank: Annotated[
+        str | None, _text("KIND", "What an empty cell means: omitted, not-reached or not-administered.")
+    ] = None
     trailing: Annotated[bool | None, typer.Option(help="Whether blanks after the last answer are not reached.")] = None
-    calibrate_as: Annotated[list[str] | None, _text("KIND=wrong|missing", "By default only omitted is wrong.")] = None
-    score_as: Annotated[list[str] | None, _text("KIND=wrong|missing", "The same, when people are scored.")] = None
+    calibrate_as: Annotated[
+        list[str] | None,
+        _text(
+            "KIND=wrong|missing", "How a kind of missing answer counts in the fit. By default only omitted is wrong."
+        ),
+    ] = None
+    score_as: Annotated[
+        list[str] | None, _text("KIND=wrong|missing", "How a kind of missing answer counts when people are scored.")
+    ] = None
 
     @property
     def key_file(self) -> Path | None:
@@ -195,10 +245,10 @@ class Classes:
     confidence: arguments.Confidence = None
     require_answer: Annotated[
         bool | None,
-        typer.Option(help="Whether a master needs a right answer on that attribute, and a non-master a wrong one."),
+        typer.Option(help="Whether a master needs a right answer on that skill, and a non-master a wrong one."),
     ] = None
     report_all: Annotated[
-        bool | None, typer.Option(help="Whether weak attributes, and an unsuitable population, still get classes.")
+        bool | None, typer.Option(help="Whether to give classes even for unreliable skills or an unsuitable model.")
     ] = None
 
     def options(self, attributes: Sequence[str]) -> dict[str, Any]:

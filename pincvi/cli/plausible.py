@@ -12,7 +12,7 @@ def plausible(
     reading: Reading,
     codes: Codes,
     out: arguments.TableOut = None,
-    count: Annotated[int, typer.Option(help="Of values for each person and attribute.")] = 5,
+    count: Annotated[int, typer.Option(help="How many values to draw for each person and skill.")] = 5,
     group: arguments.Group = None,
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
@@ -22,7 +22,13 @@ def plausible(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Draw plausible values of mastery, for statistics of populations."""
+    """Draw plausible values of mastery, for your own analyses of a population.
+
+    Plausible values are random draws from each person's posterior. They are never a person's score.
+
+    Examples:
+        pincvi plausible form.pincvi responses.csv --count 5 --out values.csv
+    """
     arguments.check_output(out, [model, responses, persons, codes.key_file])
     fit = codes.load(model, reading, device)
     arguments.write(

@@ -19,7 +19,7 @@ def pretest(
     reading: Reading,
     codes: Codes,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
-    table: Annotated[str, typer.Option(metavar="NAME", help=f"That table: {', '.join(_TABLES)}.")] = "items",
+    table: Annotated[str, typer.Option(metavar="NAME", help=f"Which table to write: {', '.join(_TABLES)}.")] = "items",
     linked: Annotated[
         Path | None, typer.Option(help="Also save a model of both kinds of item, as anchors for a later form.")
     ] = None,
@@ -33,7 +33,13 @@ def pretest(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Calibrate new items beside a model's own, which stay as they are. --q and --key are the new items'."""
+    """Calibrate new items on the scale of a saved model, which stays as it is.
+
+    RESPONSES holds the answers to the old items and the new. --q and --key describe the new ones.
+
+    Examples:
+        pincvi pretest form.pincvi trial.csv --q trial_q.csv --linked bank.pincvi
+    """
     from pincvi.calibration.options import choice
 
     arguments.check_output(out, [model, responses, persons, q.q, codes.key_file])

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +7,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, Reading
+from pincvi.terminal import say
 
 
 def report(
@@ -15,10 +17,28 @@ def report(
     codes: Codes,
     classes: Classes,
     out: Annotated[Path, typer.Option(help="The page to write, such as report.html.")],
-    person: Annotated[str | None, typer.Option(metavar="ID", help="Report this examinee's scores.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Report the scores of each class.")] = None,
-    only: Annotated[str | None, typer.Option(metavar="CLASS", help="With --by: just this one.")] = None,
-    title: Annotated[str | None, typer.Option(metavar="TEXT", help="Of the page.")] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            metavar="class|pupil|technical",
+            help="Whom it is for. Without --by or --person, a class report takes everyone as one class, and a pupil "
+            "report has a page for each.  [default: class with --by, pupil with --person, or else technical]",
+        ),
+    ] = None,
+    descriptions: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table with the columns skill and description, which says in plain words what each skill is.",
+        ),
+    ] = None,
+    person: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Report on this person alone. In a file without ids, the first is 1."),
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of each person's class.")] = None,
+    only: Annotated[str | None, typer.Option(metavar="CLASS", help="With --by, report on this class alone.")] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading of the page.")] = None,
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
@@ -29,12 +49,24 @@ def report(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Write a technical report, or a score report for an examinee or for classes, as one printable web page."""
-    arguments.check_output(out, [model, responses, persons, codes.key_file], "REPORT", force)
+    """Write a printable web page for a teacher, a parent or a technical committee.
+
+    A class report says what to teach next and to whom. A pupil's report says in plain words what is mastered and what
+    needs work. The technical report shows whether the model fits.
+
+    Examples:
+        pincvi report form.pincvi responses.csv --kind class --descriptions skills.csv --out class.html
+        pincvi report form.pincvi responses.csv --by room --persons persons.csv --out rooms.html
+        pincvi report form.pincvi responses.csv --person 17 --out pupil.html
+        pincvi report form.pincvi responses.csv --out technical.html
+    """
+    arguments.check_output(out, [model, responses, persons, descriptions, codes.key_file], "REPORT", force)
     pincvi.report(
         classes.apply(codes.load(model, reading, device)),
         reading.responses(responses),
         out,
+        kind=kind,
+        descriptions=reading.table(descriptions),
         person=person,
         by=by,
         only=only,
@@ -48,3 +80,4 @@ def report(
         seed=seed,
         force=force,
     )
+    say(f"Wrote {out}. Open it in a browser to read or print it.", sys.stderr)

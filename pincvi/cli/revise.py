@@ -20,15 +20,23 @@ def revise(
     codes: Codes,
     out: Annotated[Path, typer.Option(help="Where to save the new model. The old one stays.")],
     responses: Annotated[
-        Path | None, typer.Argument(metavar="[RESPONSES]", help="To rekey or recalibrate with.", show_default=False)
+        Path | None,
+        typer.Argument(
+            metavar="[RESPONSES]", help="The answers, which --rekey and --recalibrate need.", show_default=False
+        ),
     ] = None,
-    drop: Annotated[list[str] | None, _items("To count as missing for everyone.")] = None,
-    credit: Annotated[list[str] | None, _items("To count as right for everyone who was given them.")] = None,
+    drop: Annotated[list[str] | None, _items("Items to count as missing for everyone.")] = None,
+    credit: Annotated[list[str] | None, _items("Items to count as right for everyone who was given them.")] = None,
     rekey: Annotated[
-        list[str] | None, typer.Option(metavar="ITEM=KEY", help="As in Q7=c, or 'Q7=b|c'. Repeat it for more.")
+        list[str] | None,
+        typer.Option(metavar="ITEM=KEY", help="An item's new key, as in Q7=c or 'Q7=b|c'. Repeat it for more."),
     ] = None,
-    recalibrate: Annotated[list[str] | None, _items("To calibrate anew, from responses marked again.")] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept with the change.", show_default=False)] = "",
+    recalibrate: Annotated[
+        list[str] | None, _items("Items to calibrate anew, from responses that you have marked again.")
+    ] = None,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why the change is made. The new model records it.", show_default=False)
+    ] = "",
     allow_subset: arguments.AllowSubset = False,
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
@@ -39,7 +47,13 @@ def revise(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Drop, credit or rekey items. Every other parameter stays frozen, and the new model records the change."""
+    """Drop, credit or rekey faulty items, and save a new model.
+
+    Every other parameter keeps its value, and the new model records the change.
+
+    Examples:
+        pincvi revise form.pincvi --drop Q3 --reason "Misprinted" --out revised.pincvi
+    """
     from pincvi.data.names import listing
     from pincvi.data.output.display import plain_table
 

@@ -16,8 +16,12 @@ def score(
     classes: Classes,
     out: arguments.TableOut = None,
     method: arguments.Method = "auto",
-    interval: Annotated[float | None, typer.Option(metavar="LEVEL", help="Add intervals, such as 0.9.")] = None,
-    above: Annotated[float | None, typer.Option(metavar="CUT", help="Add P(mastery > CUT).")] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="LEVEL", help="Add an interval for each score, at a level such as 0.9.")
+    ] = None,
+    above: Annotated[
+        float | None, typer.Option(metavar="CUT", help="Add the probability that mastery is above CUT.")
+    ] = None,
     person_fit: Annotated[bool, typer.Option("--person-fit", help="Flag unlikely patterns of answers.")] = False,
     allow_subset: arguments.AllowSubset = False,
     group: arguments.ScoringGroup = None,
@@ -26,7 +30,15 @@ def score(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Score examinees with a saved model, in batches. OUT.provenance.json records how."""
+    """Estimate each person's mastery of each skill with a saved model.
+
+    The people need not have been in the fit. For each skill the table gives mastery from 0 to 1, its SD, and a class:
+    master, undecided or non-master. OUT.provenance.json records how it was made.
+
+    Examples:
+        pincvi score form.pincvi responses.csv --out scores.csv
+        pincvi score form.pincvi responses.csv --interval 0.9 --out scores.xlsx
+    """
     with launched() as process:
         fit = classes.apply(codes.load(model, reading, device))
         for finding in fit.findings.values() if process.first else ():

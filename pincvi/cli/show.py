@@ -18,7 +18,15 @@ def show(
     ] = None,
     force: arguments.Force = False,
 ) -> None:
-    """Print a saved model's parameters."""
+    """Print every parameter of a saved model, or write one of its tables.
+
+    An item's slip is the chance that a full master gets it wrong, and its guess the chance that someone with no mastery
+    gets it right.
+
+    Examples:
+        pincvi show form.pincvi
+        pincvi show form.pincvi --table items --out items.csv
+    """
     from pincvi.calibration.options import choice
     from pincvi.calibration.result import load_tables
 

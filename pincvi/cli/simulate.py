@@ -12,22 +12,26 @@ def simulate(
     q: QFile,
     text: Text,
     model: arguments.ModelName,
-    n: Annotated[int, typer.Option("--n", help="How many examinees.")] = 1000,
+    n: Annotated[int, typer.Option("--n", help="How many people to simulate.")] = 1000,
     out: arguments.TableOut = None,
     truth: Annotated[Path | None, typer.Option(help="Also write each examinee's true mastery here.")] = None,
-    slip: Annotated[float, typer.Option(help="Of every item.")] = 0.1,
-    guess: Annotated[float, typer.Option(help="Of every item.")] = 0.1,
+    slip: Annotated[float, typer.Option(help="The chance that a full master gets an item wrong.")] = 0.1,
+    guess: Annotated[float, typer.Option(help="The chance that someone with no mastery gets an item right.")] = 0.1,
     missing: Annotated[float, typer.Option(help="The chance that a response is left out.")] = 0.0,
     beta: arguments.Beta = None,
-    rule: arguments.Rule = "conjunctive",
+    rule: arguments.Rule = None,
     population: arguments.Population = None,
     seed: arguments.Seed = 0,
     force: arguments.Force = False,
 ) -> None:
-    """Simulate responses to the items of a Q-matrix."""
+    """Simulate answers to the items of a Q-matrix.
+
+    Examples:
+        pincvi simulate --q q.csv --model corr-pinc --n 500 --out simulated.csv
+    """
     arguments.check_output(out, [q.q, truth])
     arguments.check_output(truth, [q.q])
-    chosen, values = arguments.model_from(model, beta, rule), arguments.population_from(population)
+    chosen, values = arguments.model_from(model, beta, rule=rule), arguments.population_from(population)
     simulation = pincvi.simulate(
         q.read(text), model=chosen, n=n, slip=slip, guess=guess, population=values, missing=missing, seed=seed
     )

@@ -23,18 +23,26 @@ def summarise(
         tuple[str, str] | None,
         typer.Option(metavar="ZONE HALF", help="Columns of jackknife zones, and of halves as 0 or 1."),
     ] = None,
-    replicates: Annotated[str | None, typer.Option(metavar="COLUMN,...", help="Replicate weights.")] = None,
+    replicates: Annotated[
+        str | None, typer.Option(metavar="COLUMN,...", help="The columns of replicate weights.")
+    ] = None,
     replicate_factor: Annotated[
-        float | None, typer.Option(help="Multiplies the replicates' sum of squared deviations.")
+        float | None, typer.Option(help="The factor on the replicates' sum of squared deviations.")
     ] = None,
     persons: arguments.Persons = None,
-    count: Annotated[int, typer.Option(help="Of plausible values.")] = 20,
+    count: Annotated[int, typer.Option(help="How many plausible values to average over.")] = 20,
     allow_subset: arguments.AllowSubset = False,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Print mean mastery, by group, with standard errors that follow the sampling design."""
+    """Estimate mean mastery, for everyone and by group, with standard errors.
+
+    The standard errors allow for measurement error, and for any weights, clusters or replicates.
+
+    Examples:
+        pincvi summarise form.pincvi responses.csv --persons persons.csv --group female --weights weight
+    """
     arguments.check_output(out, [model, responses, persons, codes.key_file])
     table = pincvi.summarise(
         codes.load(model, reading, device),

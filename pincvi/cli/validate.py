@@ -28,7 +28,13 @@ def validate(
     device: arguments.Device = "auto",
     force: arguments.Force = False,
 ) -> None:
-    """Check a variational fit against NUTS, on the responses that it was fitted to. Exits with 1 if it fails."""
+    """Check a fit against MCMC, on the responses that it was fitted to.
+
+    It runs the No-U-Turn sampler (NUTS), which takes some minutes, and exits with 1 if the two disagree.
+
+    Examples:
+        pincvi validate form.pincvi responses.csv
+    """
     arguments.check_output(out, [model, responses, persons, codes.key_file])
     fit = codes.load(model, reading, device)
     result = pincvi.validate(

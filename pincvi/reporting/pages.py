@@ -6,16 +6,20 @@ import jinja2
 import pandas as pd
 
 import pincvi
+from pincvi.calibration import options
 from pincvi.calibration.model import require_declared
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.output.destinations import REPORT, check_output, whole_file
+from pincvi.data.q.descriptions import DescriptionsLike, read_descriptions
 from pincvi.data.responses.persons import Column
 from pincvi.data.source import Source
 from pincvi.diagnostics.assessment.assessing import assess
 from pincvi.errors import InputError
 from pincvi.reporting import score_reports, technical
+
+_KINDS = ("technical", "class", "pupil")
 
 
 def report(
@@ -23,6 +27,8 @@ def report(
     responses: TableLike,
     out: PathLike,
     *,
+    kind: str | None = None,
+    descriptions: DescriptionsLike | None = None,
     person: object = None,
     by: Column | None = None,
     only: object = None,
@@ -36,21 +42,41 @@ def report(
     seed: int = 0,
     force: bool = False,
 ) -> None:
-    """Writes the technical report of `pincvi.assess`, whose arguments it takes, or else a score report.
+    """Writes a report as one web page, which needs no other file, fits a phone, and prints on A4.
 
     Args:
-        person: the id of one examinee to report on.
-        by: each person's class, as a column is given in `pincvi.fit`. Every class gets its own pages.
-        only: the one class to report on.
-        force: whether to replace a file that is no report.
+        fit: The model to score with.
+        responses: The answers, as in :func:`fit`. Columns that a :class:`Source` keeps, such as names, are shown.
+        out: The path to write to, which ends in ``.html``.
+        kind: "class" tells a teacher what to teach next and to whom. "pupil" gives each person a page that a parent
+            can read. "technical" shows what :func:`assess` finds. By default it is "class" with ``by``, "pupil" with
+            ``person``, and otherwise "technical".
+        descriptions: A line in plain language for each attribute: a mapping by name, or a table with the columns
+            ``skill`` and ``description``.
+        person: The id of the one person to report on.
+        by: Each person's class, as a column is given in :func:`fit`. Without it, everyone is in one class.
+        only: The one class of ``by`` to report on.
+        title: The heading of the page.
+        weights: The column of sampling weights, for the technical report.
+        cluster: The column of clusters, for the technical report.
+        counts: The column that says how many people each row stands for, for the technical report.
+        persons: A table by person id that holds the columns named.
+        subsample: The most people that the technical report's statistics are from.
+        allow_subset: Whether items that have no column count as missing.
+        seed: The seed of the technical report's simulations.
+        force: Whether to replace a file that is not a report.
+
+    Examples:
+        >>> skills = {"add": "Adds two digits", "carry": "Carries into the tens"}
+        >>> pincvi.report(fit, responses[:25], "class.html", kind="class", descriptions=skills)
+        >>> pincvi.report(fit, responses, "pupil.html", person=17, descriptions=skills)
     """
-    require_fit(fit)
+    described = read_descriptions(descriptions, require_fit(fit)._contents.q.attributes)
     if Path(str(out)).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"A report is a web page, and {out} is not named as one. End the name with .html.")
     check_output(out, REPORT, [Source.of(each).path for each in (responses, persons)], force=force)
-    if (person is not None and by is not None) or (only is not None and by is None):
-        raise InputError("Give `person` for one examinee, or `by` for classes, with `only` for one of them.")
-    if person is None and by is None:
+    kind = _kind(kind, person, by, only)
+    if kind == "technical":
         require_declared(fit._scorer.program, "The technical report")
         found = assess(
             fit,
@@ -63,7 +89,7 @@ def report(
             allow_subset=allow_subset,
             seed=seed,
         )
-        template, contents = "technical", technical.contents(found)
+        contents = technical.contents(found)
     elif any(each is not None for each in (weights, cluster, counts, subsample)) or (
         by is None and persons is not None
     ):
@@ -71,10 +97,10 @@ def report(
             "A score report takes no weights, clusters, counts or subsample, and `persons` only with `by`. Leave "
             "them out."
         )
-    elif by is None:
-        template, contents = "person", score_reports.of_person(fit, responses, person, allow_subset)
+    elif person is not None:
+        contents = score_reports.of_person(fit, responses, person, described, allow_subset)
     else:
-        template, contents = "classes", score_reports.of_classes(fit, responses, by, only, persons, allow_subset)
+        contents = score_reports.of_classes(fit, responses, by, only, persons, described, allow_subset)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pincvi.reporting"),
         autoescape=True,
@@ -83,9 +109,19 @@ def report(
         lstrip_blocks=True,
     )
     templates.filters |= {"cell": _cell, "percent": _percent}
-    page = templates.get_template(f"{template}.html").render(contents, title=title, version=pincvi.__version__)
+    contents |= {"title": title, "descriptions": described, "version": pincvi.__version__}
+    page = templates.get_template(f"{kind}.html").render(contents)
     with whole_file(out) as file:
         file.write(page.encode())
+
+
+def _kind(kind: str | None, person: object, by: Column | None, only: object) -> str:
+    if (person is not None and by is not None) or (only is not None and by is None):
+        raise InputError("Give `person` for one examinee, or `by` for classes, with `only` for one of them.")
+    possible = ("pupil",) if person is not None else _KINDS[1:] if by is not None else _KINDS
+    if (chosen := options.choice(kind or possible[0], _KINDS, "kind of report")) not in possible:
+        raise InputError(f"A {chosen} report takes no `{'by' if person is None else 'person'}`. Leave one of them out.")
+    return chosen
 
 
 def _percent(share: float, digits: int = 0) -> str:

@@ -1,8 +1,10 @@
 """What a score report says of an examinee, or of a class."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from pincvi.errors import InputError
 
 MAX_PEOPLE = 10_000
 _LEVEL = 0.9
-_SURE = 0.9
+_SURE, _LIKELY = 0.9, 0.5  # probabilities of a class
 _NO_RESULT = {
     "unsuitable population": "Not reported",
     "weak attribute": "Not reported",
@@ -29,12 +31,14 @@ _NO_RESULT = {
     "unexplained blanks": "No result: blanks",
     "low confidence": "No result: too uncertain",
 }
-_NOT_SHOWN = ("unsuitable population", "weak attribute", "no answers", "too few answers")
+_NOBODY = ("unsuitable population", "weak attribute")
+_NOT_SHOWN = (*_NOBODY, "no answers", "too few answers")
 
 
 @dataclass(frozen=True)
 class Skill:
     name: str
+    description: str  # or the name again
     verdict: str | None  # a class; None where it is withheld
     withheld: str | None  # the reason
     mean: float
@@ -55,76 +59,144 @@ class Skill:
         return self.withheld not in _NOT_SHOWN
 
     @property
+    def advice(self) -> str | None:
+        """Whether to "teach" it, "check" it with more questions, or "move on". None where the test says nothing."""
+        if self.withheld in _NOBODY:
+            return None
+        if self.withheld or self.verdict == "undecided" or self.chance < _LIKELY:
+            return "check"
+        return "move on" if self.verdict == "master" else "teach"
+
+    @property
     def words(self) -> str:
         if self.withheld:
             return _NO_RESULT[self.withheld]
         if self.verdict == "undecided":
             return "Not clear yet"
-        if self.chance < 0.5:
-            return f"{'Above' if self.verdict == 'master' else 'Below'} the cut, but in doubt"
-        if self.verdict == "master":
-            return "Mastered" if self.chance >= _SURE else "Probably mastered"
-        return "Needs work" if self.chance >= _SURE else "Probably needs work"
+        words = "mastered" if self.verdict == "master" else "needs work"
+        hedge = "" if self.chance >= _SURE else "probably " if self.chance >= _LIKELY else "possibly "
+        return (hedge + words).capitalize()
 
 
 @dataclass(frozen=True)
 class Examinee:
     id: str
-    kept: dict[str, str]
+    kept: dict[str, str]  # without the column of classes
     answered: int
     skills: list[Skill]
 
+    @property
+    def name(self) -> str:
+        """The id, after any columns that were kept."""
+        kept = ", ".join(filter(None, self.kept.values()))
+        return f"{kept} ({self.id})" if kept else self.id
 
-def of_person(fit: Fit, responses: TableLike, person: object, allow_subset: bool) -> dict[str, Any]:
+    def advised(self, advice: str) -> list[Skill]:
+        return sorted((skill for skill in self.skills if skill.advice == advice), key=attrgetter("mean"))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Where a class stands on one skill. Each list of people starts with the weakest."""
+
+    skill: Skill  # anyone's, for its name and description
+    teach: list[Examinee]
+    check: list[Examinee]
+    move_on: list[Examinee]
+    withheld: list[tuple[str, int, str]]  # for each reason: its words, how many people it applies to, and why
+
+    @classmethod
+    def of(cls, members: list[Examinee], place: int) -> "Lesson":
+        present = sorted((each for each in members if each.answered), key=lambda each: each.skills[place].mean)
+        teach, check, move_on = (
+            [each for each in present if each.skills[place].advice == advice]
+            for advice in ("teach", "check", "move on")
+        )
+        reasons = Counter(each.skills[place].withheld for each in present)
+        withheld = [(_NO_RESULT[reason], reasons[reason], why) for reason, why in WHY.items() if reason in reasons]
+        return cls(members[0].skills[place], teach, check, move_on, withheld)
+
+    @property
+    def people(self) -> int:
+        return len(self.teach) + len(self.check) + len(self.move_on)
+
+    @property
+    def for_everyone(self) -> bool:
+        """Whether most of the class needs it."""
+        return 2 * len(self.teach) > self.people
+
+
+@dataclass(frozen=True)
+class Class:
+    name: str | None  # None where everyone is in one class
+    members: list[Examinee]
+
+    @cached_property
+    def lessons(self) -> list[Lesson]:
+        """The most needed first."""
+        lessons = (Lesson.of(self.members, place) for place in range(len(self.members[0].skills)))
+        return sorted(lessons, key=lambda each: (-len(each.teach), -len(each.check)))
+
+    @property
+    def absent(self) -> list[Examinee]:
+        return [each for each in self.members if not each.answered]
+
+    @property
+    def ready(self) -> list[Examinee]:
+        """Those who have mastered every skill that the test reports."""
+        return [each for each in self.members if {skill.advice for skill in each.skills} - {None} == {"move on"}]
+
+
+def of_person(
+    fit: Fit, responses: TableLike, person: object, descriptions: Mapping[str, str], allow_subset: bool
+) -> dict[str, Any]:
     monitor = BatchMonitor(fit)
     batch, row = scoring.find_person(scoring.batches(fit, responses, Persons({}, None), allow_subset, monitor), person)
-    return {
-        "examinee": _examinees(fit, batch, np.array([row]))[0],
-        "items": len(fit.q),
-        **_common(fit, monitor),
-    }
+    return _contents(fit, [Class(None, _examinees(fit, batch, np.array([row]), descriptions, None))], monitor)
 
 
 def of_classes(
-    fit: Fit, responses: TableLike, by: Column, only: object, persons: TableLike | None, allow_subset: bool
+    fit: Fit,
+    responses: TableLike,
+    by: Column | None,
+    only: object,
+    persons: TableLike | None,
+    descriptions: Mapping[str, str],
+    allow_subset: bool,
 ) -> dict[str, Any]:
-    numbers, monitor = dict[str, int](), BatchMonitor(fit)
+    numbers, monitor, column = dict[str, int](), BatchMonitor(fit), by if isinstance(by, str) else None
     members: dict[str, list[Examinee]] = defaultdict(list)
     for batch, facts in scoring.batches(fit, responses, Persons({"class": by}, persons), allow_subset, monitor):
-        own = facts.numbered("class", numbers)
-        labels = np.array(list(numbers), object)[own]
-        rows = np.arange(len(own)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
+        labels = np.full(len(facts.people), "", object)
+        if by is not None:
+            own = facts.numbered("class", numbers)
+            labels = np.array(list(numbers), object)[own]
+        rows = np.arange(len(labels)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
         if sum(map(len, members.values())) + len(rows) > MAX_PEOPLE:
             raise InputError(
-                f"A report holds at most {MAX_PEOPLE:,} people. Choose one class with `only` (--only), or give part "
-                "of the responses."
+                f"A report holds at most {MAX_PEOPLE:,} people. Choose one class with `by` and `only` (--by, --only), "
+                "or give part of the responses."
             )
-        for name, examinee in zip(labels[rows], _examinees(fit, (batch, facts), rows), strict=True):
+        for name, examinee in zip(
+            labels[rows], _examinees(fit, (batch, facts), rows, descriptions, column), strict=True
+        ):
             members[name].append(examinee)
     if not members:
         raise InputError(f"There is no class {label(only)!r}. Choose from {listing(numbers)}.")
-    column = by if isinstance(by, str) else "Class"
     classes = [
-        {"name": name, "members": members[name], "summary": list(_summary(members[name]))}
-        | {"absent": sum(not each.answered for each in members[name])}
-        for name in sorted(members, key=in_order)
+        Class(f"{column or 'Class'} {name}" if name else None, members[name]) for name in sorted(members, key=in_order)
     ]
-    return {"column": column, "classes": classes, **_common(fit, monitor)}
+    return _contents(fit, classes, monitor)
 
 
-def _common(fit: Fit, monitor: BatchMonitor) -> dict[str, Any]:
-    return {"binary": fit._scorer.program.population.binary, "departures": monitor.findings.get("departures")}
+def _contents(fit: Fit, classes: list[Class], monitor: BatchMonitor) -> dict[str, Any]:
+    binary, departures = fit._scorer.program.population.binary, monitor.findings.get("departures")
+    return {"classes": classes, "items": len(fit.q), "binary": binary, "departures": departures}
 
 
-def _summary(members: list[Examinee]) -> Iterator[dict[str, Any]]:
-    for skills in zip(*(each.skills for each in members), strict=True):
-        counts = Counter(skill.verdict for skill in skills)
-        reasons = Counter(skill.withheld for skill in skills if skill.withheld)
-        withheld = [(_NO_RESULT[reason], reasons[reason], why) for reason, why in WHY.items() if reason in reasons]
-        yield {"name": skills[0].name, "counts": counts, "withheld": withheld}
-
-
-def _examinees(fit: Fit, batch: Batch, rows: np.ndarray) -> list[Examinee]:
+def _examinees(
+    fit: Fit, batch: Batch, rows: np.ndarray, descriptions: Mapping[str, str], by: str | None
+) -> list[Examinee]:
     if not len(rows):
         return []
     contents, responses = fit._contents, batch[0].rows(rows)
@@ -135,15 +207,16 @@ def _examinees(fit: Fit, batch: Batch, rows: np.ndarray) -> list[Examinee]:
     bounds = (scores.mean, scores.mean) if fit._scorer.program.population.binary else scores.interval(_LEVEL)
     mean, lower, upper = (each.to_numpy() for each in (scores.mean, *bounds))
     cuts, kept = len(rows) * [[(low, high) for low, high in contents.cuts.T]], scores.kept.to_dict("list")
+    names = contents.q.attributes, [descriptions.get(name, name) for name in contents.q.attributes]
     by_person = zip(
         verdicts, reasons, mean, lower, upper, scores._probability, cuts, scores._counts, scores._right, strict=True
     )
     return [
         Examinee(
             name,
-            {key: values[row] for key, values in kept.items()},
+            {key: label(values[row]) for key, values in kept.items() if key != by},
             int(count),
-            list(map(Skill, contents.q.attributes, *columns)),
+            list(map(Skill, *names, *columns)),
         )
         for row, (name, count, columns) in enumerate(
             zip(map(label, responses.people), scores.answered, by_person, strict=True)
