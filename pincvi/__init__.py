@@ -1,4 +1,8 @@
-"""Cognitive diagnosis with the PINC and HO-PINC models, by amortized variational inference."""
+"""Cognitive diagnosis with the PINC and HO-PINC models, by amortized variational inference.
+
+Everything public is in the ``pincvi`` namespace, and the other modules are internal. Wherever a function takes a table,
+it takes a DataFrame, an array, the path of a file or folder, or a :class:`~pincvi.Source`.
+"""
 
 import sys
 from importlib import import_module

@@ -19,16 +19,31 @@ _ATTRIBUTES = ("morphosyntactic", "cohesive", "lexical")
 
 
 class Dataset(NamedTuple):
-    responses: pd.DataFrame  # person × item
-    q: pd.DataFrame  # item × attribute
+    """A data set holds a test's responses and its Q-matrix, and unpacks as ``responses, q``.
+
+    Attributes:
+        responses: A row for each person and a column for each item, with 1 for right and 0 for wrong.
+        q: A row for each item and a column for each attribute, with 1 where the item needs the attribute.
+    """
+
+    responses: pd.DataFrame
+    q: pd.DataFrame
 
 
 def ecpe() -> Dataset:
-    """The grammar section of the Examination for the Certificate of Proficiency in English.
+    """Loads the grammar section of the Examination for the Certificate of Proficiency in English (ECPE).
 
-    2,922 people, 28 items and 3 attributes, collected by the English Language Institute of the University of
-    Michigan (Templin & Hoffman, 2013). It is read from the folder that PINCVI_DATA names, if that is set. Otherwise it
-    is downloaded once, into the user's cache, from the repository tmsalab/edmdata (MIT).
+    It has 2,922 people, 28 items and 3 attributes, and was collected by the English Language Institute of the
+    University of Michigan (Templin & Hoffman, 2013). It is read from the folder that the environment variable
+    ``PINCVI_DATA`` names, if that is set. Otherwise it is downloaded once, from the repository tmsalab/edmdata (MIT
+    licence) into the user's cache, and checked against its checksum.
+
+    Returns:
+        The DataFrames ``(responses, q)``, as a named tuple. The items are ``E1`` to ``E28``, and the attributes are
+        ``morphosyntactic``, ``cohesive`` and ``lexical``.
+
+    Examples:
+        >>> responses, q = pincvi.datasets.ecpe()  # doctest: +SKIP
     """
     folder = os.environ.get("PINCVI_DATA")
     if folder and all((Path(folder) / "ecpe" / f"{part}.csv").is_file() for part in Dataset._fields):

@@ -11,16 +11,29 @@ class _Message(Exception):
 
 
 class InputError(_Message, ValueError):
-    """The input cannot be used. The message says where the fault is and how to mend it."""
+    """A ``ValueError`` that is raised for input that cannot be used.
+
+    The message says where the fault is and how to mend it.
+    """
 
 
 class FitWarning(_Message, UserWarning):
-    """The fit finished, but part of it deserves less trust than usual."""
+    """A ``UserWarning`` that a fit finished, but deserves less trust than usual.
+
+    For example, the fit did not converge, or the test measures an attribute too weakly to report.
+    """
 
 
 class InputWarning(_Message, UserWarning):
-    """A table was read as is usually meant, which may not be what this user meant."""
+    """A ``UserWarning`` that a table may not have been read as it was meant.
+
+    The message says what was assumed, such as that a column holds no item and was left out.
+    """
 
 
 class BatchWarning(_Message, UserWarning):
-    """The answers to some items depart from what the model expects, so the scores may be wrong."""
+    """A ``UserWarning`` that the responses to some items depart from the model, so the scores may be wrong.
+
+    The usual causes are a wrong key, swapped columns and leaked items.
+    :attr:`Scores.departures <pincvi.Scores.departures>` lists the items.
+    """

@@ -89,50 +89,86 @@ def fit(
     keep_population: bool = False,
     cohort: str | int | None = None,
 ) -> Fit:
-    """Calibrates a test. It stops by itself, and warns with a `FitWarning` if it did not converge.
+    """Calibrates a test, by estimating its items and the distribution of mastery from people's responses.
 
-    It also warns of attributes that get no classes, which `Fit.attributes` and `Fit.findings` list.
+    The fit stops by itself. It gives a :class:`~pincvi.FitWarning` if it did not converge, or if some attribute gets no
+    classes; :attr:`Fit.problems <pincvi.Fit.problems>` and :attr:`Fit.findings <pincvi.Fit.findings>` keep the reasons.
 
     Args:
-        responses: person × item, holding 1, 0 or missing: a DataFrame, an array, the path of a file or folder, or a
-            `Source`, which adds options for reading those. A long table, of person, item and response, serves too.
-        q: item × attribute, holding 1 where the item needs the attribute; in the same forms. Items match by
-            name when both sides have names, otherwise by position.
-        coding: a key for raw answers, and the codes and policies of missing ones.
-        model: "pinc", "free-pinc", "ho-pinc", "corr-pinc", "dina", "ho-dina", or a `Model`.
-        method: "svi", or "nuts" for MCMC.
-        cuts: the means below which someone is a non-master and above which a master: one pair for all
-            attributes, or pairs by attribute name.
-        min_answered: how many of an attribute's items someone must answer to get a class for it: one number, or
-            some by attribute name.
-        confidence: the posterior probability that a class must have. Below it the class is withheld.
-        seed: the same seed gives the same fit on a CPU at the same thread count.
-        device: "cpu", "cuda", or "auto" for a GPU where there is one.
-        progress: whether to draw a progress bar on a terminal.
-        chains, warmup, draws: of NUTS. By default 4 chains warm up for 150 transitions and run until they have mixed.
-        objective, particles, steps: for research. Giving `steps`, or the objective "elbo" or "iwae", runs minibatch
-            SVI alone, with `particles` for each person.
-        encoder: a network to train, as a copy, in place of the built-in one.
-        guide: a module that samples a person's sites, to train, as a copy, as the proposal.
-        backend: "auto", or "pyro" to fit by the trace of the Pyro program even where a model has tuned kernels.
-        optim: for the SVI stage: one of Pyro's optimisers, or a function from tensors to one of torch's.
-        callback: called with each entry of `Fit.history` as it is made, which has a stage, step, measure and value.
-        distributed: whether to share the people among the processes of `torch.distributed`. Each must make the
-            same call, and each gets the same fit.
-        counts: how many people each row stands for, as in a table of patterns. The fit is that of the repeated rows.
-            It is a column's name, a Series by person id, or values in the people's order.
-        weights, cluster: likewise, each person's sampling weight, and their school or other cluster. Either makes
-            the SDs sandwich standard errors.
-        group: likewise. Each group gets its own population; scores still use one for everyone.
-        reference: the group that differences are taken from; by default the first in order of label.
-        persons: a table by person id that holds the columns named. Without it they stand beside the responses.
-        anchors: an earlier fit, or its file. The items that it shares with this test keep their values, except those
-            named in `release` or found to have drifted, and this cohort's population is estimated on its scale.
-        keep_population: whether to go on scoring under the population that the `anchors` score under.
-        cohort: a name for these people in later tables of growth; by default 1, 2, … along a chain of fits.
+        responses: A row for each person and a column for each item, with 1 for right, 0 for wrong, and NaN or an empty
+            cell for missing. It is a DataFrame, an array, the path of a file or folder, or a :class:`~pincvi.Source`,
+            which adds options for reading those. A long table, of person, item and response, serves too.
+        q: The Q-matrix, in the same forms. It has a row for each item and a column for each attribute, with 1 where the
+            item needs the attribute. Items match the responses by name when both have names, and otherwise by position.
+        model: A :class:`~pincvi.Model`, or the name of one. Mastery is a degree from 0 to 1 in "corr-pinc", "ho-pinc",
+            "free-pinc" and "pinc", and is binary in "dina" and "ho-dina". The default is corr-pinc with the learned
+            item prior. Beyond 30 attributes or 256 items it is a model that scales further, and with ``anchors`` it is
+            their model. ``print(fit)`` and ``fit.provenance["model_choice"]`` say which was chosen, and why.
+        coding: A :class:`~pincvi.Coding`, which holds the key to raw answers, the codes of missing answers, and how
+            those count.
+        method: "svi" for variational inference, or "nuts" for MCMC by the No-U-Turn Sampler, which takes at most
+            100,000 people.
+        cuts: The posterior mean below which someone is a non-master, and that above which they are a master. Give one
+            (lower, upper) pair for all attributes, or a mapping of pairs by attribute.
+        min_answered: How many of an attribute's items someone must answer to get a class for it. Give one number, or a
+            mapping by attribute.
+        confidence: The posterior probability that a class must have, or else it is withheld. By default there is no
+            such minimum.
+        seed: The seed of all random numbers. The same seed gives the same fit on a CPU at the same thread count.
+        device: "cpu", "cuda", "cuda:N" for the GPU of that number, or "auto" for a GPU where there is one.
+        progress: Whether to draw a progress bar when stderr is a terminal or a notebook.
+        chains: The number of chains of NUTS, by default 4.
+        warmup: The number of warm-up transitions in each chain of NUTS, by default 150 and at least 10.
+        draws: The number of draws in each chain of NUTS, at least 32. By default the chains run until they have mixed.
+        objective: The objective of SVI, for research. Under "wake" the global parameters ascend the importance-weighted
+            bound, and the encoder descends KL(posterior ‖ guide). "elbo" trains both on the ELBO, and "iwae" both on
+            the importance-weighted bound. Those two run minibatch SVI alone, as ``steps`` does.
+        particles: The number of particles for each person in SVI, by default 16, or 1 under "elbo".
+        steps: A number of steps for which to run minibatch SVI alone, without the later stages that refine and check
+            the posterior. Under "elbo" and "iwae" the default is 4,000.
+        encoder: A network to use in place of the built-in encoder; a copy of it is trained. It maps a float tensor
+            (person, item), of +1 for right, −1 for wrong and 0 for missing, to the guide's Betas: every attribute's log
+            a, and then every attribute's log b. A higher-order model needs one more entry at the end of each half.
+        guide: A module whose ``forward(responses, q)`` samples a person's continuous Pyro sites. A copy of it is
+            trained as the proposal of importance sampling, and :attr:`Fit.guide <pincvi.Fit.guide>` gives that copy.
+        backend: "auto", or "pyro" to fit a built-in model by the trace of its Pyro program instead of by its faster
+            kernels.
+        optim: The optimiser of the SVI stage, in place of Adam. Give one of Pyro's optimisers, or a function from a
+            list of tensors to one of torch's.
+        callback: A function that is called with each entry of :attr:`Fit.history <pincvi.Fit.history>` as it is made.
+            An entry has a ``stage``, a ``step``, a ``measure`` and a ``value``.
+        distributed: Whether to share the people among the processes of ``torch.distributed``. Each process must make
+            the same call, and each gets the same fit.
+        counts: How many people each row stands for, as in a table of response patterns. The fit is that of the repeated
+            rows. Like ``weights``, ``cluster`` and ``group``, it is the name of a column, a Series by person id, or one
+            value for each person in order.
+        weights: Each person's sampling weight, in any unit. With weights, every SD is a sandwich standard error.
+        cluster: Each person's school, or other cluster that was sampled whole. With clusters, every SD is a sandwich
+            standard error.
+        group: Each person's group. The groups share the items, and each gets its own population. By default, scores
+            still use one population for everyone.
+        reference: The group that differences are taken from. By default it is the first in order of label.
+        persons: A table by person id that holds the columns named. Without it, they must be columns of ``responses``.
+        anchors: An earlier :class:`~pincvi.Fit`, or its file, to link this one to. The items that the two tests share
+            by name keep their values, unless they are released or found to have drifted. This cohort's population is
+            estimated on the earlier scale.
+        release: The names of shared items to calibrate anew, instead of holding them as anchors.
+        keep_population: Whether to score under the population that the ``anchors`` score under, so that the same
+            answers to the same items keep their score from year to year.
+        cohort: A name for these people in later tables of :attr:`Fit.growth <pincvi.Fit.growth>`. By default the
+            cohorts along a chain of fits are 1, 2, and so on.
+
+    Returns:
+        The :class:`~pincvi.Fit`, which holds the estimates and scores people.
 
     Raises:
-        InputError: naming what is wrong with the input, and the remedy.
+        InputError: If the input cannot be used. The message names the fault and the remedy.
+
+    Examples:
+        >>> fit = pincvi.fit(responses, q)
+        >>> fit.model.name
+        'corr-pinc'
+        >>> classes = fit.score(responses).classify()
     """
     seed, processes = options.whole_number(seed, 0, "The seed"), options.processes(resolve_device(device), distributed)
     model, hooks = None if model is None else as_model(model), Hooks(encoder, guide, optim, callback)

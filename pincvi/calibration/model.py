@@ -26,11 +26,29 @@ ITEM_PRIORS = ("auto", "uniform", "learned")
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """A population, which says how mastery is distributed, and a rule, which turns mastery into answers.
+    """A model joins a population, which says how mastery is distributed, to a rule that turns mastery into answers.
 
-    `item_prior` is "uniform"; "learned", which estimates how slip and guess vary among the items; or "auto", which is
-    the first for a form and the second for a bank. `slip_prior` and `guess_prior` are the (a, b) of a Beta: one pair
-    for all items, or pairs by item name. They replace the uniform prior.
+    The chance of a right answer rises from the item's guess, with no mastery of the attributes that it needs, to
+    1 − slip with full mastery. Wherever a model is wanted, a name such as "dina" stands for that population with the
+    defaults below. A model keeps its five arguments as attributes of the same names.
+
+    Args:
+        population: An instance of :class:`~pincvi.Correlated` ("corr-pinc"), :class:`~pincvi.HigherOrder` ("ho-pinc"),
+            :class:`~pincvi.EstimatedBeta` ("free-pinc"), :class:`~pincvi.IndependentBeta` ("pinc"),
+            :class:`~pincvi.Saturated` ("dina") or :class:`~pincvi.HigherOrderBinary` ("ho-dina").
+        rule: "conjunctive" if an item needs all of its attributes, or "disjunctive" if any one will do.
+        item_prior: The prior of slip and guess. Under "uniform", slip is uniform from 0 to 1, and guess from 0 to
+            1 − slip. "learned" estimates the prior from all the items together, which suits a few thousand people or
+            fewer. "auto" is learned beyond 256 items or 50 attributes, and otherwise uniform.
+        slip_prior: The (a, b) of a Beta prior on slip, in place of the uniform one. Give one pair for all items, or a
+            mapping of pairs by item. Each number lies from 0.5 to 100,000. It cannot be combined with the learned
+            prior.
+        guess_prior: The same for guess.
+
+    Examples:
+        >>> model = pincvi.Model(population=pincvi.Saturated(), rule="disjunctive", slip_prior=(2, 12))
+        >>> model.name
+        'dina'
     """
 
     population: Population
@@ -55,21 +73,83 @@ class Model:
 
     @classmethod
     def from_pyro(cls, program: PyroFunction) -> "Model":
-        """The model that a Pyro function of (responses, q) defines. docs/research.md gives the convention."""
+        """Makes a model of your own from a Pyro program.
+
+        The program samples its global parameters, and then opens ``pyro.plate("person", len(responses), dim=-1)``. In
+        that plate it samples ``mastery`` (person, attribute), from 0 to 1, or records it with ``pyro.deterministic``.
+        It then observes ``responses`` as a Bernoulli for each item, masked where the answer is NaN. A person's sites
+        arrive with a leading axis of particles, so count axes from the right. A program that breaks this convention is
+        refused before any training.
+
+        In a fit of the model, :attr:`Fit.items <pincvi.Fit.items>` holds the global sites that have an entry for each
+        item, and :attr:`Fit.population <pincvi.Fit.population>` holds the others.
+
+        Args:
+            program: A function of two tensors. ``responses`` (person, item) holds 1, 0 and NaN, and ``q`` (item,
+                attribute) is the Q-matrix.
+
+        Returns:
+            A :class:`~pincvi.Model` with the function's name, for :func:`~pincvi.fit` or :func:`~pincvi.simulate`.
+
+        Examples:
+            >>> import pyro
+            >>> from pyro.distributions import Bernoulli, Beta
+            >>> def shared_slip(responses, q):
+            ...     slip = pyro.sample("slip", Beta(2.0, 8.0))
+            ...     guess = pyro.sample("guess", Beta(2.0, 8.0).expand([len(q)]).to_event(1))
+            ...     with pyro.plate("person", len(responses), dim=-1):
+            ...         mastery = pyro.sample("mastery", Beta(1.0, 1.0).expand([q.shape[1]]).to_event(1))
+            ...         right = Bernoulli(guess + (1 - slip - guess) * (mastery.log() @ q.T).exp())
+            ...         pyro.sample("responses", right.mask(~responses.isnan()).to_event(1), obs=responses.nan_to_num())
+            >>> simulation = pincvi.simulate(q, model=pincvi.Model.from_pyro(shared_slip), n=100)
+        """
         if not callable(program):
             raise InputError(f"Expected a Pyro function of (responses, q), but got a {type(program).__name__}.")
         return cls(population=Undeclared(function=program, name=getattr(program, "__name__", type(program).__name__)))
 
     @property
     def name(self) -> str:
+        """The model's name is that of its population, such as "corr-pinc", or that of your own Pyro program."""
         return self.population.name
 
     def pyro_model(self, q: TableLike, *, device: str | torch.device = "cpu") -> Program:
-        """The Pyro model, called as `model(responses, subsample=None)` on a float tensor of 1, 0 and NaN."""
+        """Gives the model as a Pyro program for a Q-matrix, to run under Pyro's ``SVI``, ``Predictive`` or ``NUTS``.
+
+        Args:
+            q: The Q-matrix, as in :func:`~pincvi.fit`.
+            device: The device of the program's tensors, named as in :func:`~pincvi.fit`.
+
+        Returns:
+            A program that is called as ``program(responses, subsample=None)``. ``responses`` is a float tensor (person,
+            item) of 1, 0 and NaN, and ``subsample`` holds the rows of a minibatch.
+
+        Examples:
+            >>> import pyro, torch
+            >>> program = pincvi.Model(population=pincvi.HigherOrder()).pyro_model(q)
+            >>> trace = pyro.poutine.trace(program).get_trace(torch.tensor(responses.to_numpy("float32")))
+        """
         return checked(program_for(self, read_q(q), resolve_device(device)))
 
     def pyro_guide(self, q: TableLike, *, seed: int = 0, device: str | torch.device = "cpu") -> AmortizedGuide:
-        """An untrained amortized guide for `pyro_model(q)`, which takes the same arguments."""
+        """Gives an untrained amortized guide for the program of :meth:`~pincvi.Model.pyro_model`.
+
+        It needs a built-in model, of at most 1,000 items and 50 attributes. Running the guide registers its parameters
+        with Pyro.
+
+        Args:
+            q: The Q-matrix, as in :func:`~pincvi.fit`.
+            seed: The seed of the encoder's initial weights.
+            device: The device of the guide's tensors, named as in :func:`~pincvi.fit`.
+
+        Returns:
+            A torch module that takes the same arguments as the program. It has a full-rank Gaussian over the global
+            parameters, and an encoder for each person's sites.
+
+        Examples:
+            >>> from pyro import infer, optim
+            >>> model = pincvi.Model(population=pincvi.HigherOrder())
+            >>> svi = infer.SVI(model.pyro_model(q), model.pyro_guide(q), optim.Adam({"lr": 0.01}), infer.Trace_ELBO())
+        """
         require_form(read_q(q), "A Pyro guide takes", "Write one with a sparser covariance for `pyro_model`.")
         program = require_declared(self.pyro_model(q, device=device), "`pyro_guide`")
         return AmortizedGuide(program, new_encoder(program, options.generator(seed)))

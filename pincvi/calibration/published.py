@@ -58,11 +58,29 @@ def from_parameters(
     device: str | torch.device = "auto",
     progress: bool = True,
 ) -> Fit:
-    """A `Fit` that scores with given parameters. It saves, exports and serves as anchors like any other.
+    """Builds a fit from published parameters, with no responses.
 
     Args:
-        items: by item, the columns `slip` and `guess`. With `slip_sd` and `guess_sd`, scores carry that uncertainty.
-        population: values of all the population's parameters, as in `simulate`. They are taken as exact.
+        items: A table by item, with the columns ``slip`` and ``guess``. If it also has ``slip_sd`` and ``guess_sd``,
+            scores carry that uncertainty.
+        q: The Q-matrix, as in :func:`~pincvi.fit`.
+        model: The :class:`~pincvi.Model` that the parameters belong to, or its name. It must be a built-in one.
+        population: The values of the population's parameters, as in :func:`~pincvi.simulate`, but with no defaults.
+            They are taken as exact. Only "pinc" needs none.
+        coding: As in :func:`~pincvi.fit`.
+        cuts: As in :func:`~pincvi.fit`.
+        min_answered: As in :func:`~pincvi.fit`.
+        confidence: As in :func:`~pincvi.fit`.
+        seed: The seed of the simulated responses on which the encoder is trained, and of the draws of the items.
+        device: As in :func:`~pincvi.fit`.
+        progress: As in :func:`~pincvi.fit`.
+
+    Returns:
+        A :class:`~pincvi.Fit` that scores, saves, exports and serves as anchors like any other.
+
+    Examples:
+        >>> shares = {"(none)": 0.3, "add": 0.2, "carry": 0.1, "add+carry": 0.4}
+        >>> published = pincvi.from_parameters("items.csv", q, model="dina", population={"share": shares})
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
     coding, least = for_items(read_coding(coding), matrix), read_minimum(min_answered, matrix)

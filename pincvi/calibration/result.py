@@ -41,9 +41,11 @@ from pincvi.terminal import as_printable
 
 
 class Fit(Fitted):
-    """Item and population parameters with their uncertainty, and the means to score people.
+    """A fit holds the item and population parameters of a test, with their uncertainty, and scores people.
 
-    Made by `pincvi.fit` or `pincvi.load`, and never changed afterwards.
+    It comes from :func:`~pincvi.fit`, :func:`~pincvi.load`, :func:`~pincvi.from_parameters` or :func:`~pincvi.revise`.
+    A fit never changes, so the methods whose names start with ``with_`` give a new one. It pickles, if any code of your
+    own in it does. ``print(fit)``, or a notebook, shows its tables.
     """
 
     def __repr__(self) -> str:
@@ -65,31 +67,78 @@ class Fit(Fitted):
         return _unpickle, (*self._packed(), "cpu" if self._scorer.program.device.type == "cpu" else "auto")
 
     def with_cuts(self, cuts: CutsLike) -> "Fit":
-        """The same fit with other cuts: one (lower, upper) pair for all attributes, or pairs by name."""
+        """Gives the same fit with other cuts between the classes.
+
+        Args:
+            cuts: One (lower, upper) pair for all attributes, or a mapping of pairs by attribute. Attributes that a
+                mapping leaves out keep their cuts.
+
+        Returns:
+            A new :class:`~pincvi.Fit`.
+
+        Examples:
+            >>> fit.with_cuts({"carry": (0.5, 0.7)}).cuts["upper"].tolist()
+            [0.6, 0.7]
+        """
         contents = self._contents
         return Fit(replace(contents, cuts=read_cuts(cuts, contents.q.attributes, contents.cuts)), self)
 
     def with_coding(self, **changes: Any) -> "Fit":
-        """The same fit with some arguments of its `Coding` changed, such as `key=None` for scored responses."""
+        """Gives the same fit with some arguments of its :class:`~pincvi.Coding` changed.
+
+        Nothing is calibrated anew, so correct a wrong key with :func:`~pincvi.revise` instead.
+
+        Args:
+            **changes: Arguments of :class:`~pincvi.Coding`, such as ``key=None`` to take scored responses.
+                ``calibration`` and ``scoring`` change only the kinds that they name, and a code that gets a new meaning
+                loses its old one.
+
+        Returns:
+            A new :class:`~pincvi.Fit`.
+
+        Examples:
+            >>> scores = fit.with_coding(key="abcdabcdabcd", blank="omitted").score("answers.csv")
+        """
         contents = self._contents
         coding = require_revised_key(for_items(changed(contents.coding, changes), contents.q), contents.revisions)
         return Fit(replace(contents, coding=coding), self)
 
     def with_min_answered(self, least: MinimumLike) -> "Fit":
-        """The same fit, giving no class below this many answers to an attribute: one number, or some by name."""
+        """Gives the same fit with another minimum of answers for a class.
+
+        Args:
+            least: How many of an attribute's items someone must answer to get a class for it. Give one number, or a
+                mapping by attribute. Attributes that a mapping leaves out keep their minimum.
+
+        Returns:
+            A new :class:`~pincvi.Fit`.
+
+        Examples:
+            >>> fit.with_min_answered({"carry": 3}).min_answered.to_dict()
+            {'add': 0, 'carry': 3}
+        """
         contents = self._contents
         return Fit(replace(contents, min_answered=read_minimum(least, contents.q, contents.min_answered)), self)
 
     def with_classes(
         self, *, confidence: float | None = None, require_answer: bool | None = None, report_all: bool | None = None
     ) -> "Fit":
-        """The same fit with another rule for withholding classes. What is not given stays as it is.
+        """Gives the same fit with another rule for withholding classes.
+
+        Any part of the rule that is not given stays as it is.
 
         Args:
-            confidence: the posterior probability that a class must have, or 0 for none.
-            require_answer: whether a master needs a right answer to an item of that attribute, a non-master a wrong
+            confidence: The posterior probability that a class must have, or 0 for no such minimum.
+            require_answer: Whether a master needs a right answer to an item of that attribute, a non-master a wrong
                 one, and any class some answer. A new fit requires this.
-            report_all: whether to give classes even for weak attributes, and under an unsuitable population.
+            report_all: Whether to give classes even for attributes that are measured too weakly, and under a population
+                that does not suit the data. A new fit does not.
+
+        Returns:
+            A new :class:`~pincvi.Fit`.
+
+        Examples:
+            >>> classes = fit.with_classes(confidence=0.8).score(responses).classify()
         """
         given: dict[str, Any] = {"confidence": confidence, "require_answer": require_answer, "report_all": report_all}
         rule = replace(self._contents.classes, **{name: each for name, each in given.items() if each is not None})
@@ -106,13 +155,33 @@ class Fit(Fitted):
         person_fit: bool = False,
         monitor: bool = True,
     ) -> Scores:
-        """Scores people without refitting. A score depends on that person's responses and this fit alone.
+        """Estimates people's mastery from their responses, without refitting.
 
-        `method` is "amortized" (one pass of the encoder), "refined" (importance sampling, or a coarse grid where that
-        is quicker), "exact" (quadrature, where the grid is small enough) or "auto"; for binary mastery all are exact.
-        With `allow_subset`, calibrated items that have no column count as missing. Given a `group`, as in
-        `pincvi.fit`, a score depends on that group's population too. `person_fit` flags unlikely patterns of answers.
-        With `monitor`, a batch of 100 or more that departs from the model gives a `BatchWarning`.
+        A score depends on that person's responses and this fit alone.
+
+        Args:
+            responses: The responses of any people, as in :func:`~pincvi.fit`. They are read by the fit's
+                :attr:`~pincvi.Fit.coding`.
+            method: How each posterior is computed. "amortized" is one pass of the encoder, and the fastest. "refined"
+                is importance sampling, or a coarse grid where that is quicker. "exact" is quadrature, where the grid is
+                small enough. "auto" uses a grid where that is quick, and otherwise the encoder, with anyone near a cut
+                refined. Where mastery is binary, all are exact.
+            allow_subset: Whether calibrated items that have no column count as missing. Otherwise they are refused.
+            group: Each person's group, as in :func:`~pincvi.fit`, for a fit that had groups. A score then uses that
+                group's population, so a person's group can decide their class.
+            persons: A table by person id that holds the column that ``group`` names.
+            person_fit: Whether to flag unlikely patterns of answers, in
+                :attr:`Scores.person_fit <pincvi.Scores.person_fit>`.
+            monitor: Whether to compare a batch of 100 people or more with the model, and give a
+                :class:`~pincvi.BatchWarning` if some items depart from it.
+
+        Returns:
+            The :class:`~pincvi.Scores` of those people.
+
+        Examples:
+            >>> scores = fit.score(responses)
+            >>> scores.mean.shape
+            (600, 2)
         """
         return scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor).whole(responses)
 
@@ -128,12 +197,28 @@ class Fit(Fitted):
         person_fit: bool = False,
         monitor: bool = True,
     ) -> Iterator[Scores]:
-        """`score` for a file or folder larger than memory: yields the scores of successive people.
+        """Scores a file or folder that is larger than memory, one batch of people at a time.
 
-        A faulty row raises when it is reached. Ids repeated far apart raise after the last batch, and only then does
-        `monitor` judge the whole, so each batch's `departures` is empty. With `distributed`, every process of
-        `torch.distributed` iterates over the same call and scores a share of each batch; the first yields them all,
-        and the others nothing.
+        A faulty row raises an error when it is reached. Ids that are repeated far apart raise one after the last batch.
+
+        Args:
+            responses: As in :meth:`~pincvi.Fit.score`.
+            method: As in :meth:`~pincvi.Fit.score`.
+            allow_subset: As in :meth:`~pincvi.Fit.score`.
+            distributed: Whether the processes of ``torch.distributed`` each score a share of each batch. All must
+                iterate over the same call. The first process yields all the scores, and the others yield nothing.
+            group: As in :meth:`~pincvi.Fit.score`.
+            persons: As in :meth:`~pincvi.Fit.score`.
+            person_fit: As in :meth:`~pincvi.Fit.score`.
+            monitor: Whether to warn if some items depart from the model. The whole table is judged after the last
+                batch, so each batch's ``departures`` is empty.
+
+        Returns:
+            An iterator over the :class:`~pincvi.Scores` of successive people.
+
+        Examples:
+            >>> sum(len(scores) for scores in fit.score_batches("responses.csv"))
+            600
         """
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
         return job.pieces(responses, options.processes(self._scorer.program.device, distributed))
@@ -154,7 +239,29 @@ class Fit(Fitted):
         monitor: bool = True,
         force: bool = False,
     ) -> pd.DataFrame:
-        """Writes all of `score_batches` to one file, as `Scores.save` would. Gives the `departures` of the whole."""
+        """Scores a table of any size in batches, and writes them all to one file, as :meth:`~pincvi.Scores.save` does.
+
+        Args:
+            responses: As in :meth:`~pincvi.Fit.score`.
+            out: The path to write to, which ends in ``.csv``, ``.parquet`` or ``.xlsx``.
+            method: As in :meth:`~pincvi.Fit.score`.
+            interval: As in :meth:`Scores.to_frame <pincvi.Scores.to_frame>`.
+            above: As in :meth:`Scores.to_frame <pincvi.Scores.to_frame>`.
+            allow_subset: As in :meth:`~pincvi.Fit.score`.
+            distributed: As in :meth:`~pincvi.Fit.score_batches`. The first process writes the file.
+            group: As in :meth:`~pincvi.Fit.score`.
+            persons: As in :meth:`~pincvi.Fit.score`.
+            person_fit: As in :meth:`~pincvi.Fit.score`.
+            monitor: As in :meth:`~pincvi.Fit.score`.
+            force: Whether to replace a file that does not hold scores.
+
+        Returns:
+            The :attr:`~pincvi.Scores.departures` of the whole table. It has a row for each item that departs from the
+            model, with the columns ``kind``, ``people``, ``observed`` and ``expected``.
+
+        Examples:
+            >>> departures = fit.score_file("responses.csv", "scores.parquet", interval=0.9)
+        """
         job = scoring.Job(self, method, allow_subset, group, persons, person_fit, monitor)
         processes = options.processes(self._scorer.program.device, distributed)
         return job.write(responses, out, processes, {"interval": interval, "above": above}, force=force)
@@ -171,11 +278,31 @@ class Fit(Fitted):
         counts: Column | None = None,
         persons: TableLike | None = None,
     ) -> pd.DataFrame:
-        """Draws of each person's mastery, for statistics of populations: the columns NAME_pv1, NAME_pv2, ….
+        """Draws plausible values of each person's mastery, for statistics of a population.
 
-        The population of these people, or of each `group` of them, is first estimated with the items held. The values
-        of one number are drawn jointly, under one draw of the parameters. `weights` and `counts` are as in
-        `pincvi.fit`, and the other arguments as in `score`.
+        Posterior means are shrunk, so their variances and correlations mislead. Analyse each set of plausible values
+        instead, and combine the results by Rubin's rules. They are never a person's score. The population of these
+        people is estimated first, with the items held, so they need not resemble the calibration's.
+
+        Args:
+            responses: As in :meth:`~pincvi.Fit.score`.
+            count: The number of sets of values, at most 200.
+            seed: The seed of the draws. The same seed and table give the same values.
+            allow_subset: As in :meth:`~pincvi.Fit.score`.
+            group: Each person's group, whether or not the fit had groups. Each gets its own population, without which
+                differences between groups are shrunk.
+            weights: Each person's sampling weight, as in :func:`~pincvi.fit`.
+            counts: How many people each row stands for, as in :func:`~pincvi.fit`.
+            persons: A table by person id that holds the columns named.
+
+        Returns:
+            A row for each person, with the columns ``NAME_pv1``, ``NAME_pv2`` and so on for each attribute, and under
+            "ho-pinc" for ``theta``. The columns of one number are one joint draw from the person's posterior, under one
+            draw of the parameters.
+
+        Examples:
+            >>> list(pincvi.load("dina.pincvi").plausible_values(responses, count=2))
+            ['add_pv1', 'carry_pv1', 'add_pv2', 'carry_pv2']
         """
         design: dict[str, Any] = {"group": group, "weights": weights, "counts": counts, "persons": persons}
         return pd.concat(self.plausible_batches(responses, count=count, seed=seed, allow_subset=allow_subset, **design))
@@ -192,7 +319,28 @@ class Fit(Fitted):
         counts: Column | None = None,
         persons: TableLike | None = None,
     ) -> Iterator[pd.DataFrame]:
-        """`plausible_values` for a file or folder larger than memory. All of it is read before the first batch."""
+        """Draws plausible values in batches, for a file or folder that is larger than memory.
+
+        The whole table is read before the first batch is given, since the population is estimated from all of it.
+
+        Args:
+            responses: As in :meth:`~pincvi.Fit.plausible_values`.
+            count: As in :meth:`~pincvi.Fit.plausible_values`.
+            seed: As in :meth:`~pincvi.Fit.plausible_values`.
+            allow_subset: As in :meth:`~pincvi.Fit.plausible_values`.
+            group: As in :meth:`~pincvi.Fit.plausible_values`.
+            weights: As in :meth:`~pincvi.Fit.plausible_values`.
+            counts: As in :meth:`~pincvi.Fit.plausible_values`.
+            persons: As in :meth:`~pincvi.Fit.plausible_values`.
+
+        Returns:
+            An iterator over tables of successive people, with the columns of :meth:`~pincvi.Fit.plausible_values`.
+
+        Examples:
+            >>> batches = pincvi.load("dina.pincvi").plausible_batches("responses.csv")
+            >>> sum(len(values) for values in batches)
+            600
+        """
         known = self._contents.design.counted({"group": group, "weight": weights, "count": counts}, persons)
         imputer = plausible.Imputer(self, responses, known, allow_subset, options.count(count, 1), seed)
         columns = [f"{name}_pv{number}" for number in range(1, count + 1) for name in imputer.names]
@@ -202,11 +350,21 @@ class Fit(Fitted):
 
     @property
     def guide(self) -> torch.nn.Module | None:
-        """A copy of the user's own guide as the fit has trained it, if it was given one."""
+        """This is a trained copy of the ``guide`` that you gave to :func:`~pincvi.fit`, or None if you gave none."""
         return _cpu_copy(self._scorer.encoder.own_modules[1])
 
     def pyro_guide(self) -> AmortizedGuide:
-        """A copy of the fitted guide, for use with `self.model.pyro_model(self.q)`."""
+        """Gives a copy of the fitted guide, for use with the program ``fit.model.pyro_model(fit.q)``.
+
+        It needs a built-in model and guide, and at most 1,000 items and 50 attributes. Running the guide registers its
+        parameters with Pyro.
+
+        Returns:
+            A torch module like that of :meth:`Model.pyro_guide <pincvi.Model.pyro_guide>`, but trained.
+
+        Examples:
+            >>> program, guide = fit.model.pyro_model(fit.q), fit.pyro_guide()
+        """
         require_form(self._contents.q, "A Pyro guide takes", "Use `to_datatree` for draws of the parameters.")
         require_declared(self._scorer.program, "`pyro_guide`")
         if self._scorer.encoder.own_guide:
@@ -216,14 +374,35 @@ class Fit(Fitted):
         return AmortizedGuide(self._scorer.program, self._scorer.encoder, dense)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
-        """Writes one file, which holds no pickle and nothing about any examinee.
+        """Writes the fit to one file, which :func:`~pincvi.load` opens.
 
-        Like every output, it replaces a file of another kind only with `force`.
+        The file holds no pickle, no code, and nothing about any examinee.
+
+        Args:
+            path: The path to write to, which by convention ends in ``.pincvi``.
+            force: Whether to replace a file that is not a saved model.
+
+        Examples:
+            >>> fit.with_cuts((0.5, 0.7)).save("strict.pincvi")
         """
         self._file = storage.write(self._contents, path, force=force), Path(path).absolute()
 
     def export_onnx(self, path: PathLike, *, method: str = "auto", force: bool = False) -> None:
-        """Writes the scorer as an ONNX model, for systems without Python. It needs the extra `onnx`."""
+        """Writes the scorer as an ONNX model, for systems without Python.
+
+        It needs ``pip install "pincvi[onnx]"``, and a built-in model and guide. The input ``responses`` is a float32
+        array (person, item) of 1, 0 and NaN, in the Q-matrix's order; a saved key is not applied. The outputs are
+        ``mean``, ``sd``, ``class`` and ``answered``, and for a higher-order model ``theta`` and ``theta_sd``. A class
+        is 0 for a non-master, 1 for undecided, 2 for a master, and −1 where it is withheld.
+
+        Args:
+            path: The path to write to.
+            method: The scoring method, as in :meth:`~pincvi.Fit.score`.
+            force: Whether to replace a file that is not an exported scorer.
+
+        Examples:
+            >>> pincvi.load("dina.pincvi").export_onnx("dina.onnx")
+        """
         require_declared(self._scorer.program, "An export")
         if self._scorer.encoder.own_guide:
             raise InputError("A guide of your own cannot be exported. Fit with the built-in one.")
@@ -277,10 +456,24 @@ def load(
     encoder: torch.nn.Module | None = None,
     guide: torch.nn.Module | None = None,
 ) -> Fit:
-    """Opens a model written by `Fit.save`, to score on `device`.
+    """Opens a fit that :meth:`Fit.save <pincvi.Fit.save>` wrote.
 
-    A file holds no code. So a fit of the user's own `model` needs that again, and one with their own `encoder` or
-    `guide` needs a module of the same architecture, to copy the weights into.
+    A file holds no code, so the last three arguments give back any code of your own that the fit was made with.
+
+    Args:
+        path: The path of the file.
+        device: The device to score on, named as in :func:`~pincvi.fit`.
+        model: Your own model, such as one from :meth:`Model.from_pyro <pincvi.Model.from_pyro>`, if the fit was of one.
+            A program whose sites or density differ is refused.
+        encoder: A module with the architecture of your own encoder, if the fit had one. The saved weights are used.
+        guide: A module with the architecture of your own guide, if the fit had one. The saved weights are used.
+
+    Returns:
+        The :class:`~pincvi.Fit`.
+
+    Examples:
+        >>> pincvi.load("dina.pincvi").model.name
+        'dina'
     """
     return _opened(path, device, Code(model, encoder, guide))
 

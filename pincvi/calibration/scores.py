@@ -41,6 +41,8 @@ _ENDINGS = ("", "_sd", "_a", "_b", "_class", "_answered", "_lower", "_upper", "_
 
 
 class Interval(NamedTuple):
+    """An interval holds two tables, ``lower`` and ``upper``, each by person and attribute."""
+
     lower: pd.DataFrame
     upper: pd.DataFrame
 
@@ -72,7 +74,11 @@ def _columns(attributes: tuple[str, ...]) -> pd.Index:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """Each person's posterior for each attribute, from `Fit.score`. Tables are person × attribute."""
+    """Scores hold each person's posterior for each attribute, and come from :meth:`Fit.score <pincvi.Fit.score>`.
+
+    A table has a row for each person and a column for each attribute, unless it is described otherwise. ``len(scores)``
+    counts the people, and ``print(scores)`` shows a summary.
+    """
 
     _fit: Fitted
     _responses: Responses  # with the kept columns as its only spare ones
@@ -88,6 +94,7 @@ class Scores:
 
     @property
     def method(self) -> str:
+        """This is the scoring method that was asked for, such as "auto"."""
         return self._options["method"]
 
     def __len__(self) -> int:
@@ -126,37 +133,46 @@ class Scores:
 
     @property
     def mean(self) -> pd.DataFrame:
-        """The posterior mean of mastery. Where mastery is binary, that is P(mastery)."""
+        """This table holds the posterior mean of mastery, which is P(mastery) where mastery is binary."""
         return self._table(self._mean)
 
     @property
     def sd(self) -> pd.DataFrame:
+        """This table holds the posterior SD of mastery."""
         return self._table(self._sd)
 
     @property
     def a(self) -> pd.DataFrame:
-        """The first parameter of the Beta that has the posterior's mean and SD."""
+        """This table holds the first parameter of the Beta distribution that has the posterior's mean and SD.
+
+        Where mastery is binary, it raises an :class:`~pincvi.InputError`.
+        """
         return self._table(self._beta[0])
 
     @property
     def b(self) -> pd.DataFrame:
-        """The second parameter of that Beta."""
+        """This table holds the second parameter of the Beta distribution that has the posterior's mean and SD.
+
+        Where mastery is binary, it raises an :class:`~pincvi.InputError`.
+        """
         return self._table(self._beta[1])
 
     @property
     def theta(self) -> pd.Series:
-        """The posterior mean of the higher-order trait, in models that have one."""
+        """This Series holds the posterior mean of each person's trait θ, in a higher-order model only."""
         return self._trait(self._mean, "theta", "")
 
     @property
     def theta_sd(self) -> pd.Series:
+        """This Series holds the posterior SD of each person's trait θ, in a higher-order model only."""
         return self._trait(self._sd, "theta", "_sd")
 
     @property
     def profile(self) -> pd.DataFrame:
-        """Where mastery is binary: the likeliest profile, as 1 and 0; missing where the class is.
+        """This table holds each person's likeliest whole profile, as 1 and 0, where mastery is binary only.
 
-        An entry is also missing where it lacks the right or the wrong answer that a class would need.
+        It can differ from the likeliest value of each attribute on its own. An entry is missing where the class is
+        withheld, or where it lacks the right or the wrong answer that a class would need.
         """
         mastered, withheld = self._mastered, self._reasons(None) != GIVEN
         if self._fit._contents.classes.require_answer:
@@ -169,42 +185,79 @@ class Scores:
 
     @property
     def profile_probability(self) -> pd.Series:
-        """The posterior probability of the likeliest profile."""
+        """This Series holds the posterior probability of the likeliest profile, where mastery is binary only."""
         return pd.Series(self._likeliest[1], self._people.copy(), name="profile_probability", copy=True)
 
     @property
     def answered(self) -> pd.Series:
-        """How many items each person answered."""
+        """This Series says how many items each person answered."""
         return pd.Series(self._answered, self._people.copy(), name="answered", copy=True)
 
     @property
     def answered_by_attribute(self) -> pd.DataFrame:
-        """How many of those need each attribute. Credited items are not counted."""
+        """This table says how many of the items that each person answered need each attribute.
+
+        Items that a revision credited to everyone are not counted.
+        """
         return pd.DataFrame(self._counts, self._people.copy(), _columns(self._attributes).copy(), copy=True)
 
     @property
     def departures(self) -> pd.DataFrame:
-        """The items that a `BatchWarning` was given for: kind, people, and the observed and expected shares right."""
+        """This table has a row for each item that departs from the model, as a :class:`~pincvi.BatchWarning` said.
+
+        Its columns are the ``kind``, the count of ``people``, and the ``observed`` and ``expected`` shares right. The
+        kind is "easier" or "harder" than people's other answers predict, or "unrelated" if the abler do little or no
+        better.
+        """
         return departure_table(self._departures, self._responses.q.items)
 
     @property
     def kept(self) -> pd.DataFrame:
-        """The columns that the responses' `Source` was told to keep, as text."""
+        """This table holds, as text, the columns that the :class:`~pincvi.Source` was told to ``keep``."""
         return pd.DataFrame({name: column.array for name, column in self._kept.items()}, self._people.copy())
 
     @property
     def person_fit(self) -> pd.DataFrame:
-        """`lz`, low for an unlikely pattern; its p-value `lz_p`; and `misfit`, where that is below 0.05."""
+        """This table says how unlikely each person's pattern of answers is, if they were scored with ``person_fit``.
+
+        ``lz`` is the standardised log-likelihood of the answers, which is low for an unlikely pattern. ``lz_p`` is its
+        p-value, and ``misfit`` is 1 where that is below 0.05. All are missing for someone with under three answers.
+        """
         if self._misfit is None:
             raise AttributeError("These scores have no person fit. Score with person_fit=True.")
         return person_fit_table(*self._misfit, self._people)
 
     def interval(self, level: float = 0.9) -> Interval:
-        """The central interval of each Beta."""
+        """Gives the central interval of each mastery, from the Beta that has the posterior's mean and SD.
+
+        Args:
+            level: The probability that each interval holds.
+
+        Returns:
+            The tables ``(lower, upper)``, as a named tuple.
+
+        Raises:
+            InputError: If mastery is binary.
+
+        Examples:
+            >>> lower, upper = fit.score(responses).interval(0.8)
+        """
         return Interval(*(self._table(betaincinv(*self._beta, tail)) for tail in options.tails(level)))
 
     def probability_above(self, cut: float | Mapping[str, float] | pd.Series = 0.5) -> pd.DataFrame:
-        """P(mastery > cut) under each Beta, for one cut or one for each attribute."""
+        """Gives the posterior probability that each mastery is above a cut.
+
+        It is computed from the Beta that has the posterior's mean and SD. Where mastery is binary, it is P(mastery).
+
+        Args:
+            cut: One number from 0 to 1, or a mapping with one for every attribute.
+
+        Returns:
+            A table of P(mastery > cut), by person and attribute.
+
+        Examples:
+            >>> chances = fit.score(responses).probability_above({"add": 0.7, "carry": 0.5})
+        """
         try:
             cuts = np.array(
                 [cut[name] if isinstance(cut, Mapping | pd.Series) else cut for name in self._attributes], float
@@ -221,23 +274,72 @@ class Scores:
         return self._table(betainc(b, a, 1 - cuts))
 
     def classify(self, *, confidence: float | None = None) -> pd.DataFrame:
-        """'master' where the mean is above the upper cut, 'non-master' below the lower, otherwise 'undecided'.
+        """Classes each person as a master of each attribute, a non-master, or undecided.
 
-        A class that the answers do not support is missing, and `withheld` says why. With `confidence`, so is any class
-        whose posterior probability is below that; by default the fit's own confidence applies, if it has one.
+        A master's posterior mean is above the fit's upper cut, and a non-master's is below the lower one. A class that
+        the answers do not support is withheld, and :meth:`~pincvi.Scores.withheld` says why.
+
+        Args:
+            confidence: The posterior probability that a class must have, or 0 for no such minimum. By default it is the
+                fit's own, if it has one.
+
+        Returns:
+            A table by person and attribute, of the ordered categories "non-master", "undecided" and "master". An entry
+            is missing where the class is withheld.
+
+        Examples:
+            >>> classes = fit.score(responses).classify()
+            >>> list(classes["add"].cat.categories)
+            ['non-master', 'undecided', 'master']
         """
         return self._categories(np.where(self._reasons(confidence) == GIVEN, self._codes, -1), CLASSES)
 
     def withheld(self, *, confidence: float | None = None) -> pd.DataFrame:
-        """Why each missing class of `classify` is withheld, such as 'no right answer'. It is missing for the others."""
+        """Gives the reason for each class that :meth:`~pincvi.Scores.classify` withholds.
+
+        Where several reasons apply, the first of these is given.
+
+        - "unsuitable population": The model's population does not suit the calibration's data.
+        - "weak attribute": The test measures the attribute too weakly to report.
+        - "no answers": The person answered no item that needs the attribute.
+        - "too few answers": They answered fewer than the fit's ``min_answered``.
+        - "no right answer": The mean is a master's, but none of the attribute's items was right.
+        - "no wrong answer": The mean is a non-master's, but none of them was wrong.
+        - "unexplained blanks": The class would differ if the person's blanks were wrong answers, and the fit's
+          :class:`~pincvi.Coding` does not say what a blank means.
+        - "low confidence": The class's posterior probability is below ``confidence``.
+
+        Args:
+            confidence: As in :meth:`~pincvi.Scores.classify`.
+
+        Returns:
+            A table of those categories, by person and attribute. An entry is missing where the class is given.
+
+        Examples:
+            >>> reasons = fit.score(responses).withheld(confidence=0.8)["carry"].value_counts()
+        """
         return self._categories(self._reasons(confidence), REASONS)
 
     def to_frame(
         self, *, interval: float | None = None, above: float | Mapping[str, float] | None = None
     ) -> pd.DataFrame:
-        """One row a person, with the columns of a scores file.
+        """Gives all the scores in one table, with the columns of a scores file.
 
-        `interval` adds NAME_lower and NAME_upper at that level; `above` adds NAME_above for that cut.
+        Args:
+            interval: The level of a central interval, such as 0.9, to add as ``NAME_lower`` and ``NAME_upper``.
+            above: A cut, or a mapping with one for every attribute, for which to add P(mastery > cut) as
+                ``NAME_above``.
+
+        Returns:
+            A row for each person, starting with any kept columns. Each attribute has its mean ``NAME``, and then
+            ``NAME_sd``, ``NAME_a``, ``NAME_b`` and ``NAME_class``. Where mastery is binary, ``NAME_profile`` replaces
+            the Beta's two parameters. A fit with a minimum of answers adds ``NAME_answered``. Then come ``theta`` and
+            ``theta_sd`` for a higher-order model, ``profile_probability`` for binary mastery, and ``answered``. Scores
+            with person fit end with ``lz``, ``lz_p`` and ``misfit``.
+
+        Examples:
+            >>> list(fit.score(responses).to_frame(interval=0.9))[:7]
+            ['add', 'add_sd', 'add_a', 'add_b', 'add_class', 'add_lower', 'add_upper']
         """
         shape = {"_a": self.a, "_b": self.b} if self._profiles is None else {"_profile": self.profile}
         tables = {"": self.mean, "_sd": self.sd, **shape, "_class": self.classify()}
@@ -268,7 +370,20 @@ class Scores:
         above: float | Mapping[str, float] | None = None,
         force: bool = False,
     ) -> None:
-        """Writes `to_frame` as CSV, Parquet or a workbook, by the path's ending, and its provenance beside it."""
+        """Writes the table of :meth:`~pincvi.Scores.to_frame` as CSV, Parquet or a workbook.
+
+        A record of how the scores were made, which :func:`~pincvi.verify` reads, is written beside it. Its name is the
+        file's with ``.provenance.json`` added.
+
+        Args:
+            path: The path to write to, which ends in ``.csv``, ``.parquet`` or ``.xlsx``.
+            interval: As in :meth:`~pincvi.Scores.to_frame`.
+            above: As in :meth:`~pincvi.Scores.to_frame`.
+            force: Whether to replace a file that does not hold scores.
+
+        Examples:
+            >>> fit.score(responses).save("spring.csv", interval=0.9)
+        """
         signs, columns = self._responses.signs, {"interval": interval, "above": above, "ids": id_names(self._people)}
         run = self._inputs, self._options | columns, len(self), Fingerprint(signs.shape[1]).add(signs), self.departures
         frame, files = (

@@ -26,9 +26,19 @@ _PAPER_ITEMS = ("1", "2", "3", "4", "5", "12", "23", "34", "45", "245", "123", "
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    responses: pd.DataFrame  # person × item
-    mastery: pd.DataFrame  # person × attribute
-    traits: pd.DataFrame  # person × trait: the column theta for a higher-order model, otherwise none
+    """A simulation holds the responses that :func:`~pincvi.simulate` drew, and the true values behind them.
+
+    Each table has a row for each person, and the ids run from 1.
+
+    Attributes:
+        responses: A column for each item, with 1 for right, 0 for wrong and NaN for missing.
+        mastery: The true mastery, with a column for each attribute.
+        traits: The true higher-order trait, in the column ``theta``. It has no columns if the model has no such trait.
+    """
+
+    responses: pd.DataFrame
+    mastery: pd.DataFrame
+    traits: pd.DataFrame
 
 
 def paper_q() -> pd.DataFrame:
@@ -48,18 +58,37 @@ def simulate(
     missing: float = 0.0,
     seed: int = 0,
 ) -> Simulation:
-    """Draws `n` people and their responses.
+    """Draws people from a model, and their responses to a test.
 
     Args:
-        slip, guess: one number, one for each item in order, or a Series by item name.
-        population: values of the population's parameters, likewise by attribute, or a fit's `population`.
-            The higher-order defaults are the paper's: "slope" 1.5, and "intercept" evenly spaced from −1 to 1.
-            "corr-pinc" takes "location" (0), "scale" (1) and "correlation" (0.5), which may be a matrix.
-            "free-pinc" takes "a" and "b" (1).
-            "dina" takes "share", by profile, in order from 0…0 to 1…1 or by name; by default all are equal.
-            For a Pyro program of your own it holds any global sites, and the rest are drawn from their priors.
-            `slip` and `guess` set the sites of those names, if it has them.
-        missing: the chance that each response is left out.
+        q: The Q-matrix, as in :func:`~pincvi.fit`.
+        model: The :class:`~pincvi.Model` to draw from, or its name.
+        n: The number of people.
+        slip: The chance of a wrong answer at full mastery. Give one number, one for each item in order, or a Series by
+            item.
+        guess: The chance of a right answer with no mastery, in the same forms.
+        population: A fit's :attr:`~pincvi.Fit.population`, or a mapping from the names of the population's parameters
+            to their values. A value is one number, one for each attribute in order, or a Series by attribute.
+
+            - "corr-pinc" takes "location" (by default 0), "scale" (1) and "correlation" (0.5). The last is one number,
+              one for each pair of attributes, or a matrix.
+            - "ho-pinc" and "ho-dina" take "slope" (1.5) and "intercept" (evenly spaced from −1 to 1).
+            - "free-pinc" takes "a" and "b" (1).
+            - "dina" takes "share", by profile. Give the shares in order from 0…0 to 1…1, or by names such as
+              "add+carry" and "(none)". By default all are equal.
+            - A Pyro program of your own takes any of its global sites. ``slip`` and ``guess`` set the sites of those
+              names, if it has them, and the rest are drawn from their priors.
+
+        missing: The chance that each response is left out.
+        seed: The seed of the draws.
+
+    Returns:
+        A :class:`~pincvi.Simulation`, with the DataFrames ``responses``, ``mastery`` and ``traits``.
+
+    Examples:
+        >>> simulation = pincvi.simulate(q, model="corr-pinc", n=200, guess=0.25, population={"correlation": 0.8})
+        >>> simulation.responses.shape, simulation.mastery.shape
+        ((200, 12), (200, 2))
     """
     model, matrix, rng = as_model(model), read_q(q), options.generator(seed)
     n = options.whole_number(n, 1, "The number of people")

@@ -15,20 +15,37 @@ _CHOICES = {"repeats": ("first", "last"), "layout": ("rows", "transposed", "pair
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Stands in for any table or path. Columns are given by name, or where there is no header by number from 1.
+    """A source joins a table to the options that say how to read it, and can be given wherever a table is wanted.
+
+    Columns are given by name, or by number from 1 where there is no header.
 
     Args:
-        encoding: of a text file, or of an SPSS or Stata file that misstates its own. By default UTF-8.
-        sheet: of a workbook, by name or by number from 1.
-        header: whether a row names the columns, where the file leaves that in doubt.
-        id: the column of person ids; in a fixed-width file, their positions, as in "1-5".
-        keep: columns to carry to the scores; or rows, or attributes of a Q-matrix, that are to be taken as they stand.
-        ignore: columns, items or rows to leave out. `fit` and `check` leave an item out of the Q-matrix too.
-        item, response: the columns of a long table.
-        repeats: "first" or "last": which row counts where a person has several, or several for one item.
-        answers: the positions of the answers in a fixed-width file, as in "12-23"; or a column of such strings.
-        fields: further columns of a fixed-width file, as in {"sex": "7"}.
-        layout: of a Q-matrix: "rows" for a row an item, "transposed", or "pairs" of `item` and `attribute`.
+        data: A DataFrame, an array or another table in memory, or the path of a file or of a folder of Parquet files. A
+            file may be delimited or fixed-width text, Parquet, JSON lines, a workbook, or from SPSS, Stata or SAS.
+        encoding: The encoding of a text file, or of an SPSS or Stata file that misstates its own. By default text is
+            UTF-8.
+        sheet: The sheet of a workbook, by name or by number from 1.
+        header: Whether a row names the columns, where the file leaves that in doubt.
+        id: The column of person ids. In a fixed-width file, give their positions, as in "1-5".
+        keep: Columns to carry to the scores, such as people's names. It may also name rows that are people, or
+            attributes of a Q-matrix, that would otherwise be taken for something else.
+        ignore: Columns, items or rows to leave out. :func:`~pincvi.fit` and :func:`~pincvi.check` leave such an item
+            out of the Q-matrix too.
+        item: The column that names the item, in a long table of responses or in a Q-matrix of pairs.
+        response: The column that holds the response, in a long table.
+        repeats: "first" or "last", for the row that counts where a person has several, or several for one item. By
+            default repeats are refused.
+        answers: The positions of the answers in a fixed-width file, as in "12-23". In any format it may instead name a
+            column of strings such as "acdb", with one character for each answer.
+        fields: The positions of further columns of a fixed-width file, by name, as in ``{"sex": "7"}``.
+        layout: The layout of a Q-matrix, where that is in doubt. "rows" has a row for each item, "transposed" a row for
+            each attribute, and "pairs" a row for each item and an attribute that it needs.
+        attribute: The column that names the attribute, in a Q-matrix of pairs.
+
+    Examples:
+        >>> operational = pincvi.Source("trial.csv", id="id", ignore=["P1", "P2", "P3"])
+        >>> len(fit.score(operational))
+        600
     """
 
     bare: ClassVar[bool] = False  # whether the table came without a Source
@@ -71,10 +88,23 @@ class Source:
 
     @classmethod
     def of(cls, table: object) -> "Source":
+        """Makes a source of any table.
+
+        Args:
+            table: A table, a path or a source.
+
+        Returns:
+            The table itself if it is a :class:`~pincvi.Source`, and otherwise a source with the default options.
+
+        Examples:
+            >>> pincvi.Source.of("responses.csv").path.name
+            'responses.csv'
+        """
         return table if isinstance(table, Source) else _Bare(table)
 
     @property
     def path(self) -> Path | None:
+        """This is the path of the file or folder, or None for a table in memory."""
         return Path(self.data) if isinstance(self.data, str | os.PathLike) else None
 
 

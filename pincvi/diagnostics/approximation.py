@@ -20,10 +20,24 @@ _MAX_PARTICLES = 2**16
 @full_precision()
 @torch.no_grad()
 def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataFrame:
-    """Splits each person's log p(responses) − ELBO, in nats.
+    """Splits each person's gap between the log-likelihood and the ELBO into an approximation and an amortization gap.
 
-    `approximation_gap` is what the best guide of its family for that person would still leave, and `amortization_gap`
-    is what the encoder adds. `elbo` is `log_likelihood` less both. A sum over profiles is exact, and has no gaps.
+    All are in nats, at the posterior mean of the global parameters. Where mastery is binary the sum over profiles is
+    exact, so both gaps are 0.
+
+    Args:
+        fit: The fit whose guide is to be judged.
+        responses: The responses of any people, as in :meth:`Fit.score <pincvi.Fit.score>`.
+        seed: The seed of the quasi-random points of integration.
+
+    Returns:
+        A row for each person. ``log_likelihood`` is log p(responses), and ``elbo`` is that less both gaps.
+        ``approximation_gap`` is what the best guide of the family for that person would still leave, and
+        ``amortization_gap`` is what the encoder adds to it.
+
+    Examples:
+        >>> list(pincvi.inference_gaps(fit, responses[:10]))
+        ['log_likelihood', 'elbo', 'approximation_gap', 'amortization_gap']
     """
     rng, evidence = options.generator(seed), Evidence.read(fit, responses)
     program, calibration = evidence.program, evidence.contents.calibration
@@ -41,7 +55,25 @@ def inference_gaps(fit: Fit, responses: TableLike, *, seed: int = 0) -> pd.DataF
 @full_precision()
 @torch.no_grad()
 def importance_diagnostics(fit: Fit, responses: TableLike, *, particles: int = 1024, seed: int = 0) -> pd.DataFrame:
-    """Each person's `ess` out of `particles` draws from their guide, and the `pareto_k` of the weights."""
+    """Measures how well each person's guide serves as a proposal for importance sampling.
+
+    The weights are taken at the posterior mean of the global parameters. A model of binary mastery has no weights, and
+    is refused.
+
+    Args:
+        fit: The fit whose guide is to be judged.
+        responses: The responses of any people, as in :meth:`Fit.score <pincvi.Fit.score>`.
+        particles: The number of draws from each person's guide, from 64 to 65,536.
+        seed: The seed of the draws.
+
+    Returns:
+        A row for each person, with the effective sample size ``ess`` out of ``particles``, and the Pareto shape
+        ``pareto_k`` of the weights' tail. A shape above 0.7 is common here even where ``ess`` is high.
+
+    Examples:
+        >>> list(pincvi.importance_diagnostics(fit, responses[:10]))
+        ['ess', 'pareto_k']
+    """
     if options.whole_number(particles, 64, "`particles`") > _MAX_PARTICLES:
         raise InputError(f"`particles` is {particles:,}, and the limit is {_MAX_PARTICLES:,}. Give fewer.")
     rng, evidence = options.generator(seed), Evidence.read(fit, responses)

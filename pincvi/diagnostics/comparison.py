@@ -37,15 +37,37 @@ _TITLES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Tables with a row for each model; `items` has a column for each."""
+    """A comparison holds the indices that :func:`~pincvi.compare` computed, and prints as tables.
 
-    conditional: pd.DataFrame  # -2LL, pD, DIC, -2LCPO, draws
-    items: pd.DataFrame  # -2LCPO of each item, which is conditional too
-    marginal: pd.DataFrame  # log_likelihood, parameters, AIC, BIC
-    held_out: pd.DataFrame | None  # log_likelihood, per_person, difference, difference_se
+    Conditional indices ask how well a model predicts further answers of the same people. Marginal ones, including the
+    held-out log-likelihood, ask how well it predicts new people. Never compare one kind with the other.
+
+    Attributes:
+        conditional: A row for each model, with ``-2LL``, ``pD``, ``DIC`` and ``-2LCPO``, given each person's mastery,
+            and the count of ``draws`` behind them. A lower deviance is better.
+        items: The conditional −2LCPO, with a row for each item and a column for each model.
+        marginal: A row for each model, with the maximum ``log_likelihood`` once mastery is integrated out, the count of
+            free ``parameters``, ``AIC`` and ``BIC``. Lower AIC and BIC are better.
+        held_out: A row for each model, with the ``log_likelihood`` of people left out of the fit, and that
+            ``per_person``. Higher is better. ``difference`` is from the best model, and decides nothing if it is under
+            twice its ``difference_se``. The table is None without ``held_out`` or ``folds``.
+    """
+
+    conditional: pd.DataFrame
+    items: pd.DataFrame
+    marginal: pd.DataFrame
+    held_out: pd.DataFrame | None
 
     def to_frame(self) -> pd.DataFrame:
-        """All but `items` in one table, each column's name starting with its kind."""
+        """Gives all the tables but ``items`` side by side.
+
+        Returns:
+            A row for each model. Each column's name starts with that of its table, as in ``conditional_DIC``,
+            ``marginal_AIC`` and ``held_out_difference``.
+
+        Examples:
+            >>> pincvi.compare(pincvi.load("dina.pincvi"), responses, draws=32).to_frame().to_csv("indices.csv")
+        """
         return pd.concat([table.add_prefix(f"{kind}_") for kind, table in self._tables().items()], axis=1)
 
     @as_printable
@@ -73,14 +95,31 @@ def compare(
     seed: int = 0,
     progress: bool = True,
 ) -> Comparison:
-    """Compares fits, variational or from NUTS, of the same `responses`.
+    """Compares fits of the same responses, by information criteria and by how well they predict other people.
+
+    Prefer the held-out log-likelihood, which ``held_out`` or ``folds`` adds, since its differences have standard
+    errors.
 
     Args:
-        fits: one, several, or a mapping by name.
-        held_out: responses of other people, to predict.
-        counts: as in `pincvi.fit`. A column that the fits knew by name need not be given again.
-        folds: in place of `held_out`, cross-validate: refit each model this many times, with its own settings.
-        draws: of the global parameters, for the conditional indices. By default 1,024, and fewer for large data.
+        fits: One fit, a list of them, or a mapping by name. They may be variational or from NUTS, but may have no
+            weights, clusters, groups, anchors or published parameters.
+        responses: The responses that all the fits were made from.
+        held_out: The responses of other people, for each model to predict.
+        counts: As in :func:`~pincvi.fit`. A column that the fits knew by name need not be given again.
+        folds: A number of folds for cross-validation, in place of ``held_out``. Each model is fitted again that many
+            times, with its own settings.
+        draws: The number of posterior draws of the parameters for the conditional indices. By default it is 1,024, and
+            fewer beyond 4,096 people.
+        seed: The seed of the draws, the folds and their fits.
+        progress: As in :func:`~pincvi.fit`, for the fits of the folds.
+
+    Returns:
+        A :class:`~pincvi.Comparison`.
+
+    Examples:
+        >>> comparison = pincvi.compare([fit, pincvi.load("dina.pincvi")], responses, draws=32)
+        >>> list(comparison.marginal.index)
+        ['corr-pinc', 'dina']
     """
     seed = options.whole_number(seed, 0, "The seed")
     remedy = "Give the table that all the models were fitted to, and other people as held out."

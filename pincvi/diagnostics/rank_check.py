@@ -29,14 +29,28 @@ _DRAWS = 4096
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RankCheck:
-    ranks: pd.DataFrame  # replication × parameter: the share of the posterior below the truth
-    converged: pd.Series  # by replication
+    """A rank check holds the results of :func:`~pincvi.simulation_based_calibration`, and prints as their summary.
+
+    Attributes:
+        ranks: The share of the posterior that lies below the true value, with a row for each replication and a column
+            for each parameter. If the inference is right, these are uniform from 0 to 1.
+        converged: A Series that says whether each replication's fit converged.
+    """
+
+    ranks: pd.DataFrame
+    converged: pd.Series
 
     def summary(self) -> pd.DataFrame:
-        """By kind of parameter: how often central intervals hold the truth, and whether the ranks are uniform.
+        """Says how often central intervals held the truth, and tests whether the ranks are uniform.
 
-        `p_value` is the least of the parameters' Kolmogorov-Smirnov tests times their number, which stays valid
-        although the ranks within a replication are dependent.
+        Returns:
+            A row for each kind of parameter, such as ``slip``. ``mean_rank`` should be near 0.5, and ``coverage_50``
+            and ``coverage_95`` near 0.5 and 0.95. ``p_value`` is the least of the parameters' Kolmogorov-Smirnov
+            p-values times their number, which stays valid although the ranks within a replication are dependent.
+
+        Examples:
+            >>> list(pincvi.simulation_based_calibration(q, model="dina", n=100, replications=2).summary().index)
+            ['slip', 'guess', 'share']
         """
         rows = {}
         for kind, ranks in self.ranks.T.groupby(lambda name: name.partition("[")[0], sort=False):
@@ -75,9 +89,37 @@ def simulation_based_calibration(
     steps: int | None = None,
     encoder: torch.nn.Module | None = None,
 ) -> RankCheck:
-    """Draws parameters from the prior, simulates `n` people, fits them, and ranks the truth among the draws.
+    """Tests a method of inference on data simulated from the model's prior (Talts et al., 2018).
 
-    The options from `method` on are those of `fit`.
+    Each replication draws the parameters from their prior, simulates people, fits their responses, and ranks the true
+    values among the posterior's draws. If the inference is right, the ranks are uniform. It takes the options of
+    inference of :func:`~pincvi.fit`, except ``backend``, ``guide``, ``optim`` and ``callback``.
+
+    Args:
+        q: The Q-matrix, as in :func:`~pincvi.fit`.
+        model: The :class:`~pincvi.Model` to simulate from and to fit, or its name.
+        n: The number of people in each replication.
+        replications: The number of data sets to simulate and fit, at least 2.
+        method: As in :func:`~pincvi.fit`.
+        seed: The seed of the simulations and the fits.
+        device: As in :func:`~pincvi.fit`.
+        progress: As in :func:`~pincvi.fit`.
+        chains: As in :func:`~pincvi.fit`.
+        warmup: As in :func:`~pincvi.fit`.
+        draws: As in :func:`~pincvi.fit`.
+        objective: As in :func:`~pincvi.fit`.
+        particles: As in :func:`~pincvi.fit`.
+        steps: As in :func:`~pincvi.fit`.
+        encoder: As in :func:`~pincvi.fit`.
+
+    Returns:
+        A :class:`~pincvi.RankCheck`.
+
+    Examples:
+        Two replications only show the call. A real check needs about the default number.
+
+        >>> pincvi.simulation_based_calibration(q, model="dina", n=100, replications=2).ranks.shape
+        (2, 28)
     """
     model, matrix, rng, hooks = as_model(model), read_q(q), options.generator(seed), Hooks(encoder)
     settings = read_settings(model.population, method, objective, particles, steps, chains, warmup, draws, hooks)

@@ -28,12 +28,21 @@ _MIN_TAKERS = 20  # for a correlation
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """What `pincvi.check` found."""
+    """A check holds what :func:`~pincvi.check` found in the responses, and prints as a summary.
 
-    reading: tuple[str, ...]  # how the responses were read
+    Attributes:
+        reading: Notes on how the responses were read.
+        people: The number of people.
+        items: A row for each item, with the count who ``answered`` it, ``share_missing``, ``share_correct`` and
+            ``item_rest``. The last is its correlation with people's share right on their other items. ``omitted``,
+            ``not_reached`` and ``not_administered`` count each kind of missing answer.
+        findings: Messages about what needs attention, by kind, such as "likely miskeys".
+    """
+
+    reading: tuple[str, ...]
     people: int
-    items: pd.DataFrame  # answered, share_missing, share_correct, item_rest, and counts of each kind of missing answer
-    findings: dict[str, str]  # what needs attention, by kind
+    items: pd.DataFrame
+    findings: dict[str, str]
 
     @as_printable
     def __repr__(self) -> str:
@@ -51,7 +60,25 @@ class Check:
 
 
 def check(responses: TableLike, q: QLike, *, coding: Coding | None = None) -> Check:
-    """Reads the tables as `fit` would, in batches, and looks for faults that would spoil a calibration."""
+    """Reads the tables as :func:`~pincvi.fit` would, and looks for faults that would spoil a calibration.
+
+    It fits no model. It finds items that nobody took or that everyone answered alike, likely miskeys, people with no
+    answers, and booklets that nobody's answers join. In the Q-matrix it finds attributes that are duplicates, have few
+    items, or have no item of their own.
+
+    Args:
+        responses: As in :func:`~pincvi.fit`. A file is read in batches.
+        q: The Q-matrix, as in :func:`~pincvi.fit`.
+        coding: As in :func:`~pincvi.fit`.
+
+    Returns:
+        A :class:`~pincvi.Check`.
+
+    Examples:
+        >>> found = pincvi.check("responses.csv", "q.csv")
+        >>> found.people, found.findings
+        (600, {})
+    """
     matrix, coder = read_q(q, responses), Coder(read_coding(coding), "calibration")
     reader = Reader(matrix, "the Q-matrix", "Add the column, or remove the item from the Q-matrix.", (), coder, True)
     sums = _Sums(len(matrix.items))

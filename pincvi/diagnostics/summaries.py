@@ -35,18 +35,40 @@ def summarise(
     seed: int = 0,
     allow_subset: bool = False,
 ) -> pd.DataFrame:
-    """By group and attribute: `people`, `mean`, `se`, `sampling_se`, and the `difference` from the reference group.
+    """Estimates the mean mastery of a sample and of its groups, with standard errors that follow the survey's design.
 
-    The population of each group is estimated with the items held, and its `mean` is that of `count` plausible values.
-    The sampling variance comes from one of `cluster`, `jackknife` and `replicates`, or else takes people as
-    independent. `se` adds the calibration's error, and what is left of the plausible values' noise.
+    Each group's population is estimated with the items held, and its mean is that of plausible values. The sampling
+    variance comes from one of ``cluster``, ``jackknife`` and ``replicates``. Without any, people count as independent.
 
     Args:
-        counts: as in `pincvi.fit`.
-        jackknife: each person's zone, and their half of it as 0 or 1. A replicate doubles half 1 and drops half 0.
-        replicates: columns of replicate weights.
-        replicate_factor: multiplies the sum of the replicates' squared deviations. It is 1 for `jackknife`, and must
-            be given for `replicates`.
+        fit: The fit whose items are held.
+        responses: The responses of any people, as in :meth:`Fit.score <pincvi.Fit.score>`.
+        group: Each person's group, whether or not the fit had groups. Like the other columns, it is given as in
+            :func:`~pincvi.fit`.
+        weights: Each person's sampling weight.
+        counts: How many people each row stands for.
+        cluster: Each person's cluster. Each replicate drops one cluster.
+        jackknife: Two columns, of each person's zone and of their half of it as 0 or 1. Each replicate doubles half 1
+            of one zone, and drops its half 0.
+        replicates: A list of columns of replicate weights, or a DataFrame of them.
+        replicate_factor: The factor on the sum of the replicates' squared deviations. For ``jackknife`` it is 1 by
+            default. It must be given for ``replicates``, such as 0.05 for 80 replicates by Fay's method at 0.5.
+        persons: A table by person id that holds the columns named.
+        count: The number of plausible values for each person, from 2 to 200.
+        seed: The seed of the plausible values.
+        allow_subset: As in :meth:`Fit.score <pincvi.Fit.score>`.
+
+    Returns:
+        A table by group and attribute, in which the group "(all)" is everyone. Its columns are ``people``, ``mean``,
+        ``se`` and ``sampling_se``. The last comes from the replicates, and ``se`` adds the calibration's error and the
+        noise of the plausible values. With groups it also has the ``difference`` from the reference group, and
+        ``difference_se``. The reference is the fit's own if it is among them, and otherwise the first in order of
+        label.
+
+    Examples:
+        >>> design = {"weights": "weight", "jackknife": ("zone", "half"), "persons": persons}
+        >>> list(pincvi.summarise(pincvi.load("dina.pincvi"), responses, group="female", **design))
+        ['people', 'mean', 'se', 'sampling_se', 'difference', 'difference_se']
     """
     contents, sources = require_fit(fit)._contents, {"group": group, "weight": weights, "count": counts}
     known = contents.design.counted(sources | _replication(cluster, jackknife, replicates, replicate_factor), persons)

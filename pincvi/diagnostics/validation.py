@@ -48,11 +48,36 @@ def validate(
     group: Column | None = None,
     persons: TableLike | None = None,
 ) -> Validation:
-    """Runs NUTS on the `responses` that `fit` was fitted to, and says whether the fit can stand in for it.
+    """Runs NUTS on the responses that a variational fit was made from, and says whether the fit agrees with it.
 
-    With more than `subsample` people, NUTS and a default variational fit are compared on a random subsample of that
-    size, and the saved fit is checked on its own. `chains`, `warmup` and `draws` are as in `pincvi.fit`. So are the
-    last five, which a fit that had them needs again; it remembers columns that were given by name.
+    With the default options it takes some minutes. A fit that had counts, weights, clusters or groups needs them again,
+    but remembers any that were given by the name of a column.
+
+    Args:
+        fit: The variational fit to check.
+        responses: The responses that it was fitted to, with the rows in any order.
+        subsample: The most people to run NUTS on, at least 100. With more, NUTS is compared with a fresh default fit of
+            a random subsample, and the given fit is checked on its own for convergence on all the data.
+        chains: The number of chains, as in :func:`~pincvi.fit`.
+        warmup: The number of warm-up transitions, as in :func:`~pincvi.fit`.
+        draws: The number of draws in each chain, as in :func:`~pincvi.fit`.
+        seed: The seed of the subsample and of NUTS.
+        progress: As in :func:`~pincvi.fit`.
+        counts: The counts that the fit had, if any.
+        weights: The sampling weights that the fit had, if any.
+        cluster: The clusters that the fit had, if any.
+        group: The groups that the fit had, if any.
+        persons: A table by person id that holds the columns named.
+
+    Returns:
+        A :class:`~pincvi.Validation`, which is true if the fit passed.
+
+    Examples:
+        This chain is too short to mix, so leave out the last three options to get a verdict.
+
+        >>> result = pincvi.validate(pincvi.load("dina.pincvi"), responses, chains=1, warmup=10, draws=32)
+        >>> list(result.verdicts)
+        ['sampler', 'means', 'uncertainty', 'scores']
     """
     rng = options.generator(seed)
     if options.whole_number(subsample, 100, "`subsample`") > MAX_NUTS_PEOPLE:

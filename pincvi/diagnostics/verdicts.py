@@ -23,21 +23,43 @@ _MEANINGS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation:
-    checks: pd.DataFrame  # verdict, measure, value, least, most, passed
-    parameters: pd.DataFrame  # both fits' means and SDs, `error` in SDs of NUTS, `sd_ratio`, and how NUTS mixed
-    scores: pd.DataFrame  # by attribute: rmse, amortized_rmse, largest_error, class_agreement
+    """A validation holds what :func:`~pincvi.validate` found, prints as a report, and is true if the fit passed.
+
+    Attributes:
+        checks: A row for each check, with the ``verdict`` that it counts towards, the ``measure``, its ``value``, the
+            ``least`` and ``most`` that are allowed, and whether it ``passed``.
+        parameters: A row for each parameter, with the variational ``mean`` and ``sd``, and ``nuts_mean`` and
+            ``nuts_sd``. ``error`` is the difference of the means in SDs of NUTS, and ``sd_ratio`` is the variational SD
+            over that of NUTS. ``r_hat``, ``ess_bulk`` and ``ess_tail`` say how well NUTS mixed.
+        scores: A row for each attribute, which compares the scores of up to 2,000 people with precise ones under NUTS.
+            ``rmse``, ``largest_error`` and ``class_agreement`` are of the method "auto", and ``amortized_rmse`` is of
+            the encoder alone.
+        nuts: The :class:`~pincvi.Fit` that NUTS made.
+        people: The number of people who answered something.
+        sampled_people: The number of those that NUTS was run on.
+        seed: The seed that was given.
+    """
+
+    checks: pd.DataFrame
+    parameters: pd.DataFrame
+    scores: pd.DataFrame
     nuts: Fit
-    people: int  # who answered something
-    sampled_people: int  # of those, in the comparison with NUTS
+    people: int
+    sampled_people: int
     seed: int
 
     @property
     def verdicts(self) -> dict[str, bool]:
-        """Whether the sampler, the means, the uncertainty, the scores and, for large data, the saved fit passed."""
+        """This dict says whether each of "sampler", "means", "uncertainty" and "scores" passed.
+
+        After a subsample it also has "saved fit", for the checks on all the data. If the sampler failed, NUTS did not
+        mix, and the comparisons with it are inconclusive.
+        """
         return {name: bool(rows["passed"].all()) for name, rows in self.checks.groupby("verdict", sort=False)}
 
     @property
     def passed(self) -> bool:
+        """This says whether all the verdicts passed."""
         return all(self.verdicts.values())
 
     def __bool__(self) -> bool:

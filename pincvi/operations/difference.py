@@ -25,15 +25,28 @@ _DIRECTIONS = ("up", "down", "withheld", "given")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Difference:
-    """What `pincvi.diff` found."""
+    """A difference holds what :func:`~pincvi.diff` found between two sets of scores, and prints as a summary.
 
-    people: int  # in both
-    summary: pd.DataFrame  # by attribute: the count in each direction, and the mean, rms and largest change
-    changes: pd.DataFrame  # by id and attribute, where the class changed: direction, both classes and means, change
-    shifts: pd.DataFrame  # person × attribute: the new mean less the old
-    only_old: pd.Index  # of ids
+    Attributes:
+        people: The number of people who are in both.
+        summary: A row for each attribute. ``up``, ``down``, ``withheld`` and ``given`` count the changes of class in
+            each direction, the last two where only one side has a class. ``mean_change``, ``rms_change`` and
+            ``largest_change`` describe the changes in mean mastery.
+        changes: A row for each person and attribute whose class changed, with the ``direction``, ``old_class``,
+            ``new_class``, the ``old`` and ``new`` means, and their ``change``.
+        shifts: The new mean less the old, by person and attribute.
+        only_old: The ids that are only in the old scores.
+        only_new: The ids that are only in the new scores.
+        notes: Sentences on how the two were made differently, as far as their provenance says.
+    """
+
+    people: int
+    summary: pd.DataFrame
+    changes: pd.DataFrame
+    shifts: pd.DataFrame
+    only_old: pd.Index
     only_new: pd.Index
-    notes: tuple[str, ...]  # how the two were made differently, as far as their provenance says
+    notes: tuple[str, ...]
 
     @as_printable
     def __repr__(self) -> str:
@@ -66,7 +79,22 @@ class _Side:
 
 
 def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
-    """Who changed class, in which direction, and by how much. Each is a `Scores` or a scores file; ids match them."""
+    """Compares two scorings of the same people, to find who changed class, in which direction and by how much.
+
+    People are matched by id, and both sets are held in memory.
+
+    Args:
+        old: The earlier :class:`~pincvi.Scores`, a file of them, or a DataFrame with the columns of such a file.
+        new: The later scores, in any of those forms.
+
+    Returns:
+        A :class:`~pincvi.Difference`.
+
+    Examples:
+        >>> difference = pincvi.diff("scores.csv", "rescored.csv")
+        >>> list(difference.changes)
+        ['direction', 'old_class', 'new_class', 'old', 'new', 'change']
+    """
     before, after = _read(old), _read(new)
     attributes = before.mean.columns.intersection(after.mean.columns, sort=False).rename("attribute")
     people = before.mean.index.intersection(after.mean.index, sort=False)

@@ -37,15 +37,32 @@ _VISIBLE = 0.0005
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """What `pincvi.explain` found."""
+    """An explanation holds what :func:`~pincvi.explain` found for one person, and prints as a report.
+
+    Attributes:
+        person: The person's id, as text.
+        checksum: The checksum of the fit that scored them.
+        attributes: A row for each attribute, with the ``mean``, ``sd`` and ``class``, and the reason if the class is
+            ``withheld``. ``answered`` and ``right`` count the attribute's items. ``from_lower`` and ``from_upper`` are
+            the mean less the ``lower_cut`` and the ``upper_cut``. A fit with a minimum of answers adds
+            ``min_answered``.
+        answers: A row for each item, with the person's ``answer``, the ``key``, and the ``mark``, such as "right" or
+            "omitted". ``counted`` says whether it counted as "right", "wrong" or "missing", and ``note`` names any
+            revision of the item.
+        effects: By item and attribute, the person's mean less what it would be without that answer. Answers overlap in
+            what they show, so the effects do not add up to the score.
+        if_right: By item and attribute, how far a right answer would have moved the mean. It covers the items that the
+            person was given and that did not count as right.
+        findings: Messages about the whole batch of responses, by kind, such as items that depart from the model.
+    """
 
     person: str
-    checksum: str  # of the model
-    attributes: pd.DataFrame  # mean, sd, class, withheld, answered, right, lower_cut, upper_cut, from_lower, from_upper
-    answers: pd.DataFrame  # by item: answer, key, mark, counted, note
-    effects: pd.DataFrame  # item × attribute: the mean less what it would be without that answer
-    if_right: pd.DataFrame  # item × attribute, for items that did not count as right: how a right answer would move it
-    findings: dict[str, str]  # of the whole batch of responses, by kind
+    checksum: str
+    attributes: pd.DataFrame
+    answers: pd.DataFrame
+    effects: pd.DataFrame
+    if_right: pd.DataFrame
+    findings: dict[str, str]
 
     @as_printable
     def __repr__(self) -> str:
@@ -75,7 +92,15 @@ class Explanation:
         return "\n\n".join(["\n".join(lines), *shown])
 
     def to_frame(self) -> pd.DataFrame:
-        """By item: `answers`, then NAME_effect and NAME_if_right for each attribute."""
+        """Gives the answers and their effects in one table.
+
+        Returns:
+            A row for each item, with the columns of ``answers``, and then ``NAME_effect`` and ``NAME_if_right`` for
+            each attribute.
+
+        Examples:
+            >>> pincvi.explain(fit, responses, person=17).to_frame().to_csv("appeal.csv")
+        """
         return self.answers.join([self.effects.add_suffix("_effect"), self.if_right.add_suffix("_if_right")])
 
 
@@ -89,7 +114,27 @@ def explain(
     group: Column | None = None,
     persons: TableLike | None = None,
 ) -> Explanation:
-    """One `person`'s answers, how each counted, and what it did to their scores. The options are as in `Fit.score`."""
+    """Shows how each of one person's answers counted, and how far it moved their scores.
+
+    Give the options that the scores were made with, so that the mastery shown is the one that was reported.
+
+    Args:
+        fit: The fit that scored the person.
+        responses: A table that holds the person's responses, as in :meth:`Fit.score <pincvi.Fit.score>`.
+        person: The person's id.
+        method: The scoring method of the mastery shown, as in :meth:`Fit.score <pincvi.Fit.score>`. The effects are
+            always by "exact", or by "refined" where the grid is too large.
+        allow_subset: As in :meth:`Fit.score <pincvi.Fit.score>`.
+        group: As in :meth:`Fit.score <pincvi.Fit.score>`.
+        persons: As in :meth:`Fit.score <pincvi.Fit.score>`.
+
+    Returns:
+        An :class:`~pincvi.Explanation`.
+
+    Examples:
+        >>> why = pincvi.explain(fit, responses, person=17)
+        >>> most_telling = why.effects["carry"].abs().idxmax()
+    """
     contents, known = require_fit(fit)._contents, Persons({"group": group}, persons)
     job, monitor = scoring.Job(fit, method), BatchMonitor(fit)
     every = scoring.batches(fit, responses, known, allow_subset, monitor, detailed=True)

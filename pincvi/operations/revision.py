@@ -60,17 +60,37 @@ def revise(
     seed: int = 0,
     progress: bool = True,
 ) -> Fit:
-    """A corrected fit, which records its parent and the change. Every other item, and the population, stay as they are.
+    """Corrects a fit by dropping, crediting, rekeying or recalibrating some of its items.
+
+    Every other item, and the population, keep their values. To calibrate items anew, a fit that had counts, weights or
+    groups needs them again, but remembers any that were given by the name of a column.
 
     Args:
-        responses: needed to rekey or recalibrate; usually those of the calibration.
-        drop: items to count as missing for everyone.
-        credit: items to count as right for everyone who was given them.
-        rekey: the new right option by item, as in {"Q7": "c"}, or "b|c" to allow both. These are calibrated anew.
-        recalibrate: items to calibrate anew under the same key, as when the `responses` were marked again elsewhere.
-        reason: kept with the change.
-        counts, weights, cluster, group, persons: as in `pincvi.fit`, if the fit had them. It remembers columns that
-            were given by name. Without its clusters, people count as independent.
+        fit: The fit to correct, which stays as it is.
+        responses: The responses from which to calibrate items anew, for ``rekey`` and ``recalibrate``. Give those of
+            the calibration, or of people like them.
+        drop: Items to count as missing for everyone.
+        credit: Items to count as right for everyone who was given them.
+        rekey: The new right option by item, as in ``{"Q7": "c"}``, or "b|c" to allow both. These items are marked by
+            the new key and calibrated anew, so the fit must have a key.
+        recalibrate: Items to calibrate anew under the same key, as when the responses were marked again elsewhere.
+        reason: Why the change was made, which is recorded with it.
+        allow_subset: As in :meth:`Fit.score <pincvi.Fit.score>`.
+        counts: How many people each row stands for, if the fit had counts.
+        weights: Each person's sampling weight, if the fit had weights.
+        cluster: Each person's cluster, if the fit had clusters. Without them, people count as independent.
+        group: Each person's group, if the fit had groups.
+        persons: A table by person id that holds the columns named.
+        seed: The seed of the new calibration.
+        progress: As in :func:`~pincvi.fit`.
+
+    Returns:
+        A new :class:`~pincvi.Fit`, whose :attr:`~pincvi.Fit.revisions` record the change and the parent's checksum.
+
+    Examples:
+        >>> revised = pincvi.revise(fit, drop=["Q7"], reason="Misprinted in the booklet")
+        >>> revised.revisions[["item", "change"]].to_numpy().tolist()
+        [['Q7', 'dropped']]
     """
     old, rng = require_fit(fit)._contents, options.generator(seed)
     require_declared(old.calibration.scorer.program, "A revision")

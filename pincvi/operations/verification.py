@@ -39,14 +39,22 @@ Finding = tuple[bool, str]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification:
-    """What `pincvi.verify` found."""
+    """A verification holds what :func:`~pincvi.verify` found, prints as a report, and is true if the scores passed.
 
-    checks: pd.DataFrame  # by check: passed, finding
-    differences: pd.DataFrame  # by id and column: recorded, rescored; the first 100,000
-    record: Record  # the file's provenance
+    Attributes:
+        checks: A row for each check, with whether it ``passed`` and its ``finding`` in words.
+        differences: A row for each cell that differs, by ``id`` and ``column``, with the ``recorded`` and the
+            ``rescored`` value. It holds the first 100,000.
+        record: The provenance that was written beside the scores, as a dict.
+    """
+
+    checks: pd.DataFrame
+    differences: pd.DataFrame
+    record: Record
 
     @property
     def passed(self) -> bool:
+        """This says whether all the checks passed."""
         return bool(self.checks["passed"].all())
 
     def __bool__(self) -> bool:
@@ -80,10 +88,29 @@ def verify(
     persons: TableLike | None = None,
     device: str | torch.device = "auto",
 ) -> Verification:
-    """Checks a scores file, its model and its input against their hashes, then scores again and compares every cell.
+    """Audits a file of scores, by checking the files' hashes and then scoring again and comparing every cell.
 
-    The `model`, `responses`, `group` and `persons` default to those that the provenance names. It holds no answer
-    key, so scores that were made with another `key` than the model's need that one again.
+    It follows the provenance that was written beside the scores. Means and SDs must agree to 0.00001, and columns
+    computed from them to 0.002, so that another machine or a later release passes.
+
+    Args:
+        scores: The path of the scores file.
+        model: The fit that made the scores, or its file. By default it is the file that the provenance names.
+        responses: The responses that were scored. By default they are the file that the provenance names.
+        key: The answer key, as in :class:`~pincvi.Coding`, if the scores were made with another than the model's. The
+            provenance holds no key.
+        group: Each person's group, if the scores were made by group. By default it is the column that the provenance
+            names.
+        persons: The table of persons, if the scores were made with one. By default it is the file that the provenance
+            names.
+        device: The device to score on, named as in :func:`~pincvi.fit`.
+
+    Returns:
+        A :class:`~pincvi.Verification`, which is true if every check passed.
+
+    Examples:
+        >>> pincvi.verify("scores.csv").passed
+        True
     """
     if isinstance(scores, Scores):
         raise InputError("Only a file of scores can be verified. Save them, and give its path.")

@@ -23,7 +23,19 @@ _MAX_CELLS = 200  # along an axis; more are averaged, or drawn as one image
 
 
 def convergence(fit: Fit, *, stage: str | None = None, ax: Axes | None = None) -> Axes:
-    """What one stage of `fit.history` watched, step by step; by default the stage with the most records."""
+    """Plots the measure by which one stage of a fit judged its convergence, step by step.
+
+    Args:
+        fit: The fit whose :attr:`~pincvi.Fit.history` is plotted.
+        stage: A name from the history's column ``stage``. By default it is the stage with the most entries.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> ax = pincvi.plots.convergence(fit)
+    """
     if (history := fit.history).empty:
         raise InputError("This model was built from published parameters, and has no history. Plot a fitted one.")
     rows = history[history["stage"] == (history["stage"].mode().min() if stage is None else stage)]
@@ -39,7 +51,19 @@ def convergence(fit: Fit, *, stage: str | None = None, ax: Axes | None = None) -
 
 
 def items(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
-    """Each item's guess and 1 − slip, with their intervals."""
+    """Plots each item's guess and 1 − slip, with their posterior intervals.
+
+    Args:
+        fit: The fit whose items are plotted.
+        level: The posterior probability that each interval holds.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> pincvi.plots.items(fit, level=0.9).figure.savefig("items.png")
+    """
     ax, table = _axes(ax), fit.items.join(fit.item_intervals(level))
     places, many = np.arange(len(table)), len(table) > _MAX_CELLS
     for name, shown, colour, marker in (("guess", table, _ORANGE, "o"), ("slip", 1 - table, _BLUE, "s")):
@@ -69,7 +93,21 @@ def items(fit: Fit, *, level: float = 0.95, ax: Axes | None = None) -> Axes:
 
 
 def item_curve(assessment: Assessment, item: object, *, ax: Axes | None = None) -> Axes:
-    """The item's chance against mastery of its attributes, and the shares observed; a dot's area shows its people."""
+    """Plots an item's chance of a right answer against mastery of its attributes, with the observed shares right.
+
+    The area of each dot shows how many people it stands for.
+
+    Args:
+        assessment: The result of :func:`~pincvi.assess`.
+        item: The item's name.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> ax = pincvi.plots.item_curve(pincvi.assess(fit, responses), "Q3")
+    """
     if (name := label(item)) not in assessment.curves.index.get_level_values("item"):
         raise InputError(f"The assessment has no answers to an item {name!r}. Choose one of its `curves`.")
     ax, curve, own = _axes(ax), assessment.curves.loc[name], assessment.fit.items.loc[name]
@@ -87,7 +125,20 @@ def item_curve(assessment: Assessment, item: object, *, ax: Axes | None = None) 
 
 
 def mastery(scores: Scores, *, ax: Axes | None = None) -> Axes:
-    """How people's mean mastery is distributed, for each attribute. The grey band lies between its cuts."""
+    """Plots a histogram of people's posterior mean mastery for each attribute.
+
+    A grey band lies between each attribute's cuts. People who answered nothing are left out.
+
+    Args:
+        scores: The result of :meth:`Fit.score <pincvi.Fit.score>`.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> ax = pincvi.plots.mastery(fit.score(responses))
+    """
     means, edges = scores.mean[scores.answered > 0], np.linspace(0, 1, 41)
     ax = _attribute_rows(scores, ax)
     for row, (_, column) in enumerate(means.items()):
@@ -98,7 +149,21 @@ def mastery(scores: Scores, *, ax: Axes | None = None) -> Axes:
 
 
 def profile(scores: Scores, person: object, *, ax: Axes | None = None) -> Axes:
-    """One person's Beta and its mean, for each attribute; where mastery is binary, its probability."""
+    """Plots one person's posterior for each attribute, as a Beta density with its mean.
+
+    Where mastery is binary, a bar shows its probability instead. A grey band lies between each attribute's cuts.
+
+    Args:
+        scores: The result of :meth:`Fit.score <pincvi.Fit.score>`.
+        person: The person's id.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> ax = pincvi.plots.profile(fit.score(responses), person=17)
+    """
     ids = [label(each) for each in scores.answered.index]
     if label(person) not in ids:
         raise InputError(f"The scores have no person {person!r}. Give an id from their index.")
@@ -126,9 +191,20 @@ def profile(scores: Scores, person: object, *, ax: Axes | None = None) -> Axes:
 
 
 def residuals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
-    """The residual correlation of every pair of items. A pair that was left out is grey.
+    """Plots the residual correlation of every pair of items as a heat map.
 
-    Beyond 200 items, a cell shows the mean of the pairs between two runs of neighbouring items.
+    A pair that was left out is grey. Beyond 200 items, a cell shows the mean of the pairs between two runs of
+    neighbouring items.
+
+    Args:
+        assessment: The result of :func:`~pincvi.assess`.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> ax = pincvi.plots.residuals(pincvi.assess(fit, responses))
     """
     ax, every = _axes(ax), assessment.items.index
     run = -(-len(every) // _MAX_CELLS)
@@ -147,7 +223,18 @@ def residuals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
 
 
 def totals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
-    """The distribution of total scores, against the central 95% of the model's replications."""
+    """Plots the distribution of total scores against the central 95% of the model's replications.
+
+    Args:
+        assessment: The result of :func:`~pincvi.assess`.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> ax = pincvi.plots.totals(pincvi.assess(fit, responses))
+    """
     ax, table = _axes(ax), assessment.totals
     ax.fill_between(
         table.index, table["lower"], table["upper"], color=_BLUE, alpha=0.35, linewidth=0, label="predicted"
@@ -161,7 +248,23 @@ def totals(assessment: Assessment, *, ax: Axes | None = None) -> Axes:
 
 
 def validation(result: Validation, *, ax: Axes | None = None) -> Axes:
-    """SVI against NUTS: each parameter's error and ratio of SDs. A perfect fit has them all where the lines cross."""
+    """Plots each parameter's error in the mean, and its ratio of SDs, for a variational fit against NUTS.
+
+    A perfect fit has all its points where the two lines cross.
+
+    Args:
+        result: The result of :func:`~pincvi.validate`.
+        ax: The matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        This chain is too short to mix, so leave out the last three options for a real check.
+
+        >>> result = pincvi.validate(pincvi.load("dina.pincvi"), responses, chains=1, warmup=10, draws=32)
+        >>> ax = pincvi.plots.validation(result)
+    """
     ax, table = _axes(ax), result.parameters
     ax.axhline(1, color=_GREY, linewidth=0.8)
     ax.axvline(0, color=_GREY, linewidth=0.8)

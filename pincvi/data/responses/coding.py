@@ -25,19 +25,33 @@ _DEFAULT_POLICY = {"omitted": "wrong", "not_reached": "missing", "not_administer
 
 @dataclass(frozen=True, kw_only=True)
 class Coding:
-    """An answer key, codes for missing answers, and how those count. It is saved with a model.
+    """A coding holds an answer key, the codes of missing answers, and how each kind of missing answer counts.
+
+    It is saved with a fit, which then scores raw answers in the same way. There are three kinds of missing answer:
+    "omitted", "not_reached" and "not_administered". An empty cell is called a *blank*.
 
     Args:
-        key: the right options: a string in the Q-matrix's order, as in "acdb"; a sequence; a mapping by item; or a
-            table with the columns item and key. "a|c" allows either, and "scored" marks an item that holds 1 and 0.
-        options: all that can be chosen, or "any". By default the letters from a, or the numbers from 1, up to the last
-            in the key. Anything else is refused, so that an undeclared code cannot pass for a wrong answer.
-        missing: codes that mean the same as an empty cell, a *blank*.
-        omitted, not_reached, not_administered: the codes of each kind of missing answer.
-        blank: which of those kinds a blank is. Left unsaid, it counts as not administered; but a model that was
+        key: The right options. Give a string in the Q-matrix's order, as in "acdb", a sequence, a mapping by item, or a
+            table with the columns ``item`` and ``key``. "a|c" allows either option, and "scored" marks an item that
+            holds 1 and 0. Without a key, all items hold 1 and 0.
+        options: All the options that can be chosen, or "any" for free answers. By default they are the letters from a,
+            or the digits from 1, up to the last in the key. Anything else is refused, so that an undeclared code cannot
+            pass for a wrong answer.
+        missing: The code or codes that mean the same as a blank.
+        omitted: The code or codes of an item that the person saw and skipped.
+        not_reached: The code or codes of an item that the person ran out of time for.
+        not_administered: The code or codes of an item that the person was not given.
+        blank: Which of the three kinds a blank is. By default it counts as not administered, but a model that was
             calibrated on complete rows then withholds each class that would differ if the blanks were wrong.
-        trailing: whether the blanks after a person's last answer, in the Q-matrix's order, are not reached.
-        calibration, scoring: "wrong" or "missing", by kind. By default only an omitted answer is wrong.
+        trailing: Whether the blanks after a person's last answer, in the Q-matrix's order, count as not reached.
+        calibration: Whether each kind counts as "wrong" or as "missing" in calibration, as a mapping by kind. By
+            default only an omitted answer is wrong.
+        scoring: The same for scoring, with the same default.
+
+    Examples:
+        >>> coding = pincvi.Coding(key="abcdabcdabcd", omitted=9, trailing=True, scoring={"not_reached": "wrong"})
+        >>> pincvi.check("answers.csv", q, coding=coding).people
+        600
     """
 
     key: Any = None

@@ -44,11 +44,27 @@ def assess(
     allow_subset: bool = False,
     seed: int = 0,
 ) -> Assessment:
-    """Judges the fit of the model, its items and its people, and how well each attribute is measured.
+    """Judges how well the model fits the responses, its items and its people, and how well it measures each attribute.
 
-    The `responses` may be the calibration's or new ones. Of more than `subsample` people, by default 20,000, that many
-    are drawn at random, and in a bank no more than gave about four million answers. `weights`, `cluster`, `counts` and
-    `persons` are as in `pincvi.fit`, and `allow_subset` as in `Fit.score`.
+    Args:
+        fit: The fit to assess.
+        responses: The calibration's responses or new ones, as in :meth:`Fit.score <pincvi.Fit.score>`.
+        weights: Each person's sampling weight, as in :func:`~pincvi.fit`.
+        cluster: Each person's cluster, as in :func:`~pincvi.fit`. The tests then allow for the design effect.
+        counts: How many people each row stands for, as in :func:`~pincvi.fit`.
+        persons: A table by person id that holds the columns named. With it, the weights and clusters that the fit knew
+            by name are used again.
+        subsample: The most people to use, by default 20,000. Of more, that many are drawn at random. Beyond 1,000 items
+            or 50 attributes, the sample also holds at most about four million answers.
+        allow_subset: As in :meth:`Fit.score <pincvi.Fit.score>`.
+        seed: The seed of the subsample and of the simulations.
+
+    Returns:
+        An :class:`~pincvi.Assessment`, whose ``findings`` say what needs attention.
+
+    Examples:
+        >>> assessment = pincvi.assess(fit, responses)
+        >>> worst = assessment.items.nlargest(3, "rmsd")
     """
     contents, rng = require_fit(fit)._contents, for_sort_keys(options.generator(seed))
     reservoir = _reservoir(len(contents.q.items), len(contents.q.attributes), subsample)

@@ -25,14 +25,49 @@ _SELDOM = 0.01
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Assessment:
-    """What `pincvi.assess` found. docs/evidence.md defines every column."""
+    """An assessment holds what :func:`~pincvi.assess` found, and prints as a summary that opens with the findings.
+
+    Attributes:
+        fit: The fit that was assessed.
+        people: The number of people with an answer, and with a weight above 0.
+        weighted: Whether the statistics use sampling weights.
+        scores: The :class:`~pincvi.Scores` of the people that the statistics are from.
+        attributes: A row for each attribute, with its ``reliability`` among these people. ``accuracy`` is the chance
+            that a class is the true one, ``consistency`` the chance of the same class on a parallel test, and
+            ``reversed`` the chance that a master is called a non-master or the other way round. ``non_master``,
+            ``undecided`` and ``master`` are the shares in each class by the cuts alone, and ``withheld`` is the share
+            whose class is withheld. Where mastery is binary, ``profile_accuracy`` is the chance that the likeliest
+            profile is right on the attribute. All take the model to be true.
+        items: A row for each item, with the count who ``answered`` it, and the ``observed`` and ``expected`` shares
+            right. ``rmsd`` is the root mean square difference between those shares over levels of mastery.
+            ``discrimination`` is 1 − slip − guess, estimated again with no bound at 0, and ``discrimination_se`` is its
+            standard error.
+        curves: A row for each item and ``bin``, which is a sixth of the range of mastery of the item's attributes. It
+            has the weight of ``people`` there, their mean ``latent`` mastery, and the ``observed`` and ``expected``
+            shares right.
+        pairs: A row for each pair of items, with the count who took them ``together``. ``observed`` and ``expected``
+            are their correlation and the model's, and ``residual`` is the difference, with its ``z`` and its Bonferroni
+            ``adjusted_p``. ``q3`` is Yen's Q3. ``log_odds_ratio``, ``expected_log_odds_ratio`` and ``odds_ratio_p`` are
+            a posterior predictive check.
+        pairs_left_out: The number of pairs that have no row, because fewer than 10 people took them together or their
+            answers never vary.
+        q_review: For each item, the one change to its row of the Q-matrix that the data most support. ``change`` is
+            "add" or "drop", ``attribute`` names the entry, and ``gain`` is the rise in the marginal log-likelihood. The
+            greatest gain comes first.
+        totals: The share of people at each total score, as ``observed`` and ``expected``. The central 95% of the
+            model's replications runs from ``lower`` to ``upper``.
+        totals_p: The posterior predictive p-value of the total scores, which is at least 0.01.
+        person_fit: A row for each person, with ``lz``, ``lz_p`` and ``misfit`` as in
+            :attr:`Scores.person_fit <pincvi.Scores.person_fit>`.
+        share_flagged: The share of people who misfit, which is about 0.05 by chance.
+    """
 
     fit: Fit
-    people: int  # with an answer, and with a weight above 0
+    people: int
     weighted: bool
     _design_effect: float  # of the weights, by Kish, times that of any clusters
     _clustered: bool
-    scores: Scores  # of those that the statistics are from
+    scores: Scores
     attributes: pd.DataFrame
     items: pd.DataFrame
     curves: pd.DataFrame
@@ -47,21 +82,22 @@ class Assessment:
 
     @property
     def sampled_people(self) -> int:
+        """This is the number of people that the statistics are from, which is below ``people`` in a subsample."""
         return len(self.scores)
 
     @property
     def srmsr(self) -> float:
-        """The root mean square of the residual correlations."""
+        """This is the root mean square of the residual correlations between items, whose usual limit is 0.05."""
         return float(np.sqrt(self.pairs["residual"].pow(2).mean()))
 
     @property
     def srmsr_by_chance(self) -> float:
-        """About what sampling alone makes the SRMSR, which is much where few people took each pair."""
+        """This is about the SRMSR that sampling alone would give, which is large where few people took each pair."""
         return float(np.sqrt((self._design_effect / self.pairs["together"]).mean()))
 
     @property
     def basis(self) -> str:
-        """Whom the statistics are from, in a sentence."""
+        """This text says which people the statistics are from, and whether weights and clusters were used."""
         whom = f"a random subsample of {self.sampled_people:,} of the" if self.sampled_people < self.people else "all"
         unweighted = ", without the fit's weights" * ("weight" in self.fit._contents.design.columns)
         coding, weights = self.fit.coding, " and a weight" * self.weighted
@@ -72,7 +108,10 @@ class Assessment:
 
     @cached_property
     def findings(self) -> dict[str, str]:
-        """What needs attention, by kind, with the gravest first."""
+        """This dict holds messages about what needs attention, by kind, with the gravest first.
+
+        A misfit must be both large and statistically significant to be listed.
+        """
         kind = "not converged" if self.fit._contents.problems else "drifted anchors"
         unsettled = {kind: " ".join(self.fit.problems)} if self.fit.problems else {}
         return (

@@ -37,9 +37,18 @@ def _probits(latent: Tensor, values: Values) -> Tensor:
 
 @dataclass(frozen=True)
 class Correlated(Population):
-    """Mastery is Φ(z), for a normal z with a location and a scale by attribute, and a correlation for each pair.
+    """In the population of "corr-pinc", mastery is a degree, and the attributes are correlated.
 
-    The latent coordinates are the independent standard normals behind z, which stay so as correlations approach 1.
+    Mastery is Φ(z), for a multivariate normal z. A fit estimates the ``location`` and ``scale`` of z for each
+    attribute, and a ``correlation`` for each pair, so it takes at most 30 attributes. This is the partial-mastery model
+    of Shang, Erosheva and Xu (2021). It takes no arguments.
+
+    In the Pyro program, a person's site ``noise`` holds the independent standard normals behind z, which stay
+    independent as correlations approach 1.
+
+    Examples:
+        >>> pincvi.Model(population=pincvi.Correlated(), item_prior="learned").name
+        'corr-pinc'
     """
 
     name: ClassVar[str] = "corr-pinc"

@@ -37,7 +37,15 @@ class _ShapePrior(TorchDistribution):
 
 @dataclass(frozen=True)
 class EstimatedBeta(Population):
-    """Mastery of each attribute is Beta(a, b) with an a and b of its own, independently of the others."""
+    """In the population of "free-pinc", mastery of each attribute has its own Beta distribution, which is estimated.
+
+    The attributes are independent. A fit estimates ``a`` and ``b`` for each. These trade off against slip and guess, so
+    the model needs a long test. It takes no arguments.
+
+    Examples:
+        >>> pincvi.Model(population=pincvi.EstimatedBeta()).name
+        'free-pinc'
+    """
 
     name: ClassVar[str] = "free-pinc"
     site: ClassVar[str] = "mastery"

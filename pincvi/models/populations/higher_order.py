@@ -33,7 +33,16 @@ def normal_powers(mastery: Callable[[Tensor], Tensor], device: torch.device) -> 
 
 @dataclass(frozen=True)
 class HigherOrder(Population):
-    """Mastery is logistic(slope × θ − intercept), with one standard normal θ a person."""
+    """In the population of "ho-pinc", one trait decides a person's degree of mastery of every attribute.
+
+    Mastery is logistic(slope × θ − intercept), with one standard normal θ for each person. A fit estimates a ``slope``
+    and an ``intercept`` for each attribute. This is the HO-PINC model of Zhan, Wang, Jiao and Bian (2018). It suits a
+    test that is short for its attributes, or whose attributes correlate above 0.9. It takes no arguments.
+
+    Examples:
+        >>> pincvi.Model(population=pincvi.HigherOrder()).name
+        'ho-pinc'
+    """
 
     name: ClassVar[str] = "ho-pinc"
     site: ClassVar[str] = "theta"

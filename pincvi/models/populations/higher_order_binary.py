@@ -22,9 +22,16 @@ _THETA_NODES = 97  # equally spaced: good to about 1e-5 for slopes up to 12
 
 @dataclass(frozen=True)
 class HigherOrderBinary(BinaryPopulation):
-    """Each attribute is mastered with chance logistic(slope × θ − intercept), with one standard normal θ a person.
+    """In the population of "ho-dina", mastery is binary, and one trait decides the chance of mastering each attribute.
+
+    That chance is logistic(slope × θ − intercept), with one standard normal θ for each person. A fit estimates a
+    ``slope`` and an ``intercept`` for each attribute, of which there may be at most 13. It takes no arguments.
 
     Answers depend on θ only through the profile, so θ is integrated once for each profile, not for each person.
+
+    Examples:
+        >>> pincvi.Model(population=pincvi.HigherOrderBinary()).name
+        'ho-dina'
     """
 
     name: ClassVar[str] = "ho-dina"

@@ -22,7 +22,20 @@ _LEAST, _MOST = 0.1, 100.0
 
 @dataclass(frozen=True, kw_only=True)
 class IndependentBeta(Population):
-    """Mastery of each attribute is Beta(a, b), independently of the others. Both lie from 0.1 to 100."""
+    """In the population of "pinc", mastery of every attribute has the same fixed Beta distribution.
+
+    The attributes are independent, and by default mastery is uniform. This is the PINC model of Zhan, Wang, Jiao and
+    Bian (2018). Few real cohorts suit it; a fit checks that, and withholds its classes if the cohort is too far from
+    it.
+
+    Args:
+        a: The first parameter of the Beta, from 0.1 to 100.
+        b: The second parameter, in the same range. The mean mastery is a / (a + b).
+
+    Examples:
+        >>> pincvi.Model(population=pincvi.IndependentBeta(a=2, b=1)).name
+        'pinc'
+    """
 
     a: float = 1.0
     b: float = 1.0

@@ -18,7 +18,15 @@ from pincvi.models.populations.binary import BinaryPopulation, log_mastery_of, p
 
 @dataclass(frozen=True)
 class Saturated(BinaryPopulation):
-    """Each of the 2^K profiles has its own share of the population, under a Dirichlet(1) prior."""
+    """In the population of "dina", mastery is binary, and each profile of attributes has its own share of the people.
+
+    A fit estimates the ``share`` of all 2^K profiles of K attributes, under a Dirichlet(1) prior, so K is at most 10.
+    It takes no arguments.
+
+    Examples:
+        >>> pincvi.Model(population=pincvi.Saturated()).name
+        'dina'
+    """
 
     name: ClassVar[str] = "dina"
     ranges: ClassVar[str] = "Give each profile a share of 0 or more, and make the shares sum to 1."

@@ -43,12 +43,25 @@ _MAX_SHOWN = 200  # rows
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pretest:
-    """What `pincvi.pretest` found."""
+    """A pretest holds what :func:`~pincvi.pretest` found about the new items, and prints as tables.
 
-    items: pd.DataFrame  # people, share_correct, slip, slip_sd, guess, guess_sd, discrimination, discrimination_sd
-    options: pd.DataFrame  # by item and option: key, people, share, and the share at each level of mastery
-    findings: dict[str, str]  # what needs attention, by kind
-    fit: Fit  # of both kinds of item, with the operational ones as anchors
+    Attributes:
+        items: A row for each new item, with the count of ``people`` who answered it and their ``share_correct``.
+            ``slip``, ``guess`` and ``discrimination``, which is 1 − slip − guess, are posterior means, with the SDs
+            ``slip_sd``, ``guess_sd`` and ``discrimination_sd``. They are missing for an item that too few answered.
+        options: A row for each new item and option, with whether it is the ``key``, and the count of ``people`` and the
+            ``share`` who chose it. ``non-master``, ``undecided`` and ``master`` give that share within each class. A
+            person's class here is their lowest among the item's attributes, or under the disjunctive rule their
+            highest.
+        findings: Messages about what needs attention, by kind, such as "weak items" and "likely miskeys".
+        fit: The linked :class:`~pincvi.Fit` of both kinds of item, with the operational ones as anchors. Give it as
+            ``anchors`` once the new items become operational.
+    """
+
+    items: pd.DataFrame
+    options: pd.DataFrame
+    findings: dict[str, str]
+    fit: Fit
 
     @as_printable
     def __repr__(self) -> str:
@@ -78,14 +91,32 @@ def pretest(
     seed: int = 0,
     progress: bool = True,
 ) -> Pretest:
-    """Calibrates new items on the scale of `fit`, which stays as it is.
+    """Calibrates new items on the scale of an existing fit, which stays as it is.
+
+    These people get a population of their own, so an abler cohort does not make the new items look easy.
 
     Args:
-        responses: to the operational and the pretest items, in one table.
-        q: the rows of the pretest items, or of the whole form in its order.
-        key, options: as in `Coding`, for the items of `q`.
-        counts: how many people each row stands for; by default the fit's own column, if the table has it.
-        weights, cluster, group, persons: of these people, as in `pincvi.fit`.
+        fit: The fit of the operational items.
+        responses: The responses to the operational and the new items, in one table.
+        q: The Q-matrix of the new items, or of the whole form in its order. Its items must have names.
+        key: The key to the items of ``q``, as in :class:`~pincvi.Coding`. It is needed if the fit has a key.
+        options: All the options that can be chosen, as in :class:`~pincvi.Coding`. By default they are the fit's.
+        counts: How many people each row stands for. By default it is the fit's own column, if the table has it.
+        weights: Each person's sampling weight, as in :func:`~pincvi.fit`.
+        cluster: Each person's cluster, as in :func:`~pincvi.fit`.
+        group: Each person's group, as in :func:`~pincvi.fit`.
+        persons: A table by person id that holds the columns named.
+        allow_subset: Whether items that have no column count as missing. Otherwise they are refused.
+        seed: As in :func:`~pincvi.fit`.
+        progress: As in :func:`~pincvi.fit`.
+
+    Returns:
+        A :class:`~pincvi.Pretest`.
+
+    Examples:
+        >>> trial = pincvi.pretest(pincvi.load("dina.pincvi"), "trial.csv", "trial_q.csv")
+        >>> list(trial.items.index)
+        ['P1', 'P2', 'P3']
     """
     contents, seed = require_fit(fit)._contents, checks.whole_number(seed, 0, "The seed")
     require_declared(contents.calibration.scorer.program, "A pretest")
