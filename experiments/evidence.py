@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import real_data, report, timed
-from figures import panels, save
 
 import pincvi
 from pincvi.calibration.simulation import paper_q
@@ -23,13 +22,6 @@ def ecpe() -> None:
     responses, q = real_data("ecpe")
     found = pincvi.assess(pincvi.fit(responses, q, model="dina"), responses)
     report(f"ECPE, dina: SRMSR {found.srmsr:.4f}", found.attributes.reset_index())
-
-    fit, (figure, axes) = pincvi.fit(responses, q, model="ho-pinc"), panels(1, 3)
-    found = pincvi.assess(fit, responses)
-    pincvi.plots.profile(found.scores, 14, ax=axes[0]).set_title("One examinee, with uncertainty")
-    pincvi.plots.mastery(found.scores, ax=axes[1]).set_title("All 2,922")
-    pincvi.plots.item_curve(found, "E22", ax=axes[2]).set_title("One item, against the model")
-    save(figure, "ecpe-overview")
 
 
 def truth() -> None:

@@ -1,4 +1,4 @@
-"""The scorer as an ONNX model. docs/scale.md gives its inputs and outputs."""
+"""The scorer as an ONNX model. docs/how-to/deploy.md gives its inputs and outputs."""
 
 import contextlib
 import importlib.util

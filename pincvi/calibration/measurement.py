@@ -20,6 +20,7 @@ from pincvi.data.responses.coding import Rulings
 from pincvi.data.signs import Signs, answering, without
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.plan import is_form
+from pincvi.models.populations.correlated import MAX_ATTRIBUTES
 from pincvi.scoring.calibrated import Calibration
 from pincvi.scoring.scorer import Scorer
 
@@ -118,6 +119,7 @@ def findings(contents: Contents) -> dict[str, str]:
         found["unsuitable population"] = measurement.misfit + f" All classes {fate}." * measurement.unsuitable
     if any(weak := measurement.weak):
         helps = contents.calibration.scorer.program.population.independent and not measurement.misfit
+        helps &= is_form(*contents.q.needs.shape) and len(weak) <= MAX_ATTRIBUTES
         found["too weak to report"] = (
             f"The test measures {listing(np.array(contents.q.attributes)[weak], 20)} too weakly to report for "
             f"individuals (reliability below {MIN_RELIABILITY}). Those classes {fate}. Add items that need one "

@@ -1,4 +1,4 @@
-"""Bringing the metadata of older models and records up to date. docs/file-format.md describes every version."""
+"""Bringing older models and records up to date. docs/reference/file-format.md describes every version."""
 
 from typing import Any
 

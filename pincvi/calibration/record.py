@@ -1,4 +1,4 @@
-"""The record beside a scores file, which says how it was made. docs/file-format.md is its specification."""
+"""The record beside a scores file, which says how it was made. docs/reference/file-format.md is its specification."""
 
 import dataclasses
 import hashlib

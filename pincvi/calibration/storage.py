@@ -1,4 +1,4 @@
-"""The saved model: one safetensors file with JSON metadata. docs/file-format.md is its specification."""
+"""The saved model: one safetensors file with JSON metadata. docs/reference/file-format.md is its specification."""
 
 import hashlib
 import json

@@ -10,6 +10,7 @@ from pincvi.calibration.contents import MIN_RELIABILITY
 from pincvi.calibration.description import design_lines, model_line
 from pincvi.data.output.display import plain_table
 from pincvi.diagnostics.assessment.result import WEAK
+from pincvi.reporting.score_reports import MAX_PEOPLE
 
 _MAX_ATTRIBUTES, _MAX_ITEMS = 15, 5  # that are listed
 _FLAT = 0.15  # a discrimination, 1 − slip − guess; the public tests' items have 0.2 or more
@@ -21,7 +22,7 @@ def summary(fit: "pincvi.Fit", saved: Path, responses: Sequence[str], seconds: f
     """`responses` are the words of a command that reads them as this fit did."""
     state = "The fit converged." if fit.converged else "The fit has NOT CONVERGED; the warning above says why."
     heading = [model_line(fit), f"{state} It took {seconds:.1f} s, and is saved in {saved}.", *design_lines(fit)]
-    return "\n\n".join(["\n".join(heading), _attributes(fit), _items(fit), _next(saved, responses)])
+    return "\n\n".join(["\n".join(heading), _attributes(fit), _items(fit), _next(fit, saved, responses)])
 
 
 def _attributes(fit: "pincvi.Fit") -> str:
@@ -53,11 +54,12 @@ def _items(fit: "pincvi.Fit") -> str:
     return "\n".join(lines + [f"  There are {more:,} more."] * (more > 0))
 
 
-def _next(saved: Path, responses: Sequence[str]) -> str:
+def _next(fit: "pincvi.Fit", saved: Path, responses: Sequence[str]) -> str:
+    kind = "class" if fit.provenance["people"] <= MAX_PEOPLE else "technical"
     commands = [
         ["score", str(saved), *responses, "--out", "scores.csv"],
-        ["report", str(saved), *responses, "--kind", "class", "--out", "class.html"],
+        ["report", str(saved), *responses, "--kind", kind, "--out", f"{kind}.html"],
         ["show", str(saved)],
     ]
-    title = "Next, score each person, write a report for a teacher, or see every parameter:"
+    title = f"Next, score each person, write a {kind} report, or see every parameter:"
     return "\n  pincvi ".join([title, *map(shlex.join, commands)])

@@ -24,6 +24,8 @@ OBSERVED, OUTER_PRODUCT, BLOCKS = "observed information", "outer product", "bloc
 MAX_FORM_ITEMS, MAX_FORM_ATTRIBUTES = 1000, 50
 _MANY_PEOPLE = 20_000
 _BANK_ITEMS, _CROWDED_BANK_ITEMS = 256, 128  # beyond these a default fit is a bank's too; the second with many people
+# Beyond so many attributes, a person's importance weights degenerate, and belief propagation is far better.
+_SAMPLED_ATTRIBUTES = 20
 _MAX_LOADINGS = 2**27  # groups² × a population's parameters × items: every group's sums meet every group's factors
 _MESSAGE_ATTRIBUTES = 8  # from here on, belief propagation for many people is quicker than training a network
 
@@ -105,6 +107,7 @@ def choose_plan(
     default = settings == Settings() and not hooks.change_the_fit and suits_banks(program)
     crowded, fixed = dataset.people >= _MANY_PEOPLE, not program.estimates_population
     large = program.items > (_CROWDED_BANK_ITEMS if crowded else _BANK_ITEMS)
+    large |= program.population.independent and program.attributes > _SAMPLED_ATTRIBUTES
     if default and (large or not is_form(program.items, program.attributes)):
         curvature, integrator = BLOCKS, MESSAGES if program.population.independent else GRID
         encoder = integrator

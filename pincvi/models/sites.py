@@ -1,4 +1,4 @@
-"""The sites of a Pyro program, which are found by running it and are held to the convention of docs/research.md."""
+"""The sites of a Pyro program, found by running it, and held to the convention of docs/how-to/research.md."""
 
 import math
 from collections.abc import Iterator

@@ -1,1 +1,1 @@
-"""What a programme does once scores have gone out. docs/operations.md walks through it."""
+"""What a programme does once scores have gone out. docs/how-to/audit.md walks through it."""

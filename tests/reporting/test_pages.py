@@ -87,9 +87,35 @@ def test_each_class_has_its_own_pages_and_names_stay_text(shown, fit):
     classes = fit.score(some).classify()[:12][HOSTILE]
     text = page.locator(".class").last.inner_text()
     assert "12 examinees, of whom 1 gave no answers" in text
-    assert f"need work: {(classes == 'non-master').sum()}. Not clear yet: {(classes == 'undecided').sum()}." in text
+    assert f"Likely to have mastered it: {(classes == 'master').sum()} of 11." in text
     assert page.locator(".class").last.locator("tbody th").first.inner_text() == HOSTILE
     assert shown(fit, some, by="room", only="4b").locator("tbody tr").count() == 4
+
+
+@pytest.mark.browser
+def test_a_teacher_is_told_what_to_teach_and_to_whom_and_a_parent_what_to_practise(shown, fit):
+    profiles = {"Ada": [1, 1, 1], "Bo": [1, 1, 0], "Cy": [1, 0, 0], "Di": [1, 1, 0]}
+    answers = pd.DataFrame([(each >= Q).all(axis=1).astype(int) for each in profiles.values()], list("abcd"))
+    pupils = pincvi.Source(answers.assign(name=list(profiles)), keep="name")
+    described = dict(zip(Q.columns, ["Adds", "Carries", HOSTILE], strict=True))
+    page = shown(fit, pupils, kind="class", descriptions=described)
+    assert page.inner_text(".brief").startswith(
+        f"Start with “{HOSTILE}”, which 3 of 4 need to work on. Teach it to the whole"
+    )
+    assert [each.split(" (")[0] for each in page.locator(".lesson h3").all_inner_texts()] == [
+        HOSTILE,
+        "Carries",
+        "Adds",
+    ]
+    first, second = page.locator(".teach").all_inner_texts()
+    assert sorted(first.split(": ")[1].removesuffix(".").split(", ")) == ["Bo (b)", "Cy (c)", "Di (d)"]
+    assert second == "Teach this group (1 pupil): Cy (c)."
+    assert page.inner_text(".ready").endswith(": Ada (a).")
+
+    page = shown(fit, pupils, kind="pupil", descriptions=described)
+    assert page.locator(".brief").nth(1).inner_text().split("\n")[-2:] == ["To practise next", HOSTILE]
+    assert b"/Count 4\n" in page.pdf()
+    assert HOSTILE in shown(fit, pupils, descriptions=described).locator("dd").all_inner_texts()
 
 
 def test_a_notebook_gets_names_as_text(fit):
@@ -106,6 +132,9 @@ def test_a_notebook_gets_names_as_text(fit):
         ("page.html", {"by": "room", "only": "5c"}, "no class '5c'"),
         ("page.html", {"by": "school"}, "no column 'school'"),
         ("page.html", {"person": 2, "by": "room"}, "Give `person` for one"),
+        ("page.html", {"person": 2, "kind": "class"}, "A class report takes no `person`"),
+        ("page.html", {"kind": "parent"}, "no kind of report 'parent'"),
+        ("page.html", {"descriptions": {"borow": "Borrows"}}, "meant to be 'borrow'"),
         ("page.pdf", {}, r"End the name with \.html"),
     ],
 )
@@ -126,7 +155,7 @@ def test_a_report_claims_no_more_than_it_knows(fit, tmp_path):
     pincvi.report(
         examples.unguarded(fit).with_cuts((0.2, 0.3)), answers, tmp_path / "page.html", person="0.0", allow_subset=True
     )
-    assert "Above the cut, but in doubt" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "Possibly mastered" in (tmp_path / "page.html").read_text(encoding="utf-8")
     pincvi.report(fit, answers, tmp_path / "page.html", allow_subset=True)
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert ("fit is not judged" in page, "nan%" in page) == (True, False)
@@ -141,7 +170,7 @@ def test_reports_and_explain_say_why_a_class_is_withheld(shown, fitted):
     assert (why in skill.inner_text(), "Right on 0 of 6" in skill.inner_text()) == (True, True)
     assert skill.locator("h3").inner_text().split() == ["add", "No", "result:", "none", "right"]
     assert skill.locator(".range").count() == 1
-    assert why in shown(fit, answers, by=["4b"]).inner_text(".skill")
+    assert why in shown(fit, answers, by=["4b"]).inner_text(".class")
     explained = pincvi.explain(fit, answers, "ada")
     assert (explained.attributes.at["add", "withheld"], why in str(explained)) == ("no right answer", True)
 
