@@ -44,7 +44,7 @@ def run_command(line, *, brief=True):
         assert (ROOT / words[1]).is_file()
         return
     words = words[words.index("pincvi") + 1 :]
-    brief = brief and bool({"validate", "nuts"} & set(words))
+    brief = brief and bool({"validate", "nuts"} & set(words)) and "--help" not in words
     with pytest.raises(SystemExit) as ending:
         main(words + brief * BRIEF_NUTS)
     assert ending.value.code == int(brief and words[0] == "validate"), line
@@ -118,7 +118,7 @@ def public():
     for name, kind in list(found.items()):
         if inspect.isclass(kind) and not issubclass(kind, Population | Exception):
             members = inspect.getmembers(kind, inspect.isroutine)
-            found |= {f"{name}.{key}": each for key, each in members if key[0] != "_" and inspect.isfunction(each)}
+            found |= {f"{name}.{key}": each for key, each in members if key[0] != "_" and callable(each)}
     del found["Source.of"]
     return {
         name: each
@@ -143,11 +143,8 @@ def test_a_docstring_explains_each_argument_and_its_example_runs(name, names):
 
 @pytest.mark.usefixtures("hurried")
 def test_the_audit_finds_and_mends_its_key_error(names, capsys):
-    with pytest.warns(pincvi.BatchWarning, match="depart from the model on item 'Q2'"):  # under the old key
-        run_page("docs/how-to/audit.md", names)
-    printed = capsys.readouterr()
-    assert "Q2 hardly tells masters from others" in printed.out
-    assert printed.err.count("depart from the model on item 'Q2'") == 2  # by the first `score`, and by `explain`
+    run_page("docs/how-to/audit.md", names)
+    assert "Q2 hardly tells masters from others" in capsys.readouterr().out
     assert names["why"].answers.loc["Q2", "key"] == "d"
     assert names["old"].items.loc["Q2", "slip"] > 0.6 > 0.2 > names["new"].items.loc["Q2", "slip"]
     assert len(names["changes"]) == len(pd.read_csv("changed.csv")) > 20

@@ -25,7 +25,7 @@ def show(
 
     Examples:
         pincvi show form.pincvi
-        pincvi show form.pincvi --table items --out items.csv
+        pincvi show form.pincvi --table items --out item_table.csv
     """
     from pincvi.calibration.options import choice
     from pincvi.calibration.result import load_tables

@@ -16,7 +16,7 @@ FRAME = pd.DataFrame({"skill": list(RIGHT), "description": list(RIGHT.values())}
         'add,"Adds, with care"\ncarry,Carries into the tens',
         "\ufeffCode;What it means\r\nADD ;Adds, with care\r\n\r\ncarry; Carries into the tens\r\n",
         "Spring test\n\nDescription\tAttribute\tGrade\nAdds, with care\tadd\t2\nCarries into the tens\tcarry\t3\n",
-        ',description\nadd,"Adds,\nwith care"\ncarry,Carries into the tens\n',
+        ',description\nadd,"Adds, with care"\ncarry,"Carries\ninto the tens"\n',
         '"","skill","description"\n"1","add","Adds, with care"\n"2","carry","Carries into the tens"\n',
     ],
 )

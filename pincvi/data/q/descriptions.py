@@ -54,10 +54,16 @@ def _rows(given: DescriptionsLike, attributes: Sequence[str]) -> list[tuple[obje
     known = table.find([*_KEYS, _TEXT])
     named = [column for column, name in enumerate(table.names) if name]
     others = [column for column in named if column not in known.values()]
-    if "" in table.names[:1] and len(named) == 1:  # the names are R's row names, or pandas' index
-        others.insert(0, 0)
     keys = [known[name] for name in _KEYS if name in known]
-    if len(others) + bool(keys) + (_TEXT in known) < 2 or (len(others) > 1 + (not keys) and _TEXT not in known):
+    # An unnamed first column holds row names. Or a comma in each description has pushed the skills out there.
+    if table.names[0] == "" and not {*table.first[0].map(names.label)}.isdisjoint(attributes):
+        others.insert(0, 0)
+    shifted = keys and others[:1] == [0] and table.names[0] == ""
+    if (
+        shifted
+        or len(others) + bool(keys) + (_TEXT in known) < 2
+        or (len(others) > 1 + (not keys) and _TEXT not in known)
+    ):
         raise InputError(
             f"{table.where} has the columns {names.listing(table.names)}. Give two, named skill and description, and "
             "put quotation marks around a description that holds a comma."
