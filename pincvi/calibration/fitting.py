@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 import pyro
@@ -23,7 +24,7 @@ from pincvi.calibration.model import Model, as_model, program_for, require_decla
 from pincvi.calibration.pipeline import calibrate, plain_run
 from pincvi.calibration.programs import checked, make_encoder, traced
 from pincvi.calibration.progress import progress_bar
-from pincvi.calibration.recommendation import recommend
+from pincvi.calibration.recommendation import Recommendation, recommend
 from pincvi.calibration.result import Fit, load, warn_of
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.settings import read_settings, training
@@ -32,6 +33,7 @@ from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
+from pincvi.data.notes import LOG
 from pincvi.data.q.matrix import QLike, QMatrix, read_q
 from pincvi.data.responses.batch import Responses
 from pincvi.data.responses.coding import Coder, Coding, for_items, read_coding
@@ -173,7 +175,8 @@ def fit(
     seed, processes = options.whole_number(seed, 0, "The seed"), options.processes(resolve_device(device), distributed)
     model, hooks = None if model is None else as_model(model), Hooks(encoder, guide, optim, callback)
     matrix, coding, old = read_q(q, responses), read_coding(coding), _earlier(anchors, processes.device)
-    model, reason = recommend(matrix, old and old.model) if model is None else (model, None)
+    choose = partial(recommend, matrix, old and old.model)
+    model, named = model or choose().model, model is not None
     settings = read_settings(
         model.population, method, objective, particles, steps, chains, warmup, draws, hooks, backend
     )
@@ -191,11 +194,9 @@ def fit(
     reader = Reader(matrix, "the Q-matrix", remedy, list(known.names.values()), Coder(coding, "calibration"))
     batches = known.attach(reader.batches(responses))
     arguments = model, matrix, batches, setting, cut_table, settings, hooks, seed, processes, progress
-    contents = fit_batches(*arguments, review=True)
+    contents = fit_batches(*arguments, review=True, choose=None if named else choose)
     if coding.blank is None and contents.provenance["share_blank"] >= _USUAL_BLANKS:
         coding = replace(coding, blank="not_administered")  # as the calibration took them
-    if reason is not None:
-        contents = replace(contents, provenance=contents.provenance | {"model_choice": reason})
     return warn_of(Fit(replace(contents, coding=for_items(coding, contents.q), min_answered=least, classes=rule)))
 
 
@@ -224,8 +225,12 @@ def fit_batches(
     progress: bool,
     *,
     review: bool = False,
+    choose: Callable[[float], Recommendation] | None = None,
 ) -> Contents:
-    """`fit`, once its options have been read. With `review` it warns of items that say nothing."""
+    """`fit`, once its options have been read. With `review` it warns of items that say nothing.
+
+    If no model was named, `choose` gives one for the count of the median item's takers.
+    """
     rng, program = options.generator(seed), checked(program_for(model, q, processes.device))
     check_column_names(q.attributes, program.population)
     _require_possible(program, q, setting, settings, hooks)
@@ -240,6 +245,11 @@ def fit_batches(
             f"{record.fingerprint} {dataset.people} {hashlib.sha256(q.needs.data).hexdigest()} {model} {design}"
         ):
             raise InputError("The processes have read different data. Give them all the same files and options.")
+        if recommended := choose and choose(float(np.median(dataset.tally.sum(0)))):
+            LOG.info("%s", recommended.reason)
+            if recommended.model != model:  # only in a large bank, which has no encoder
+                model = recommended.model
+                fitted = program = checked(program_for(model, q, processes.device))
         if review:
             _review_items(record.q, dataset.tally)
 
@@ -266,7 +276,7 @@ def fit_batches(
         "processes": processes.size,
         **record.summary(),
         "versions": versions(),
-    }
+    } | ({"model_choice": recommended.reason} if recommended else {})
     return Contents(model, record.q, cuts, calibration, history, problems, provenance, measurement, design)
 
 

@@ -8,6 +8,7 @@ import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, QFile, Reading
 from pincvi.cli.launch import launched
+from pincvi.data.notes import LOG
 from pincvi.terminal import say
 
 
@@ -84,7 +85,9 @@ def fit(
     chosen_model: str | pincvi.Model | None = model
     if beta or any(changes.values()):
         if model is None:
-            chosen_model = recommend(matrix, anchors and pincvi.load(anchors).model).model
+            recommended = recommend(matrix, anchors and pincvi.load(anchors).model)
+            LOG.info("%s", recommended.reason)
+            chosen_model = recommended.model
             changes["item_prior"] = item_prior or ("uniform" if slips or guesses else None)
         chosen_model = arguments.model_from(chosen_model or "", beta, **changes)
     with launched() as process:

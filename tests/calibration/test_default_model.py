@@ -6,7 +6,7 @@ import warnings
 import examples
 import numpy as np
 import pytest
-from designs import random_q
+from designs import Bank, random_q
 
 import pincvi
 from pincvi.calibration.recommendation import recommend
@@ -22,10 +22,19 @@ from pincvi.data.q.matrix import read_q
         (62, 31, "free-pinc", "31 skills are too many"),
     ],
 )
-def test_it_follows_the_shape_of_the_q_matrix_and_says_why(items, attributes, name, why, caplog):
+def test_it_follows_the_shape_of_the_q_matrix_and_says_why(items, attributes, name, why):
+    model, given = recommend(read_q(np.eye(attributes)[np.arange(items) % attributes]), None, 10)
+    assert (model.name, model.item_prior, why in given) == (name, "learned", True)
+
+
+@pytest.mark.filterwarnings("ignore::pincvi.FitWarning")  # of items that few took
+def test_a_sparse_log_gets_a_fixed_population(caplog):
+    log = Bank.simulate("pinc", 1000, 1200, 4, 12)
     with caplog.at_level(logging.INFO, "pincvi"):
-        model, reason = recommend(read_q(np.eye(attributes)[np.arange(items) % attributes]), None)
-    assert (model.name, model.item_prior, why in reason, caplog.messages) == (name, "learned", True, [reason])
+        fit = pincvi.fit(log.responses, log.q)
+    assert (fit.model.name, fit.converged, len(fit.population)) == ("pinc", True, 0)
+    assert caplog.messages == [fit.provenance["model_choice"]]
+    assert "under 30 answers" in caplog.text
 
 
 def test_an_able_cohort_is_not_made_average(tmp_path):

@@ -10,7 +10,7 @@ from pyro import poutine
 from scipy import linalg, special, stats
 
 import pincvi
-from pincvi.inference.curvature.item_normals import ItemQuadratics, _prior_precision
+from pincvi.inference.curvature.item_normals import ItemNormals, ItemQuadratics, _prior_precision
 from pincvi.models.items import learned
 
 LEARNED = pincvi.Model(population=pincvi.IndependentBeta(), item_prior="learned")
@@ -44,7 +44,7 @@ def test_draws_follow_the_density():
     np.testing.assert_allclose(((draws.detach() + 1.5) * gradient).mean((0, 2)), -1, atol=0.05)
 
 
-def test_a_banks_estimate_of_the_spread_takes_out_the_noise_in_its_items():
+def test_a_banks_estimate_of_the_spread_takes_out_the_noise_in_its_items(monkeypatch):
     rng, spread, noise = np.random.default_rng(0), np.array([[0.09, 0.03], [0.03, 0.04]]), 0.03
     true = torch.tensor(rng.multivariate_normal([-1.0, -1.0], spread, 8000))
     slip, share = true.sigmoid().T
@@ -54,7 +54,44 @@ def test_a_banks_estimate_of_the_spread_takes_out_the_noise_in_its_items():
     information = torch.eye(2).double().expand(8000, 2, 2) / noise**2
     items = ItemQuadratics(logits, 0 * logits, information, layout.item_jacobian(logits.T.flatten()))
     assert np.abs(logits.T.cov().numpy() - spread).max() > 0.02
-    np.testing.assert_allclose(_prior_precision(items, torch.eye(2).double()).inverse(), spread, atol=0.006)
+    tempered = _prior_precision(items, torch.eye(2).double()).inverse()
+    monkeypatch.setattr("pincvi.inference.curvature.item_normals._TRUSTED_ITEMS", 8000)
+    plain = _prior_precision(items, torch.eye(2).double()).inverse()
+    np.testing.assert_allclose(plain, spread, atol=0.006)
+    assert torch.linalg.eigvalsh(tempered - plain).min() > 0  # it errs on the wide side
+
+
+@pytest.mark.parametrize("precision", [None, torch.tensor([[3.0, 0.5], [0.5, 2.0]]).double()])
+def test_an_items_normal_finds_the_moments_of_its_skewed_posterior(precision):
+    layout, start = LEARNED.pyro_model(np.ones((1, 1))).layout, torch.tensor([[-1.5, -1.5]]).double()
+    seen, information = torch.tensor([[0.12, 0.2]]).double(), torch.tensor([[[400.0, -100], [-100, 900]]]).double()
+
+    def quadratics(logits):
+        slope = (seen - layout.constrained(logits[0])) @ information[0]
+        return ItemQuadratics(logits, slope, information, layout.item_jacobian(logits[0]))
+
+    for _ in range(30 * (precision is None)):  # a learned prior is centred on the one item, wherever that is
+        normals = ItemNormals.of(quadratics(start), torch.arange(1), None)
+        start = start + 0.5 * normals.gradient @ normals.covariances[0]
+    normals = ItemNormals.of(quadratics(start), torch.arange(1), precision)
+    grid = torch.cartesian_prod(*2 * [torch.linspace(-12, 3, 400).double()])
+    log_prior = (grid.sigmoid() * (-grid).sigmoid()).log().sum(1)
+    if precision is not None:
+        log_prior = ((grid - start) @ precision * (grid - start)).sum(1) / -2
+    weights = (quadratics(start)(grid[:, None])[:, 0] + log_prior).softmax(0)
+    exact = grid.T.cov(correction=0, aweights=weights)
+    np.testing.assert_allclose(
+        normals.covariances[0].diag().sqrt(), exact.diag().sqrt(), rtol=0.15 if precision is None else 0.03
+    )
+    if precision is None:
+        np.testing.assert_allclose(start[0], weights @ grid, atol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::pincvi.FitWarning")
+def test_thousands_of_items_that_are_not_normal_do_not_narrow_their_sds():
+    bank = Bank.simulate("pinc", 50_000, 5000, 200, 50, seed=1)
+    assert examples.rms(item_errors(pincvi.fit(bank.responses, bank.q, model="pinc").items, bank.truth)) < 1.15
 
 
 def test_with_few_people_it_spares_slip_the_uniform_priors_pull(tmp_path):

@@ -4,8 +4,7 @@ Two items are seldom given together, so their parameters are nearly independent,
 
 Along a ridge the joint mode misplaces each item by a fraction of its SD, all in one direction, and over hundreds of
 items that adds up to many SDs of the population or of everyone's mastery. So the items are integrated out: each has a
-normal guide, and the gradient is that of the ELBO in their means, averaged over sigma points (Julier and Uhlmann,
-1997).
+normal guide with its posterior's moments, and the gradient is averaged over sigma points (Julier and Uhlmann, 1997).
 """
 
 import math
@@ -30,8 +29,9 @@ from pincvi.numerics.optimisers import Point
 
 _MIN_PEOPLE, _PEOPLE_PER_FACTOR = 2**14, 64  # that the factors' curvature is measured on
 _MAX_ANSWERS = 2**20  # that it is measured on, if fewer people give so many
-_MANY_TAKERS = 256  # of the median item. Then passes at two sigma points do.
+_MANY_TAKERS = 256  # of the median item. Then two sigma points do.
 _LEARNED_FROM = 32  # items that are not anchors; an estimate of S from fewer would be trusted too far
+_REACH = 0.9  # of an expansion, in each of the population's unconstrained parameters
 _LONG = 8  # answers a person about each attribute, from which people's mastery follows the items more than the prior
 
 
@@ -94,12 +94,11 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         self._edges = Edges(program.q) if ridged else None
         self._learned = layout.learned and len(layout.free_items) >= _LEARNED_FROM
         many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
-        self._noise = _sigma_points(layout.items, layout.device)
-        self._measured = 2 if many else 4  # of the sigma points
+        self._noise = _sigma_points(layout.items, layout.device)[: 2 if many else 4]
         self._at_means: tuple[Tensor, ...] | None = None  # the last position, and the sums there
-        self._missed: Tensor | None = None  # as in `_slopes`
+        self._missed: Tensor | float = 0.0  # as in `_measure_missed`
         self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
-        self._start = start
+        self._start, self._expanded = start, torch.empty(0)
         self._last: BlockQuadratic | None = None
         self._factored = program.estimates_population or long or self._learned
         self.patience = (12 if many else 24) if self._factored else 80
@@ -114,12 +113,17 @@ class BlockCurvature(Curvature[BlockQuadratic]):
     def expand(self, unconstrained: Tensor) -> Expansion[BlockQuadratic]:
         """A learned S changes only here, so that L-BFGS meets one function."""
         precision, last = None, self._start if self._last is None else self._last.normals
-        if self._learned:
-            precision = learned_precision(self._quadratics(unconstrained), self._layout.free_items, last)
-        self._missed = None
+        if self._learned:  # what is missed is too noisy in each item to estimate a variance from
+            items = self._quadratics(unconstrained, self._central(unconstrained)[0])
+            precision = learned_precision(items, self._layout.free_items, last)
+        self._missed, self._expanded = self._measure_missed(unconstrained, precision), unconstrained
         self._last = self._with_factors(self._pass(unconstrained, precision))
         step = self._last.covariance(self._last.gradient)
         return Expansion(self.evaluate(unconstrained), step, self.distance(step), self._last)
+
+    def holds(self, unconstrained: Tensor) -> bool:
+        """What was missed is held fixed, and would drive a parameter that has little else to go by to infinity."""
+        return bool(((unconstrained - self._expanded)[2 * self._layout.items :].abs() < _REACH).all())
 
     def finished(self, mode: BlockQuadratic) -> BlockQuadratic:
         """With ridges along which a learned S follows too. A step holds S, and would overshoot along them."""
@@ -145,39 +149,41 @@ class BlockCurvature(Curvature[BlockQuadratic]):
             self._at_means = unconstrained, *self._total(self._layout.constrained(unconstrained))
         return self._at_means[1:]
 
-    def _quadratics(self, unconstrained: Tensor) -> ItemQuadratics:
-        layout, (slope, by_group) = self._layout, self._central(unconstrained)
+    def _slope(self, unconstrained: Tensor) -> Tensor:
+        """Of the log-likelihood in the constrained parameters, with the other items integrated out."""
+        return self._central(unconstrained)[0] + self._missed + self._bias
+
+    def _quadratics(self, unconstrained: Tensor, slope: Tensor) -> ItemQuadratics:
+        layout, information = self._layout, self._central(unconstrained)[1].sum(0)
         logits, slope = (by_item(each[: 2 * layout.items]) for each in (unconstrained, slope))
-        return ItemQuadratics(logits, slope, by_group.sum(0), layout.item_jacobian(unconstrained))
+        return ItemQuadratics(logits, slope, information, layout.item_jacobian(unconstrained))
 
-    def _slopes(self, unconstrained: Tensor, points: Tensor) -> Tensor:
-        """The log-likelihood's gradients at the constrained `points`.
-
-        Each item's quadratic predicts them, and what it misses is measured once in an expansion.
-        """
-        (slope, by_group), items = self._central(unconstrained), 2 * self._layout.items
-        offsets = (points - self._layout.constrained(unconstrained))[:, :items]
-        predicted = slope - pad(times_blocks(by_group.sum(0), offsets.T).T, (0, len(slope) - items))
-        if self._missed is None:
-            measured = torch.stack([self._total(point)[0] for point in points[: self._measured]])
-            self._missed = (measured - predicted[: self._measured]).mean(0)
-        return predicted + self._missed + self._bias
+    def _measure_missed(self, unconstrained: Tensor, learned: Tensor | None) -> Tensor:
+        """What the items' own quadratics miss of the gradient's mean over sigma points. It changes slowly."""
+        layout, (slope, by_group), items = self._layout, self._central(unconstrained), 2 * self._layout.items
+        normals = ItemNormals.of(
+            self._quadratics(unconstrained, self._slope(unconstrained)), layout.free_items, learned
+        )
+        points = layout.constrained(unconstrained + pad(normals.offsets(self._noise), (0, layout.size - items)))
+        missed = torch.stack([self._total(point)[0] for point in points]).mean(0) - slope
+        offset = points.mean(0) - layout.constrained(unconstrained)
+        missed[:items] += times_blocks(by_group.sum(0), offset[:items, None])[:, 0]
+        return missed
 
     def _pass(self, unconstrained: Tensor, learned: Tensor | None, *, spread: bool = False) -> BlockQuadratic:
-        """Under the `learned` prior's precision. The items' covariances follow, or they would pin the means."""
-        quadratics = self._quadratics(unconstrained)
-        normals = ItemNormals.of(quadratics, self._layout.free_items, learned)
-        layout, free, items = self._layout, unconstrained.detach().requires_grad_(), 2 * self._layout.items
-        constrained = layout.constrained(unconstrained)
-        points = free + pad(normals.offsets(self._noise), (0, layout.size - items))
-        values, by_group = layout.constrained(points), self._central(unconstrained)[1]
-        slopes, information = self._slopes(unconstrained, values.detach()), by_group.sum(0)
-        log_prior = normals.log_prior(points[:, :items]) + layout.population(free[items:])[1]
-        (gradient,) = torch.autograd.grad(log_prior + (values * slopes).sum() / len(values), free)
-        if layout.held is not None:
-            gradient[:items] = gradient[:items].where(layout.held.isnan(), -unconstrained[:items])
-        slope = slopes.mean(0)
-        slope[:items] += times_blocks(information, (values.detach().mean(0) - constrained)[:items, None])[:, 0]
+        """Under the `learned` prior's precision, if there is one."""
+        layout, slope, items = self._layout, self._slope(unconstrained), 2 * self._layout.items
+        quadratics, by_group = self._quadratics(unconstrained, slope), self._central(unconstrained)[1]
+        normals, information = ItemNormals.of(quadratics, layout.free_items, learned), quadratics.information
+        # In the population, what was missed is held on the unconstrained scale, where it changes far less.
+        move, central = torch.zeros_like(unconstrained).requires_grad_(), self._central(unconstrained)[0]
+        constrained, log_prior = (
+            layout.constrained(unconstrained + move),
+            layout.population((unconstrained + move)[items:])[1],
+        )
+        value = constrained @ central + layout.constrained(self._expanded + move) @ (slope - central) + log_prior
+        (gradient,), constrained = torch.autograd.grad(value, move), constrained.detach()
+        gradient[:items] = normals.gradient.T.flatten()
 
         jacobian = quadratics.jacobian
         precision, ridges = jacobian.mT @ information @ jacobian + normals.curvature, slope.new_zeros(items, 0)

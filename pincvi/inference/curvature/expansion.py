@@ -37,6 +37,10 @@ class Curvature(ABC, Generic[Local]):
     def distance(self, step: Tensor) -> float:
         """The length of a step, in standard errors."""
 
+    def holds(self, unconstrained: Tensor) -> bool:
+        """Whether `evaluate` can be trusted so far from the last expansion."""
+        return True
+
     def finished(self, mode: Local) -> Local:
         """The curvature that the guide starts from, where that differs from the one that the steps took."""
         return mode

@@ -1,5 +1,6 @@
 """A normal guide over each item's two logits in a bank, given their means and what the answers say there."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ _MAX_ITEMS = 2**13  # that S is estimated from
 # No bank's logits are quite normal. Where the answers say little of discrimination, thousands of items would bend S to
 # the shape of the difficulties, and SDs would be a third too small. So the likelihood of S is tempered to count as that
 # of so many items at most (the coarsened posterior of Miller and Dunson, 2019).
-_TRUSTED_ITEMS = 1024
+_TRUSTED_ITEMS = 256
 _NODES = 6  # on each axis. With 3, the errors of thousands of items add up, and hide how they vary in discrimination.
 
 
@@ -47,32 +48,66 @@ class ItemQuadratics(NamedTuple):
 
 @dataclass(frozen=True)
 class ItemNormals:
-    free: Tensor  # the numbers of the items that are not held
+    """Each has the covariance of its item's posterior. Its mean is right where the `gradient` vanishes."""
+
     curvature: Tensor  # (item, 2, 2): what the prior adds to the information
     covariances: Tensor  # (item, 2, 2)
+    gradient: Tensor  # (item, 2): the one whose Newton step goes to the posterior's mean
     precision: Tensor | None  # (2, 2): the inverse of a learned S
 
     @classmethod
     def of(cls, items: ItemQuadratics, free: Tensor, precision: Tensor | None) -> "ItemNormals":
-        """Under a learned prior with that `precision` (2, 2), or else under the uniform one."""
-        own, curvature = items.logits[free], torch.ones_like(items.logits).diag_embed()
-        # The uniform prior's is that of its two edges, at a mode.
-        edges = (own.sigmoid().square() + (-own).sigmoid().square()).diag_embed()
-        curvature[free] = edges if precision is None else precision
-        return cls(free, curvature, _inverse(items.in_logits()[1] + curvature), precision)
+        """Under a learned prior with that `precision`, or else the uniform one. Items not `free` go to logits of 0."""
+        own, curvature = items.of(free), torch.ones_like(items.logits).diag_embed()
+        covariances, gradient = curvature.clone(), -items.logits
+        prior = _uniform(own.logits) if precision is None else _normal(own.logits - own.logits.mean(0), precision)
+        curvature[free], (moves, log_weights) = prior.curvature, _nodes(own, prior)
+        weights = log_weights.softmax(0)[..., None]
+        shift = (weights * moves).sum(0)
+        covariances[free] = torch.einsum("nia,nib->iab", weights * (moves - shift), moves - shift)
+        gradient[free] = _times(own.in_logits()[1] + prior.curvature, shift)
+        if precision is not None and len(free):
+            gradient[free] += learned.centre_slope(own.logits.mean(0)) / len(free)
+        return cls(curvature, covariances, gradient, precision)
 
     def offsets(self, noise: Tensor) -> Tensor:
         """From the means to the points (point, 2 × item) that standard `noise` (point, item, 2) stands for."""
         return _scaled(self.covariances, noise).mT.flatten(1)
 
-    def log_prior(self, points: Tensor) -> Tensor:
-        """Its expectation, from logits (point, 2 × item) that stand for the guide."""
-        own = points.unflatten(1, (2, -1))[..., self.free]
-        if self.precision is None:
-            return (logsigmoid(own) + logsigmoid(-own)).sum() / len(own)
-        means = own.mean(0)
-        away = means - means.mean(1, keepdim=True)
-        return learned.centre_log_density(means.mean(1)) - (away * (self.precision @ away)).sum() / 2
+
+class _Prior(NamedTuple):
+    """Around the items' logits."""
+
+    slope: Tensor  # (item, 2)
+    curvature: Tensor  # (item or 1, 2, 2)
+    log_density: Callable[[Tensor], Tensor]  # after moves (..., item, 2), up to a constant
+
+
+def _uniform(logits: Tensor) -> _Prior:
+    """The curvature is that of its two edges, at a mode."""
+    edges = (logits.sigmoid().square() + (-logits).sigmoid().square()).diag_embed()
+    return _Prior(
+        1 - 2 * logits.sigmoid(),
+        edges,
+        lambda moves: (logsigmoid(logits + moves) + logsigmoid(-logits - moves)).sum(-1),
+    )
+
+
+def _normal(away: Tensor, precision: Tensor) -> _Prior:
+    """For logits that are so far `away` from its mean."""
+    return _Prior(
+        -away @ precision, precision[None], lambda moves: ((away + moves) @ precision * (away + moves)).sum(-1) / -2
+    )
+
+
+def _nodes(items: ItemQuadratics, prior: _Prior) -> tuple[Tensor, Tensor]:
+    """Adaptive Gauss-Hermite quadrature: moves (node, item, 2) from the logits, and their log weights (node, item)."""
+    (slope, information), (roots, weights) = items.in_logits(), hermegauss(_NODES)
+    nodes, log_volume = map(slope.new_tensor, quadrature.product(2 * [(roots, np.log(weights) + roots**2 / 2)]))
+    covariances = _inverse(information + prior.curvature)
+    moves = _times(covariances, slope + prior.slope) + _scaled(covariances, nodes[:, None])
+    log_joint = items(items.logits + moves) + prior.log_density(moves)
+    return moves, log_joint + log_volume[:, None] + _determinant(covariances).log() / 2
 
 
 def learned_precision(items: ItemQuadratics, free: Tensor, last: ItemNormals | None) -> Tensor:
@@ -91,13 +126,10 @@ def learned_precision(items: ItemQuadratics, free: Tensor, last: ItemNormals | N
 def _prior_precision(items: ItemQuadratics, start: Tensor) -> Tensor:
     """The inverse of S at its mode, from a square root to `start` at. The items are integrated out.
 
-    That takes adaptive Gauss-Hermite quadrature. Where the answers say little of each item EM would crawl, and
-    Laplace's method alone would find half the variance.
+    Where the answers say little of each item EM would crawl, and Laplace's method would find half the variance.
     """
-    (slope, information), centred = items.in_logits(), items.logits - items.logits.mean(0)
-    weight = min(_TRUSTED_ITEMS / len(slope), 1)
-    roots, weights = hermegauss(_NODES)
-    nodes, log_volume = map(slope.new_tensor, quadrature.product(2 * [(roots, np.log(weights) + roots**2 / 2)]))
+    centred, count = items.logits - items.logits.mean(0), len(items.logits)
+    weight = min(_TRUSTED_ITEMS / count, 1)
 
     def precision_at(position: Tensor) -> Tensor:
         root = start @ torch.stack([position[0].exp(), 0 * position[0], position[1], position[2].exp()]).view(2, 2)
@@ -106,18 +138,12 @@ def _prior_precision(items: ItemQuadratics, start: Tensor) -> Tensor:
     def evaluate(position: Tensor) -> Point:
         free = position.detach().requires_grad_()
         precision, away = precision_at(free), centred - free[3:]
-        covariances = _inverse(information + precision)
-        moves = _times(covariances, slope - away @ precision) + _scaled(covariances, nodes[:, None])
-        log_joint = items(items.logits + moves) - ((away + moves) @ precision * (away + moves)).sum(-1) / 2
-        by_item = (log_joint + log_volume[:, None]).logsumexp(0)
-        by_item = by_item + (_determinant(covariances).log() + precision.logdet()) / 2
+        by_item = _nodes(items, _normal(away, precision))[1].logsumexp(0) + precision.logdet() / 2
         value = weight * by_item.sum() + learned.precision_log_density(precision)
-        return Point(
-            position, value.item(), torch.autograd.grad(value, free)[0], lambda each: each / (weight * len(slope))
-        )
+        return Point(position, value.item(), torch.autograd.grad(value, free)[0], lambda each: each / (weight * count))
 
-    found = lbfgs(evaluate, evaluate(slope.new_zeros(5)), _TRIES, lambda at, step: float(step @ at.gradient) < _GAIN)
-    unmoved = evaluate(found.position * slope.new_tensor([0, 0, 0, 1, 1]))
+    found = lbfgs(evaluate, evaluate(start.new_zeros(5)), _TRIES, lambda at, step: float(step @ at.gradient) < _GAIN)
+    unmoved = evaluate(found.position * start.new_tensor([0, 0, 0, 1, 1]))
     return precision_at((unmoved if found.value < unmoved.value + _WORTH else found).position)
 
 

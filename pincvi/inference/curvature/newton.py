@@ -28,7 +28,7 @@ def newton(
             curvature.evaluate,
             expansion.here,
             curvature.patience,
-            lambda _, step: curvature.distance(step) < 0.75 * tolerance,
+            lambda at, step: curvature.distance(step) < 0.75 * tolerance or not curvature.holds(at.position),
             expansion.step,
         ).position
     return Found(start, expansion.local, False)

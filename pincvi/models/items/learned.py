@@ -18,12 +18,12 @@ def log_density(logits: Tensor) -> Tensor:
     offsets = logits - logits.mean(-1, keepdim=True)
     first, mixed, _, second = (offsets @ offsets.mT).flatten(-2).unbind(-1)
     spread = ((first + _SCATTER) * (second + _SCATTER) - mixed.square()).log() * (_DEGREES + logits.shape[-1] - 1)
-    return centre_log_density(logits.mean(-1)) - spread / 2
+    return ((logits.mean(-1) - _CENTRE) / _CENTRE_SD).square().sum(-1) / -2 - spread / 2
 
 
-def centre_log_density(centre: Tensor) -> Tensor:
-    """Of the items' mean logits (..., 2)."""
-    return ((centre - _CENTRE) / _CENTRE_SD).square().sum(-1) / -2
+def centre_slope(centre: Tensor) -> Tensor:
+    """The gradient of the log prior of the items' mean logits (2,)."""
+    return (_CENTRE - centre) / _CENTRE_SD**2
 
 
 def precision_log_density(precision: Tensor) -> Tensor:
