@@ -18,7 +18,7 @@ def real(options: argparse.Namespace) -> None:
     rows = []
     for name in ("ecpe", "fraction", "timss03_g8", "timss11_g4_aut"):
         responses, q = real_data(name)
-        for model in ("corr-pinc", "ho-pinc"):
+        for model in (None, "ho-pinc"):
             fit = pincvi.fit(responses, q, model=model)
             scores, (right, wrong) = fit.score(responses), ((responses == each).astype(int) @ q for each in (1, 0))
             classes, behind = scores.classify(), {"master": right, "non-master": wrong, "undecided": right + wrong}
@@ -27,7 +27,7 @@ def real(options: argparse.Namespace) -> None:
             )
             row = {
                 "data": name,
-                "model": model,
+                "model": model or "default",
                 "converged": fit.converged,
                 "reported": fit.attributes["reported"].sum(),
             }

@@ -18,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -77,7 +77,7 @@ class Bench:
         ordered = {name: sorted((each[name] for each in runs), key=lambda row: row["seconds"]) for name in runs[0]}
         return {name: rows[len(rows) // 2] for name, rows in ordered.items()}
 
-    def fits(self, data: Row, model: str, rounds: int = 0) -> Rows:
+    def fits(self, data: Row, model: str | None, rounds: int = 0) -> Rows:
         """Each round has its own seed."""
 
         def run(version: str, seed: int) -> Row:
@@ -118,6 +118,13 @@ class Bench:
             return reported("Rscript", HERE / "peers" / "din.R", responses, data["q"], data["truth"], limited=True)
 
         return self.peer("CDM::din", shutil.which("Rscript"), run)
+
+
+def default(bench: Bench) -> Group:
+    """The first release has no default model."""
+    today = replace(bench, versions={"pincvi": HERE.parent})
+    yield "fit ECPE, the default model", today.fits(judge("real", "ecpe"), None)
+    yield "fit 1,000,000 × 30, the default model", today.fits(judge("form", "30x5", "corr-pinc", 10**6), None, 1)
 
 
 def million(bench: Bench) -> Group:
@@ -188,7 +195,7 @@ def demo(bench: Bench) -> Group:
     yield "pincvi demo with a cold cache, imports included", bench.in_turns(run)
 
 
-GROUPS = {each.__name__: each for each in (million, ecpe, timss, attributes, scoring, streaming, banks, demo)}
+GROUPS = {each.__name__: each for each in (default, million, ecpe, timss, attributes, scoring, streaming, banks, demo)}
 
 
 def describe(row: Row, ours: Row) -> str:

@@ -21,7 +21,7 @@ _MAX_ITEMS = 2**13  # that S is estimated from
 # No bank's logits are quite normal. Where the answers say little of discrimination, thousands of items would bend S to
 # the shape of the difficulties, and SDs would be a third too small. So the likelihood of S is tempered to count as that
 # of so many items at most (the coarsened posterior of Miller and Dunson, 2019).
-_TRUSTED_ITEMS = 256
+_TRUSTED_ITEMS = 512
 _NODES = 6  # on each axis. With 3, the errors of thousands of items add up, and hide how they vary in discrimination.
 
 
