@@ -17,7 +17,7 @@ _LEVEL = 0.05
 _SOME_ITEMS = f"The first {_MAX_ITEMS} items ('pincvi show MODEL --out FILE' writes them all)"
 
 
-def model_line(fit: Fitted) -> str:
+def _model_line(fit: Fitted) -> str:
     people, (items, attributes) = fit._contents.provenance["people"], fit._contents.q.needs.shape
     settings = "".join(f", {name} = {value:g}" for name, value in settings_of(fit.model.population).items())
     settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
@@ -30,7 +30,7 @@ def heading(fit: Fitted) -> list[str]:
     provenance = fit.provenance
     state = "Converged" if fit.converged else "NOT CONVERGED" if fit._contents.problems else "LINK IN DOUBT"
     return [
-        model_line(fit),
+        _model_line(fit),
         f"{state} ({provenance['method']}, seed {provenance['seed']}, pincvi {provenance['versions']['pincvi']})",
         f"Model {filed(fit).checksum[:12]}",
         *filter(None, [provenance.get("model_choice")]),

@@ -175,7 +175,7 @@ def fit(
     seed, processes = options.whole_number(seed, 0, "The seed"), options.processes(resolve_device(device), distributed)
     model, hooks = None if model is None else as_model(model), Hooks(encoder, guide, optim, callback)
     matrix, coding, old = read_q(q, responses), read_coding(coding), _earlier(anchors, processes.device)
-    choose = partial(recommend, matrix, old and old.model)
+    choose = partial(recommend, matrix, old.model if old else None)
     model, named = model or choose().model, model is not None
     settings = read_settings(
         model.population, method, objective, particles, steps, chains, warmup, draws, hooks, backend

@@ -19,7 +19,7 @@ class Recommendation(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return f"No model was named, so this is {self.model.name}: {self.why}."
+        return f"pincvi chose the model {self.model.name}, because {self.why}."
 
 
 def recommend(q: QMatrix, anchors: Model | None, takers: float = math.inf) -> Recommendation:

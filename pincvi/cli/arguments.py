@@ -57,7 +57,7 @@ Counts = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that says how many people each row stands for.")
 ]
 Confidence = Annotated[
-    float | None, typer.Option(metavar="LEVEL", help="Withhold a class whose probability is below this, such as 0.8.")
+    float | None, typer.Option(metavar="LEVEL", help="Give no verdict whose probability is below this, such as 0.8.")
 ]
 Weights = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of sampling weights.")]
 Cluster = Annotated[
@@ -104,7 +104,7 @@ MinAnswered = Annotated[
     list[str] | None,
     typer.Option(
         metavar="[ATTRIBUTE=]COUNT",
-        help="Give no class to someone who answered fewer of a skill's items. Repeat it by skill.",
+        help="Give no verdict on someone who answered fewer of a skill's items. Repeat it by skill.",
     ),
 ]
 ScoringGroup = Annotated[

@@ -85,7 +85,7 @@ def fit(
     chosen_model: str | pincvi.Model | None = model
     if beta or any(changes.values()):
         if model is None:
-            recommended = recommend(matrix, anchors and pincvi.load(anchors).model)
+            recommended = recommend(matrix, pincvi.load(anchors).model if anchors else None)
             LOG.info("%s", recommended.reason)
             chosen_model = recommended.model
             changes["item_prior"] = item_prior or ("uniform" if slips or guesses else None)

@@ -90,7 +90,7 @@ class Reading(Text):
         list[str] | None,
         _text(
             "COLUMN,...",
-            "Columns to copy to the output, such as names. Also ids that look like captions but are people's.",
+            "Columns of the responses to copy to the output. Also ids that look like captions but are people's.",
         ),
     ] = None
     ignore: Annotated[list[str] | None, _text("COLUMN,...", "Columns, items or rows to leave out.")] = None
@@ -248,7 +248,7 @@ class Classes:
         typer.Option(help="Whether a master needs a right answer on that skill, and a non-master a wrong one."),
     ] = None
     report_all: Annotated[
-        bool | None, typer.Option(help="Whether to give classes even for unreliable skills or an unsuitable model.")
+        bool | None, typer.Option(help="Whether to give verdicts even for unreliable skills or an unsuitable model.")
     ] = None
 
     def options(self, attributes: Sequence[str]) -> dict[str, Any]:

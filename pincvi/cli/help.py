@@ -48,7 +48,7 @@ class Verbs(TyperGroup):
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _begin(self, ctx, formatter)
-        panels = defaultdict(list)
+        panels: dict[str | None, list[Any]] = defaultdict(list)
         for name, command in self.commands.items():
             assert isinstance(command, Verb)
             panels[command.rich_help_panel].append((name, " ".join(str(command.help).split("\n\n")[0].split())))

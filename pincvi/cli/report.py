@@ -36,8 +36,13 @@ def report(
         str | None,
         typer.Option(metavar="ID", help="Report on this person alone. In a file without ids, the first is 1."),
     ] = None,
-    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of each person's class.")] = None,
-    only: Annotated[str | None, typer.Option(metavar="CLASS", help="With --by, report on this class alone.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column that says which classroom each pupil is in.")
+    ] = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="With --by, report on this classroom alone.")
+    ] = None,
+    names: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of pupils' names.")] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading of the page.")] = None,
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
@@ -52,12 +57,13 @@ def report(
     """Write a printable web page for a teacher, a parent or a technical committee.
 
     A class report says what to teach next and to whom. A pupil's report says in plain words what is mastered and what
-    needs work. The technical report shows whether the model fits.
+    needs work. Both cover only the people in the file of --persons, if you give one. The technical report shows
+    whether the model fits.
 
     Examples:
         pincvi report form.pincvi responses.csv --kind class --descriptions skills.csv --out class.html
-        pincvi report form.pincvi responses.csv --by room --persons persons.csv --out rooms.html
-        pincvi report form.pincvi responses.csv --person 17 --out pupil.html
+        pincvi report form.pincvi responses.csv --persons persons.csv --by room --names name --out rooms.html
+        pincvi report form.pincvi responses.csv --persons persons.csv --names name --person 17 --out pupil.html
         pincvi report form.pincvi responses.csv --out technical.html
     """
     arguments.check_output(out, [model, responses, persons, descriptions, codes.key_file], "REPORT", force)
@@ -70,6 +76,7 @@ def report(
         person=person,
         by=by,
         only=only,
+        names=names,
         title=title,
         counts=counts,
         weights=weights,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pincvi
 from pincvi.calibration.contents import MIN_RELIABILITY
-from pincvi.calibration.description import design_lines, model_line
+from pincvi.calibration.description import design_lines
 from pincvi.data.output.display import plain_table
 from pincvi.diagnostics.assessment.result import WEAK
 from pincvi.reporting.score_reports import MAX_PEOPLE
@@ -20,8 +20,18 @@ _WIDTH = 100
 
 def summary(fit: "pincvi.Fit", saved: Path, responses: Sequence[str], seconds: float) -> str:
     """`responses` are the words of a command that reads them as this fit did."""
-    state = "The fit converged." if fit.converged else "The fit has NOT CONVERGED; the warning above says why."
-    heading = [model_line(fit), f"{state} It took {seconds:.1f} s, and is saved in {saved}.", *design_lines(fit)]
+    state = (
+        "The fit converged, so its estimates can be used."
+        if fit.converged
+        else "The fit has NOT CONVERGED; the warning above says why."
+    )
+    (items, skills), people = fit.q.shape, fit.provenance["people"]
+    size = f"{people:,} people, {items:,} items and {skills} skill{'s' * (skills > 1)}"
+    heading = [
+        f"Fitted {fit.model.name} to {size} in {seconds:.1f} s, and saved it in {saved}.",
+        state,
+        *design_lines(fit),
+    ]
     return "\n\n".join(["\n".join(heading), _attributes(fit), _items(fit), _next(fit, saved, responses)])
 
 
@@ -32,7 +42,7 @@ def _attributes(fit: "pincvi.Fit") -> str:
         lambda value: "good" if value >= WEAK else "modest" if value >= MIN_RELIABILITY else "low"
     )
     shown = shown[["items", "reliability"]].assign(**{" ": words.where(shown["reported"], "not reported")})
-    title = f"Reliability of each skill's scores, from 0 to 1 ({WEAK} or more is good)"
+    title = f"Reliability of each skill's scores, from 0 to 1 ({WEAK} is good; {MIN_RELIABILITY} is enough to report)"
     if len(shown) < len(table):
         title += f"\nThe median is {table['reliability'].median():.2f}, and these are the lowest of the {len(table)}"
     return plain_table(f"{title}:", shown.rename_axis("skill").reset_index(), 2)

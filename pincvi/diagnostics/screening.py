@@ -36,12 +36,14 @@ class Check:
         items: A row for each item, with the count who ``answered`` it, ``share_missing``, ``share_correct`` and
             ``item_rest``. The last is its correlation with people's share right on their other items. ``omitted``,
             ``not_reached`` and ``not_administered`` count each kind of missing answer.
+        attributes: A row for each attribute of the Q-matrix, with the count of ``items`` that need it.
         findings: Messages about what needs attention, by kind, such as "likely miskeys".
     """
 
     reading: tuple[str, ...]
     people: int
     items: pd.DataFrame
+    attributes: pd.DataFrame
     findings: dict[str, str]
 
     @as_printable
@@ -54,6 +56,12 @@ class Check:
                 f"{self.people:,} people, {len(self.items):,} items, {self.items['answered'].sum():,} answers", shown, 3
             )
             + "\n..." * (len(self.items) > _MAX_SHOWN),
+            "item_rest is the correlation with people's other answers. Below 0, it suggests a wrong key.",
+            plain_table(
+                "The skills, as the Q-matrix's first line names them (or else A1, A2, ...)",
+                self.attributes.reset_index(),
+                0,
+            ),
             bullets(self.findings),
         ]
         return "\n\n".join(parts)
@@ -87,7 +95,10 @@ def check(responses: TableLike, q: QLike, *, coding: Coding | None = None) -> Ch
         for batch in reader.batches(responses):
             sums.add(batch)
     items = sums.table(batch.q)
-    return Check(tuple(batch.notes), sums.people, items, _findings(items, sums, coder) | q_weaknesses(batch.q))
+    attributes = pd.DataFrame({"items": batch.q.needs.sum(0).astype(np.int64)}, batch.q.attribute_index())
+    return Check(
+        tuple(batch.notes), sums.people, items, attributes, _findings(items, sums, coder) | q_weaknesses(batch.q)
+    )
 
 
 class _Sums:

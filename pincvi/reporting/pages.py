@@ -13,8 +13,8 @@ from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.output.destinations import REPORT, check_output, whole_file
 from pincvi.data.q.descriptions import DescriptionsLike, read_descriptions
-from pincvi.data.responses.persons import Column
-from pincvi.data.source import Source
+from pincvi.data.responses.persons import Column, Roster
+from pincvi.data.source import Source, option
 from pincvi.diagnostics.assessment.assessing import assess
 from pincvi.errors import InputError
 from pincvi.reporting import score_reports, technical
@@ -32,6 +32,7 @@ def report(
     person: object = None,
     by: Column | None = None,
     only: object = None,
+    names: Column | None = None,
     title: str | None = None,
     weights: Column | None = None,
     cluster: Column | None = None,
@@ -46,7 +47,7 @@ def report(
 
     Args:
         fit: The model to score with.
-        responses: The answers, as in :func:`fit`. Columns that a :class:`Source` keeps, such as names, are shown.
+        responses: The answers, as in :func:`fit`. Columns that a :class:`Source` keeps are shown beside each id.
         out: The path to write to, which ends in ``.html``.
         kind: "class" tells a teacher what to teach next and to whom. "pupil" gives each person a page that a parent
             can read. "technical" shows what :func:`assess` finds. By default it is "class" with ``by``, "pupil" with
@@ -56,11 +57,13 @@ def report(
         person: The id of the one person to report on.
         by: Each person's class, as a column is given in :func:`fit`. Without it, everyone is in one class.
         only: The one class of ``by`` to report on.
+        names: Each person's name, given as ``by`` is.
         title: The heading of the page.
         weights: The column of sampling weights, for the technical report.
         cluster: The column of clusters, for the technical report.
         counts: The column that says how many people each row stands for, for the technical report.
-        persons: A table by person id that holds the columns named.
+        persons: A table by person id that holds the columns named. A class or pupil report leaves out, with a
+            warning, anyone whom it does not list.
         subsample: The most people that the technical report's statistics are from.
         allow_subset: Whether items that have no column count as missing.
         seed: The seed of the technical report's simulations.
@@ -77,6 +80,10 @@ def report(
     check_output(out, REPORT, [Source.of(each).path for each in (responses, persons)], force=force)
     kind = _kind(kind, person, by, only)
     if kind == "technical":
+        if names is not None:
+            raise InputError(
+                "The technical report shows no names. Leave them out, or ask for the `kind` class or pupil."
+            )
         require_declared(fit._scorer.program, "The technical report")
         found = assess(
             fit,
@@ -90,17 +97,19 @@ def report(
             seed=seed,
         )
         contents = technical.contents(found)
-    elif any(each is not None for each in (weights, cluster, counts, subsample)) or (
-        by is None and persons is not None
-    ):
-        raise InputError(
-            "A score report takes no weights, clusters, counts or subsample, and `persons` only with `by`. Leave "
-            "them out."
-        )
-    elif person is not None:
-        contents = score_reports.of_person(fit, responses, person, described, allow_subset)
     else:
-        contents = score_reports.of_classes(fit, responses, by, only, persons, described, allow_subset)
+        given = {"weights": weights, "cluster": cluster, "counts": counts, "subsample": subsample}
+        if unused := [name for name, each in given.items() if each is not None]:
+            raise InputError(f"A {kind} report takes no {option(unused[0])}. Leave it out.")
+        if persons is not None and not any(isinstance(each, str) for each in (by, names)):
+            raise InputError(
+                f"Say which columns of the table of persons to use, with {option('names')} or {option('by')}."
+            )
+        rest = Roster({"class": by, "name": names}, persons), described, allow_subset
+        if person is None:
+            contents = score_reports.of_classes(fit, responses, only, *rest)
+        else:
+            contents = score_reports.of_person(fit, responses, person, *rest)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pincvi.reporting"),
         autoescape=True,

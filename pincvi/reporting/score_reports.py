@@ -15,11 +15,12 @@ from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import as_among, in_order, label, listing
-from pincvi.data.responses.persons import Batch, Column, Facts, Persons
+from pincvi.data.responses.persons import Batch, Facts, Roster
 from pincvi.errors import InputError
 
 MAX_PEOPLE = 10_000
 _LEVEL = 0.9
+_SURPRISING = 0.25
 _SURE, _LIKELY = 0.9, 0.5  # probabilities of a class
 _NO_RESULT = {
     "unsuitable population": "Not reported",
@@ -59,6 +60,12 @@ class Skill:
         return self.withheld not in _NOT_SHOWN
 
     @property
+    def surprise(self) -> str | None:
+        """Whether the estimate is "lower" or "higher" than the share of right answers would lead a parent to expect."""
+        gap = self.mean - self.right / self.answered if self.answered else 0
+        return None if abs(gap) < _SURPRISING else "higher" if gap > 0 else "lower"
+
+    @property
     def advice(self) -> str | None:
         """Whether to "teach" it, "check" it with more questions, or "move on". None where the test says nothing."""
         if self.withheld in _NOBODY:
@@ -81,15 +88,20 @@ class Skill:
 @dataclass(frozen=True)
 class Examinee:
     id: str
-    kept: dict[str, str]  # without the column of classes
+    kept: list[str]  # their name, and any other columns that were kept
     answered: int
     skills: list[Skill]
 
     @property
     def name(self) -> str:
         """The id, after any columns that were kept."""
-        kept = ", ".join(filter(None, self.kept.values()))
+        kept = ", ".join(filter(None, self.kept))
         return f"{kept} ({self.id})" if kept else self.id
+
+    @property
+    def heading(self) -> str:
+        """A bare number would be taken for a mark."""
+        return self.name if any(self.kept) or not self.id.isdigit() else f"pupil {self.id}"
 
     def advised(self, advice: str) -> list[Skill]:
         return sorted((skill for skill in self.skills if skill.advice == advice), key=attrgetter("mean"))
@@ -148,27 +160,21 @@ class Class:
 
 
 def of_person(
-    fit: Fit, responses: TableLike, person: object, descriptions: Mapping[str, str], allow_subset: bool
+    fit: Fit, responses: TableLike, person: object, roster: Roster, descriptions: Mapping[str, str], allow_subset: bool
 ) -> dict[str, Any]:
     monitor = BatchMonitor(fit)
-    batch, row = scoring.find_person(scoring.batches(fit, responses, Persons({}, None), allow_subset, monitor), person)
-    return _contents(fit, [Class(None, _examinees(fit, batch, np.array([row]), descriptions, None))], monitor)
+    batch, row = scoring.find_person(scoring.batches(fit, responses, roster, allow_subset, monitor), person)
+    return _contents(fit, [Class(None, _examinees(fit, batch, np.array([row]), descriptions, roster))], monitor)
 
 
 def of_classes(
-    fit: Fit,
-    responses: TableLike,
-    by: Column | None,
-    only: object,
-    persons: TableLike | None,
-    descriptions: Mapping[str, str],
-    allow_subset: bool,
+    fit: Fit, responses: TableLike, only: object, roster: Roster, descriptions: Mapping[str, str], allow_subset: bool
 ) -> dict[str, Any]:
-    numbers, monitor, column = dict[str, int](), BatchMonitor(fit), by if isinstance(by, str) else None
+    numbers, monitor, column = dict[str, int](), BatchMonitor(fit), roster.names.get("class")
     members: dict[str, list[Examinee]] = defaultdict(list)
-    for batch, facts in scoring.batches(fit, responses, Persons({"class": by}, persons), allow_subset, monitor):
+    for batch, facts in scoring.batches(fit, responses, roster, allow_subset, monitor):
         labels = np.full(len(facts.people), "", object)
-        if by is not None:
+        if "class" in facts.by_role and len(labels):
             own = facts.numbered("class", numbers)
             labels = np.array(list(numbers), object)[own]
         rows = np.arange(len(labels)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
@@ -178,9 +184,10 @@ def of_classes(
                 "or give part of the responses."
             )
         for name, examinee in zip(
-            labels[rows], _examinees(fit, (batch, facts), rows, descriptions, column), strict=True
+            labels[rows], _examinees(fit, (batch, facts), rows, descriptions, roster), strict=True
         ):
             members[name].append(examinee)
+    roster.review()
     if not members:
         raise InputError(f"There is no class {label(only)!r}. Choose from {listing(numbers)}.")
     classes = [
@@ -195,7 +202,7 @@ def _contents(fit: Fit, classes: list[Class], monitor: BatchMonitor) -> dict[str
 
 
 def _examinees(
-    fit: Fit, batch: Batch, rows: np.ndarray, descriptions: Mapping[str, str], by: str | None
+    fit: Fit, batch: Batch, rows: np.ndarray, descriptions: Mapping[str, str], roster: Roster
 ) -> list[Examinee]:
     if not len(rows):
         return []
@@ -206,7 +213,9 @@ def _examinees(
     )
     bounds = (scores.mean, scores.mean) if fit._scorer.program.population.binary else scores.interval(_LEVEL)
     mean, lower, upper = (each.to_numpy() for each in (scores.mean, *bounds))
-    cuts, kept = len(rows) * [[(low, high) for low, high in contents.cuts.T]], scores.kept.to_dict("list")
+    cuts = len(rows) * [[(low, high) for low, high in contents.cuts.T]]
+    kept = [each.tolist() for role, each in batch[1].rows(rows).by_role.items() if role == "name"]
+    kept += [each.tolist() for key, each in scores.kept.items() if key not in roster.names.values()]
     names = contents.q.attributes, [descriptions.get(name, name) for name in contents.q.attributes]
     by_person = zip(
         verdicts, reasons, mean, lower, upper, scores._probability, cuts, scores._counts, scores._right, strict=True
@@ -214,7 +223,7 @@ def _examinees(
     return [
         Examinee(
             name,
-            {key: label(values[row]) for key, values in kept.items() if key != by},
+            [label(values[row]) for values in kept],
             int(count),
             list(map(Skill, *names, *columns)),
         )

@@ -44,7 +44,7 @@ def test_an_able_cohort_is_not_made_average(tmp_path):
     fit = pincvi.load(tmp_path / "form.pincvi")
     assert able.mastery.mean().min() > 0.75
     np.testing.assert_allclose(fit.score(able.responses).mean.mean(), able.mastery.mean(), atol=0.07)
-    assert "No model was named, so this is corr-pinc: it estimates" in str(fit)
+    assert "pincvi chose the model corr-pinc, because it estimates" in str(fit)
 
 
 @pytest.mark.usefixtures("hurried")

@@ -54,7 +54,7 @@ def test_a_fit_needs_no_model_and_its_next_commands_run(run):
     printed = run(
         "pincvi fit 'my answers.csv' --q q.csv --encoding utf-16 --id 'my code' --ignore note --out form.pincvi"
     )
-    assert "so this is corr-pinc" in printed.err
+    assert "chose the model corr-pinc" in printed.err
     assert len(printed.out.splitlines()) < 20
     assert "The fit converged" in printed.out
     assert re.findall(r"^  (i\d\d) (hardly|is hard)", printed.out, re.MULTILINE) == [("i03", "hardly")]

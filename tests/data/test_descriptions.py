@@ -32,7 +32,7 @@ def test_a_table_in_memory(given):
 
 def test_some_skills_may_be_left_out_and_others_added():
     assert read_descriptions({"add": None, "carry": "Carries"}, SKILLS) == {"carry": "Carries"}
-    with pytest.warns(pincvi.InputWarning, match="'borrow', which the test does not measure"):
+    with pytest.warns(pincvi.InputWarning, match="'borrow', which the Q-matrix does not"):
         assert read_descriptions(RIGHT | {"borrow": "Borrows"}, SKILLS) == RIGHT
 
 

@@ -1,5 +1,6 @@
 """The reports, as a real browser shows and prints them."""
 
+import re
 import shutil
 
 import examples
@@ -52,6 +53,11 @@ def shown(browser, tmp_path):
     return shown
 
 
+def printed(page):
+    page.emulate_media(media="print")
+    return page.pdf(format="A4")
+
+
 @pytest.mark.browser
 def test_the_technical_report_opens_with_its_findings(shown, fit):
     with pytest.warns(pincvi.BatchWarning):
@@ -76,7 +82,7 @@ def test_an_examinees_report_draws_their_intervals(shown, small):
     assert f"likely between {lower:.0%} and {upper:.0%}" in page.inner_text(".skill")
     needed = responses.loc[7][examples.Q["add"] == 1]
     assert f"Right on {needed.sum():.0f} of {needed.count()} questions" in page.inner_text(".skill")
-    assert b"/Count 1\n" in page.pdf()
+    assert b"/Count 1\n" in printed(page)
 
 
 @pytest.mark.browser
@@ -114,8 +120,22 @@ def test_a_teacher_is_told_what_to_teach_and_to_whom_and_a_parent_what_to_practi
 
     page = shown(fit, pupils, kind="pupil", descriptions=described)
     assert page.locator(".brief").nth(1).inner_text().split("\n")[-2:] == ["To practise next", HOSTILE]
-    assert b"/Count 4\n" in page.pdf()
+    assert b"/Count 4\n" in printed(page)
     assert HOSTILE in shown(fit, pupils, descriptions=described).locator("dd").all_inner_texts()
+
+
+def test_a_class_list_chooses_the_pupils_and_names_them(fit, tmp_path):
+    page, pupils = tmp_path / "page.html", pd.DataFrame({"id": [5, 4, 900], "name": ["Eli", "Dana", "Zed"]})
+    with pytest.warns(pincvi.InputWarning) as caught:
+        pincvi.report(fit, RESPONSES[Q.index][:20], page, kind="class", names="name", persons=pupils)
+    assert ["and 13 more, so they are left out" in str(caught[0].message), "'900'" in str(caught[1].message)] == 2 * [
+        True
+    ]
+    assert re.findall(r'<th scope="row">(.*?)<', page.read_text(encoding="utf-8")) == ["Dana (4)", "Eli (5)"]
+    pincvi.report(fit, RESPONSES[Q.index][:20], page, person=5, names="name", persons=pupils)
+    assert "<h1>Score report: Eli (5)</h1>" in page.read_text(encoding="utf-8")
+    with pytest.raises(pincvi.InputError, match="None is in both"):
+        pincvi.report(fit, RESPONSES[Q.index][:20], page, by="name", persons=pupils[2:])
 
 
 def test_a_notebook_gets_names_as_text(fit):
@@ -169,6 +189,7 @@ def test_reports_and_explain_say_why_a_class_is_withheld(shown, fitted):
     skill = shown(fit, answers, person="ada").locator(".skill").first
     assert (why in skill.inner_text(), "Right on 0 of 6" in skill.inner_text()) == (True, True)
     assert skill.locator("h3").inner_text().split() == ["add", "No", "result:", "none", "right"]
+    assert "The estimate is higher than that suggests" in skill.inner_text()
     assert skill.locator(".range").count() == 1
     assert why in shown(fit, answers, by=["4b"]).inner_text(".class")
     explained = pincvi.explain(fit, answers, "ada")

@@ -34,9 +34,12 @@ def read_descriptions(given: DescriptionsLike | None, attributes: Sequence[str])
     names.require_distinct([name for name, _ in rows], "skill", _WHERE)
     found = {name: text for name, text in rows if name in attributes}
     if unknown := [name for name, _ in rows if name not in found]:
-        message = f"{_WHERE} name {names.listing(unknown)}, which the test does not measure."
+        message = f"{_WHERE} name {names.listing(unknown)}, which the Q-matrix does not."
         if lacking := [name for name in attributes if name not in found]:
-            raise InputError(f"{message}{names.hint(unknown, lacking)} Its skills are {names.listing(attributes, 20)}.")
+            raise InputError(
+                f"{message}{names.hint(unknown, lacking)} Use the names of the Q-matrix's columns, in their order: "
+                f"{names.listing(attributes, 20)}."
+            )
         warnings.warn(f"{message} Those rows are left out.", InputWarning, stacklevel=3)
     for name, text in found.items():
         remedy = f"Shorten it to {_MAX_LENGTH} characters." if len(text) > _MAX_LENGTH else cells.error_remedy(text)

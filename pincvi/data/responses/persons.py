@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, columns
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import as_text, fold, fold_label
+from pincvi.data.names import as_text, fold, fold_label, listing
 from pincvi.data.responses.batch import Responses, joined
 from pincvi.data.responses.weights import MAX_WEIGHT, WeightCheck
 from pincvi.data.signs import answering
@@ -132,6 +132,8 @@ class Persons:
             found = {role: each.iloc[done : done + len(batch.people)] for role, each in listed.items()}
             done += len(batch.people)
             _check_lengths({role: each for role, each in listed.items() if len(each) < done}, f"at least {done:,}")
+            if (rows := self._chosen(batch.people, keyed)) is not None:
+                batch, found = batch.rows(rows), {role: each.iloc[rows] for role, each in found.items()}
             for where, table in keyed:
                 found |= dict(_look_up(table, batch.people, where).items())
             for role, name in self.names.items() if self._table is None else ():
@@ -146,6 +148,10 @@ class Persons:
             yield batch, Facts(batch.people, found)
         _check_lengths({role: each for role, each in listed.items() if len(each) > done}, f"{done:,}")
 
+    def _chosen(self, people: pd.Index, keyed: list[tuple[str, pd.DataFrame]]) -> NDArray[np.intp] | None:
+        """The rows that count, or None for all."""
+        return None
+
     def _keyed(self, key: str) -> list[tuple[str, pd.DataFrame]]:
         series = {role: each for role, each in self.sources.items() if isinstance(each, pd.Series)}
         tables = [
@@ -157,6 +163,41 @@ class Persons:
             table = columns.read_keyed(self._table, key, list(dict.fromkeys(self.names.values())), (), where)
             tables.append((where, table[list(self.names.values())].set_axis(list(self.names), axis=1)))
         return tables
+
+
+class Roster(Persons):
+    """A list of pupils, which may hold only some of the people who took the test. The others are left out."""
+
+    def __init__(self, sources: Mapping[str, Column | None], table: TableLike | None) -> None:
+        super().__init__(sources, table)
+        self._listed, self._present, self._others = pd.Index([]), set[str](), list[str]()
+
+    def _chosen(self, people: pd.Index, keyed: list[tuple[str, pd.DataFrame]]) -> NDArray[np.intp] | None:
+        if self._table is None:
+            return None
+        self._listed, ids = keyed[-1][1].index, as_text(people)
+        chosen = ids.isin(self._listed)
+        self._present.update(ids[chosen])
+        self._others += ids[~chosen].tolist()
+        return np.flatnonzero(chosen)
+
+    def review(self) -> None:
+        """After the last batch. Ids that fail to match may mean that the others match the wrong people."""
+        absent = [each for each in self._listed if each not in self._present]
+        if self._others and not self._present:
+            raise InputError(
+                f"The table of persons has the ids {listing(absent)}, and the responses {listing(self._others)}. None "
+                "is in both. Write them alike."
+            )
+        if self._others:
+            message = f"The table of persons has no row for {listing(self._others)}, so they are left out."
+            warnings.warn(message, InputWarning, stacklevel=2)
+        if absent:
+            message = (
+                f"The responses have no row for {listing(absent)}, who are in the table of persons. Check that the ids "
+                "mean the same people in both: in a file without ids, the rows are numbered from 1."
+            )
+            warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def evenly(batches: Iterable[Batch], people: int) -> Iterator[Batch]:
