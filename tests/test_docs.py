@@ -27,7 +27,7 @@ TESTED_BELOW = (
 )
 VERBS = [each.callback.__name__ for each in app.registered_commands]
 SETUP = ("python3 -m venv", "pip install", ".venv/bin/tox")  # which is how these tests came to be run
-BRIEF_NUTS = ["--chains", "1", "--warmup", "10", "--draws", "16"]
+BRIEF_NUTS = ["--chains", "1", "--warmup", "10", "--draws", "32"]
 
 
 def blocks(page):

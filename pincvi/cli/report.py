@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +6,6 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, Reading
-from pincvi.terminal import say
 
 
 def report(
@@ -87,4 +85,3 @@ def report(
         seed=seed,
         force=force,
     )
-    say(f"Wrote {out}. Open it in a browser to read or print it.", sys.stderr)

@@ -42,8 +42,9 @@ def test_simulate_fit_show_and_score(run):
         "fit r.parquet --q q.csv --model pinc --beta 2 2 --cuts add=0.2,0.3 --cuts 0.5,0.5 --out m"
     )
     assert status == 0
+    assert printed.startswith("Fitted pinc to 3,000 people, 13 items and 3 skills")
+    status, printed, _ = run("show m --out items.csv")
     assert printed.startswith("pinc, a = 2, b = 2: 3,000 people, 13 items, 3 attributes\nConverged")
-    assert run("show m --out items.csv") == (0, printed, "")
     items = pd.read_csv("items.csv", index_col="item")
     assert examples.rms([(items[name] - 0.1) / items[f"{name}_sd"] for name in ("slip", "guess")]) < 1.5
     assert pincvi.load("m").cuts.to_numpy().tolist() == [[0.2, 0.3], [0.5, 0.5], [0.5, 0.5]]

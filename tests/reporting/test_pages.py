@@ -121,7 +121,7 @@ def test_a_teacher_is_told_what_to_teach_and_to_whom_and_a_parent_what_to_practi
     page = shown(fit, pupils, kind="pupil", descriptions=described)
     assert page.locator(".brief").nth(1).inner_text().split("\n")[-2:] == ["To practise next", HOSTILE]
     assert b"/Count 4\n" in printed(page)
-    assert HOSTILE in shown(fit, pupils, descriptions=described).locator("dd").all_inner_texts()
+    assert HOSTILE in shown(fit, RESPONSES[Q.index][:60], descriptions=described).locator("dd").all_inner_texts()
 
 
 def test_a_class_list_chooses_the_pupils_and_names_them(fit, tmp_path):
