@@ -9,7 +9,7 @@ normal guide with its posterior's moments, and the gradient is averaged over sig
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 import torch
@@ -96,7 +96,9 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         many = min(takers, np.median(dataset.tally.sum(0))) >= _MANY_TAKERS
         self._noise = _sigma_points(layout.items, layout.device)[: 2 if many else 4]
         self._at_means: tuple[Tensor, ...] | None = None  # the last position, and the sums there
-        self._missed: Tensor | float = 0.0  # as in `_measure_missed`
+        self._missed = torch.zeros((), dtype=torch.float64, device=layout.device)  # see `_measure_missed`
+        # With few takers an item, the mode and what is missed would overshoot each other in turn.
+        self._relaxation = chain([1.0, 1.0], repeat(0.5))
         self._mixes: Tensor | None = None  # (ridge or population's parameter, factor), from the last expansion
         self._start, self._expanded = start, torch.empty(0)
         self._last: BlockQuadratic | None = None
@@ -116,7 +118,10 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         if self._learned:  # what is missed is too noisy in each item to estimate a variance from
             items = self._quadratics(unconstrained, self._central(unconstrained)[0])
             precision = learned_precision(items, self._layout.free_items, last)
-        self._missed, self._expanded = self._measure_missed(unconstrained, precision), unconstrained
+        self._missed = self._missed + next(self._relaxation) * (
+            self._measure_missed(unconstrained, precision) - self._missed
+        )
+        self._expanded = unconstrained
         self._last = self._with_factors(self._pass(unconstrained, precision))
         step = self._last.covariance(self._last.gradient)
         return Expansion(self.evaluate(unconstrained), step, self.distance(step), self._last)
