@@ -16,7 +16,7 @@ from pincvi.cli import app
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 FRAME = (
-    '<iframe src="{}" scrolling="no" style="width: {}px; height: 625px; border: 1px solid #bbb; zoom: 0.7"></iframe>'
+    '<iframe src="{}" scrolling="no" style="width: {}px; height: 612px; border: 1px solid #bbb; zoom: 0.7"></iframe>'
 )
 
 
