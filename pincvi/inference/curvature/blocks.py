@@ -118,10 +118,8 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         if self._learned:  # what is missed is too noisy in each item to estimate a variance from
             items = self._quadratics(unconstrained, self._central(unconstrained)[0])
             precision = learned_precision(items, self._layout.free_items, last)
-        self._missed = self._missed + next(self._relaxation) * (
-            self._measure_missed(unconstrained, precision) - self._missed
-        )
-        self._expanded = unconstrained
+        change = self._measure_missed(unconstrained, precision) - self._missed
+        self._missed, self._expanded = self._missed + next(self._relaxation) * change, unconstrained
         self._last = self._with_factors(self._pass(unconstrained, precision))
         step = self._last.covariance(self._last.gradient)
         return Expansion(self.evaluate(unconstrained), step, self.distance(step), self._last)
@@ -182,11 +180,9 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         normals, information = ItemNormals.of(quadratics, layout.free_items, learned), quadratics.information
         # In the population, what was missed is held on the unconstrained scale, where it changes far less.
         move, central = torch.zeros_like(unconstrained).requires_grad_(), self._central(unconstrained)[0]
-        constrained, log_prior = (
-            layout.constrained(unconstrained + move),
-            layout.population((unconstrained + move)[items:])[1],
-        )
-        value = constrained @ central + layout.constrained(self._expanded + move) @ (slope - central) + log_prior
+        constrained = layout.constrained(unconstrained + move)
+        value = constrained @ central + layout.constrained(self._expanded + move) @ (slope - central)
+        value = value + layout.population((unconstrained + move)[items:])[1]
         (gradient,), constrained = torch.autograd.grad(value, move), constrained.detach()
         gradient[:items] = normals.gradient.T.flatten()
 
