@@ -28,6 +28,7 @@ TESTED_BELOW = (
 VERBS = [each.callback.__name__ for each in app.registered_commands]
 SETUP = ("python3 -m venv", "pip install", ".venv/bin/tox")  # which is how these tests came to be run
 BRIEF_NUTS = ["--chains", "1", "--warmup", "10", "--draws", "32"]
+BRIEF = {"validate": BRIEF_NUTS, "nuts": BRIEF_NUTS, "compare": ["--draws", "32"]}
 
 
 def blocks(page):
@@ -44,10 +45,10 @@ def run_command(line, *, brief=True):
         assert (ROOT / words[1]).is_file()
         return
     words = words[words.index("pincvi") + 1 :]
-    brief = brief and bool({"validate", "nuts"} & set(words)) and "--help" not in words
+    options = [option for word in words if brief and "--help" not in words for option in BRIEF.get(word, ())]
     with pytest.raises(SystemExit) as ending:
-        main(words + brief * BRIEF_NUTS)
-    assert ending.value.code == int(brief and words[0] == "validate"), line
+        main(words + options)
+    assert ending.value.code == int(bool(options) and words[0] == "validate"), line
 
 
 def run_page(page, names, **options):
@@ -103,7 +104,7 @@ def test_help_starts_with_examples_that_run(verb, capsys):
     assert lines
     for line in lines:
         assert line.startswith(f"  pincvi {verb}")
-        if verb != "demo":  # the README's test runs it
+        if verb != "demo":  # tests/cli/test_commands.py runs it
             run_command(line)
 
 
