@@ -13,7 +13,7 @@ from pincvi.diagnostics.assessment.result import WEAK
 from pincvi.reporting.score_reports import MAX_PEOPLE
 
 _MAX_ATTRIBUTES, _MAX_ITEMS = 15, 5  # that are listed
-_FLAT = 0.15  # a discrimination, 1 − slip − guess; the public tests' items have 0.2 or more
+_FLAT = 0.15  # a discrimination, 1 − slip − guess
 _HARD = 0.5  # a slip
 _WIDTH = 100
 

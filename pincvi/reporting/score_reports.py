@@ -153,7 +153,7 @@ class Class:
     def absent(self) -> list[Examinee]:
         return [each for each in self.members if not each.answered]
 
-    @property
+    @cached_property
     def ready(self) -> list[Examinee]:
         """Those who have mastered every skill that the test reports."""
         return [each for each in self.members if {skill.advice for skill in each.skills} - {None} == {"move on"}]

@@ -190,8 +190,10 @@ class BlockCurvature(Curvature[BlockQuadratic]):
         precision, ridges = jacobian.mT @ information @ jacobian + normals.curvature, slope.new_zeros(items, 0)
         if self._edges is not None:
             ridges = self._ridges(constrained, by_group, torch.linalg.solve(precision, jacobian.mT @ information))
-        refits = self._refits(unconstrained, spread=spread) if self._learned else ridges[:, :0]
-        ridges = torch.cat([ridges, times_blocks(torch.linalg.solve(precision, normals.curvature), refits)], 1)
+        refits = ridges[:, :0]
+        if self._learned:
+            refits = self._refits(unconstrained, spread=spread)
+            ridges = torch.cat([ridges, times_blocks(torch.linalg.solve(precision, normals.curvature), refits)], 1)
         # This shortens steps far from a mode.
         damping = by_item((gradient[:items] * (1 - 2 * unconstrained[:items].sigmoid())).abs()).diag_embed()
         covariance = self._covariance(torch.linalg.inv(precision + damping), ridges)
