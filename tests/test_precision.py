@@ -24,6 +24,7 @@ def restored():
     torch.set_float32_matmul_precision("highest")
     for each in (torch.backends, *PRODUCTS):
         each.fp32_precision = "none"
+    torch.backends.cudnn.allow_tf32 = True
 
 
 class Products(TorchFunctionMode):
@@ -50,12 +51,13 @@ def test_scores_are_the_same_under_autocast_and_tf32(kind):
 
     expected = results()
     torch.set_float32_matmul_precision("medium")
+    before = settings()
     with torch.autocast("cpu"), Products() as products:
         found = results()
         assert torch.is_autocast_enabled("cpu")
     assert all(one.equals(other) for one, other in zip(found, expected, strict=True))
     assert products.seen == {"ieee"}
-    assert (torch.get_float32_matmul_precision(), settings()) == ("medium", ["tf32", "bf16", "tf32"])
+    assert (torch.get_float32_matmul_precision(), settings()) == ("medium", ["tf32", "bf16", before[2]])
 
 
 def test_a_fit_and_its_checks_run_at_full_precision():
