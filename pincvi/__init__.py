@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from pincvi.diagnostics.comparison import Comparison, compare
     from pincvi.diagnostics.rank_check import RankCheck, simulation_based_calibration
     from pincvi.diagnostics.screening import Check, check
-    from pincvi.diagnostics.summaries import summarise
     from pincvi.diagnostics.validation import validate
     from pincvi.diagnostics.verdicts import Validation
     from pincvi.models.populations.correlated import Correlated
@@ -44,6 +43,10 @@ if TYPE_CHECKING:
     from pincvi.operations.verification import Verification, verify
     from pincvi.reporting import plots
     from pincvi.reporting.pages import report
+    from pincvi.surveys.changes import Growth
+    from pincvi.surveys.growth import growth
+    from pincvi.surveys.regression import regress
+    from pincvi.surveys.summaries import summarise
 
 __version__ = "0.1.0"
 
@@ -59,6 +62,7 @@ __all__ = [
     "Explanation",
     "Fit",
     "FitWarning",
+    "Growth",
     "HigherOrder",
     "HigherOrderBinary",
     "IndependentBeta",
@@ -81,11 +85,13 @@ __all__ = [
     "explain",
     "fit",
     "from_parameters",
+    "growth",
     "importance_diagnostics",
     "inference_gaps",
     "load",
     "plots",
     "pretest",
+    "regress",
     "report",
     "revise",
     "run",
@@ -108,6 +114,7 @@ _HOMES = {
     "EstimatedBeta": "models.populations.estimated_beta",
     "Explanation": "operations.explanation",
     "Fit": "calibration.result",
+    "Growth": "surveys.changes",
     "HigherOrder": "models.populations.higher_order",
     "HigherOrderBinary": "models.populations.higher_order_binary",
     "IndependentBeta": "models.populations.independent_beta",
@@ -127,16 +134,18 @@ _HOMES = {
     "explain": "operations.explanation",
     "fit": "calibration.fitting",
     "from_parameters": "calibration.published",
+    "growth": "surveys.growth",
     "importance_diagnostics": "diagnostics.approximation",
     "inference_gaps": "diagnostics.approximation",
     "load": "calibration.result",
     "pretest": "operations.pretests.pretesting",
+    "regress": "surveys.regression",
     "report": "reporting.pages",
     "revise": "operations.revision",
     "run": "cli",
     "simulate": "calibration.simulation",
     "simulation_based_calibration": "diagnostics.rank_check",
-    "summarise": "diagnostics.summaries",
+    "summarise": "surveys.summaries",
     "validate": "diagnostics.validation",
     "verify": "operations.verification",
 }

@@ -40,13 +40,12 @@ def group_numbers(contents: Contents, facts: Facts) -> NDArray[np.int64] | None:
     return numbers
 
 
-def for_each_group(work: Callable[[int, Signs], Arrays], signs: Signs, numbers: NDArray[np.int64]) -> Arrays:
-    """The results of `work` on each group's people, back in everyone's order."""
+def for_each_group(work: Callable[[int, NDArray[np.intp]], Arrays], numbers: NDArray[np.int64]) -> Arrays:
+    """The results of `work` on each group's number and rows, back in everyone's order."""
     rows = {int(number): np.flatnonzero(numbers == number) for number in np.unique(numbers)}
     back = np.concatenate(list(rows.values())).argsort()
     return [
-        np.concatenate(parts)[back]
-        for parts in zip(*(work(number, signs[own]) for number, own in rows.items()), strict=True)
+        np.concatenate(parts)[back] for parts in zip(*(work(number, own) for number, own in rows.items()), strict=True)
     ]
 
 
@@ -93,4 +92,4 @@ def estimate(
         return under(common, signs)
     if method == "amortized" and not (common.is_exact(method) or isinstance(common, BankScorer)):
         raise InputError("The encoder knows only the common population. Leave out the group, or use the method 'auto'.")
-    return for_each_group(lambda number, some: under(group_scorer(contents, number), some), signs, groups)
+    return for_each_group(lambda number, rows: under(group_scorer(contents, number), signs[rows]), groups)

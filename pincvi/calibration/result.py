@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from pincvi.calibration.scores import Scores
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.responses.coding import changed, for_items
+from pincvi.data.responses.covariates import Covariates, CovariatesLike
 from pincvi.data.responses.persons import Column
 from pincvi.errors import FitWarning, InputError
 from pincvi.guides.amortized import AmortizedGuide
@@ -274,6 +275,8 @@ class Fit(Fitted):
         seed: int = 0,
         allow_subset: bool = False,
         group: Column | None = None,
+        covariates: CovariatesLike | None = None,
+        categorical: Sequence[str] = (),
         weights: Column | None = None,
         counts: Column | None = None,
         persons: TableLike | None = None,
@@ -291,6 +294,10 @@ class Fit(Fitted):
             allow_subset: As in :meth:`~pincvi.Fit.score`.
             group: Each person's group, whether or not the fit had groups. Each gets its own population, without which
                 differences between groups are shrunk.
+            covariates: The conditioning model, as in :func:`~pincvi.regress`. Give every variable that your analyses
+                will relate to mastery, or their slopes will be too small. Any groups then share one population, in
+                which each has its own mean.
+            categorical: As in :func:`~pincvi.regress`.
             weights: Each person's sampling weight, as in :func:`~pincvi.fit`.
             counts: How many people each row stands for, as in :func:`~pincvi.fit`.
             persons: A table by person id that holds the columns named.
@@ -305,6 +312,7 @@ class Fit(Fitted):
             ['add_pv1', 'carry_pv1', 'add_pv2', 'carry_pv2']
         """
         design: dict[str, Any] = {"group": group, "weights": weights, "counts": counts, "persons": persons}
+        design |= {"covariates": covariates, "categorical": categorical}
         return pd.concat(self.plausible_batches(responses, count=count, seed=seed, allow_subset=allow_subset, **design))
 
     def plausible_batches(
@@ -315,6 +323,8 @@ class Fit(Fitted):
         seed: int = 0,
         allow_subset: bool = False,
         group: Column | None = None,
+        covariates: CovariatesLike | None = None,
+        categorical: Sequence[str] = (),
         weights: Column | None = None,
         counts: Column | None = None,
         persons: TableLike | None = None,
@@ -329,6 +339,8 @@ class Fit(Fitted):
             seed: As in :meth:`~pincvi.Fit.plausible_values`.
             allow_subset: As in :meth:`~pincvi.Fit.plausible_values`.
             group: As in :meth:`~pincvi.Fit.plausible_values`.
+            covariates: As in :meth:`~pincvi.Fit.plausible_values`.
+            categorical: As in :meth:`~pincvi.Fit.plausible_values`.
             weights: As in :meth:`~pincvi.Fit.plausible_values`.
             counts: As in :meth:`~pincvi.Fit.plausible_values`.
             persons: As in :meth:`~pincvi.Fit.plausible_values`.
@@ -341,10 +353,14 @@ class Fit(Fitted):
             >>> sum(len(values) for values in batches)
             600
         """
-        known = self._contents.design.counted({"group": group, "weight": weights, "count": counts}, persons)
-        imputer = plausible.Imputer(self, responses, known, allow_subset, options.count(count, 1), seed)
-        columns = [f"{name}_pv{number}" for number in range(1, count + 1) for name in imputer.names]
-        for piece in imputer.pieces():
+        conditioning, sources = (
+            Covariates(covariates, categorical, group is not None),
+            {"group": group, "weight": weights, "count": counts},
+        )
+        known = self._contents.design.counted(sources | conditioning.sources, persons)
+        imputer = plausible.Imputer(self, responses, known, conditioning, allow_subset, options.count(count, 1), seed)
+        columns = [f"{name}_pv{number}" for number in range(1, count + 1) for name in plausible.quantities(self)]
+        for piece in imputer.examinees.pieces():
             values = imputer.values(piece)
             yield pd.DataFrame(values.reshape(len(values), -1), piece.facts.people.copy(), columns, np.float64)
 

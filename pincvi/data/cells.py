@@ -113,6 +113,10 @@ def first_invalid(marks: Dense) -> tuple[int, int] | None:
     return int(row), int(column)
 
 
+def is_blank(value: object) -> bool:
+    return token(value) in _BLANKS
+
+
 def error_remedy(value: object) -> str | None:
     """For a cell that holds a spreadsheet's error in place of a value."""
     if not (isinstance(value, str) and re.fullmatch(ERROR, value.strip())):

@@ -17,7 +17,8 @@ from pincvi.data.notes import Notes
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 
-_THOUSANDS = r"[1-9]\d{0,2},\d{3}"
+_THOUSANDS = r"-?[1-9]\d{0,2},\d{3}"
+_NUMBER = r"[-+]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 Place = Callable[[int], str]  # says where a row is, for a message
 
@@ -64,23 +65,32 @@ def as_labels(column: pd.Series, place: Place, remedy: str) -> tuple[NDArray[np.
     return codes, labels
 
 
-def as_numbers(column: pd.Series, place: Place, remedy: str, most: float = np.inf) -> NDArray[np.float64]:
-    """Finite numbers from 0 to `most`. Text may have a decimal comma."""
+def are_numbers(column: pd.Series) -> NDArray[np.bool_]:
+    """Which cells of a column of text `as_numbers` can read."""
+    return _text(column).str.fullmatch(_NUMBER).to_numpy(bool)
+
+
+def as_numbers(
+    column: pd.Series, place: Place, remedy: str, most: float = np.inf, least: float = 0.0
+) -> NDArray[np.float64]:
+    """Finite numbers from `least` to `most`. Text may have a decimal comma."""
     values = column
     if column.dtype.kind not in "biuf":
-        text = column.astype(object).map(str).str.strip()
-        commas = text.str.contains(",")
-        if commas.any() and text[commas].str.fullmatch(_THOUSANDS).all():
+        text = _text(column)
+        if (commas := text.str.contains(",", regex=False)).any() and text[commas].str.fullmatch(_THOUSANDS).all():
             row = int(commas.argmax())
             raise InputError(
                 f"{place(row)} is {cells.show(text.iloc[row])}, whose comma may mark thousands or decimals. Write a "
                 "decimal point, and nothing between thousands."
             )
-        values = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+        values = text.where(text.str.fullmatch(_NUMBER)).str.replace(",", ".").astype("float64[pyarrow]")
     numbers = values.to_numpy(np.float64, na_value=np.nan)
-    if (wrong := ~(np.isfinite(numbers) & (numbers >= 0) & (numbers <= most))).any():
-        row = int(wrong.argmax())
-        raise InputError(
-            f"{place(row)} is {cells.show(cell := column.iloc[row])}. {cells.error_remedy(cell) or remedy}"
-        )
+    if (wrong := ~(np.isfinite(numbers) & (numbers >= least) & (numbers <= most))).any():
+        cell = column.iloc[row := int(wrong.argmax())]
+        shown = cells.show(cell) if names.label(cell) else "empty"
+        raise InputError(f"{place(row)} is {shown}. {cells.error_remedy(cell) or remedy}")
     return numbers
+
+
+def _text(column: pd.Series) -> pd.Series:
+    return column.astype("string[pyarrow]").fillna("").str.strip().str.replace("−", "-")

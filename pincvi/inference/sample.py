@@ -67,12 +67,19 @@ class Batch(Generic[Responses]):
     signs: Responses
     weights: Tensor  # (person,): how many people each stands for
     tags: Tensor | None = None  # (person, 2): the numbers of their group and their cluster
+    covariates: Tensor | None = None  # (person, term)
+    shifts: Tensor | None = None  # (person, attribute): what those add to the population's `location`
 
     def __len__(self) -> int:
         return len(self.signs)
 
     def __getitem__(self, people: Tensor | slice) -> Self:
-        return type(self)(self.signs[people], self.weights[people], None if self.tags is None else self.tags[people])
+        rest = (None if each is None else each[people] for each in (self.tags, self.covariates, self.shifts))
+        return type(self)(self.signs[people], self.weights[people], *rest)
+
+    def shifted(self, values: dict[str, Tensor], people: slice) -> dict[str, Tensor]:
+        """A population's `values` (..., 1 or person, entry), as they are for those `people`."""
+        return values if self.shifts is None else values | {"location": values["location"] + self.shifts[people]}
 
     def of_group(self, number: int) -> Self:
         return self if self.tags is None else self[(self.tags[:, 0] == number).nonzero()[:, 0]]

@@ -163,6 +163,7 @@ def sample_people(
     signs: Bytes,  # (person, item)
     weights: Floats,  # (person,)
     guides: Floats,  # (person, 2 × latent): the family's summary
+    shifted: int,  # whether each summary goes on with what to add to the person's probits
     people: int,
     # Their base points: (tile, node, latent + 1, lane), with the log volume last.
     points: Floats,
@@ -187,8 +188,9 @@ def sample_people(
     draws: int,
     width: int,
     # What to find. Results are rows: the log marginal likelihood, the mean log weight, and those that begin at each of
-    # the next three places that is not 0.
+    # the next four places that is not 0.
     moments_at: int,  # the means of the `scored` masteries and traits, and then their variances
+    particles_at: int,  # particle after particle, its log weight but for a constant, and its masteries
     wake_at: int,  # the guide's sufficient statistics
     gradient_at: int,  # the gradient in the `parameters`
     scored: int,  # 0 unless moments are wanted
@@ -222,14 +224,15 @@ def sample_people(
     latent, masteries, spread = values + terms * LANES, linear + attributes * LANES, guide + size * LANES
     moments, wake, gradient = results + moments_at * LANES, results + wake_at * LANES, results + gradient_at * LANES
     link, shapes, turn = integer(starts, items), integer(starts, items + attributes), 1 - 2 * complement
+    given = (2 + shifted) * size
     store(values, 0, lanes(1.0))
 
     tile = worker
     while tile < tiles:
         first, present = tile * LANES, min(people - tile * LANES, LANES)
         slots = read_table(signs + first * items, items, present, slot_items, slot_signs)
-        for k in range(2 * size):
-            store(summary, k, gather(guides + first * 2 * size + k, 2 * size, present))
+        for k in range(given):
+            store(summary, k, gather(guides + first * given + k, given, present))
         weight = where(lane_numbers() < present, gather(weights + first, 1, present), 0.0)
 
         for draw in range(draws):
@@ -254,6 +257,8 @@ def sample_people(
                 for k in range(attributes):
                     z = combination(starts, columns, coefficients, values, items + k)
                     if TILTED:
+                        if shifted != 0:
+                            z += load(summary, 2 * size + k)
                         mastery = normal_cdf(maximum(minimum(z, _MAX_PROBIT), -_MAX_PROBIT))
                     else:
                         odds = exp(-minimum(absolute(z), _MAX_LOGIT))
@@ -278,6 +283,9 @@ def sample_people(
                 mass = where(log_weight > peak, ratio, 1.0) * mass + own_mass
                 peak, share, sum_of_logs = maximum(log_weight, peak), own_mass / mass, sum_of_logs + log_weight
 
+                for k in range(1 + attributes if particles_at != 0 else 0):
+                    value = log_weight if k == 0 else load(masteries, k - 1)
+                    store(results, particles_at + node * (1 + attributes) + k, value)
                 for k in range(scored):
                     value = load(masteries, k) if k < attributes else load(latent, k - attributes)
                     blend_moments(moments, scored, k, value, share)
@@ -357,7 +365,7 @@ def scratch_rows(
         "values": terms + size,
         "by_values": terms + size,
         "linear": 2 * attributes,
-        "summary": 2 * size,
+        "summary": 3 * size,
         "results": found,
         "guide": size + square,
         "by_guide": size + square,

@@ -25,6 +25,13 @@ def jacobian(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
+def with_gradients(function: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Tensor, Tensor]:
+    """The outputs and the Jacobian of a function of one vector, for one too costly to take a copy for each input."""
+    outputs = function(at := at.detach().requires_grad_())
+    return outputs.detach(), torch.stack([torch.autograd.grad(each, at, retain_graph=True)[0] for each in outputs])
+
+
+@torch.enable_grad()
 def hessian(function: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
     """(input, input), of a function with one output (copy,)."""
     copies = _copies(at)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.function import Function, once_differentiable
 
 _BOUND = 8.0  # Φ(−8) is as good as zero, and slow subnormal floats lie beyond
+_WIDEST = 1.3  # an angle, as in `of_probits`, at which the SD is 5
 
 
 def place(precision: Tensor, pull: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,6 +44,20 @@ def cross_entropy(precision: Tensor, pull: Tensor, points: Tensor, weights: Tens
 def log_cdf(z: Tensor) -> Tensor:
     """log Φ(z), many times faster than torch's own."""
     return _LogCdf.apply(z)
+
+
+def of_probits(mean: Tensor, sd: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and SD of a normal z, from those of Φ(z).
+
+    With h = Φ⁻¹(mean) and sin θ = Var z / (1 + Var z), the variance of Φ(z) is the integral of
+    exp(−h² / (1 + sin t)) / 2π from 0 to θ (Owen, 1956). This solves the midpoint rule for θ.
+    """
+    height, angle = torch.special.ndtri(mean), torch.full_like(mean, math.pi / 6)
+    for _ in range(3):
+        solved = 2 * math.pi * sd.square() * (height.square() / (1 + (angle / 2).sin())).exp()
+        angle = solved.clamp(max=_WIDEST)
+    variance = angle.sin() / (1 - angle.sin())
+    return height * (1 + variance).sqrt(), variance.sqrt()
 
 
 def log_determinant(triangular: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def test_the_sampling_error_allows_for_measurement_and_for_clusters(fitted):
 
 
 def test_noise_is_independent_between_files_and_repeatable(fit, tmp_path, monkeypatch):
-    monkeypatch.setattr("pincvi.calibration.plausible._PIECE", 1500)
+    monkeypatch.setattr("pincvi.calibration.examinees._PIECE", 1500)
     first, second = (examples.simulate(fit.model, 4000, seed=seed).responses for seed in (1, 2))
     one, other, renamed = (fit.plausible_values(each, count=1) for each in (first, second, first.rename("p{}".format)))
     assert one.corrwith(other).abs().max() < 0.055

@@ -1,7 +1,7 @@
-"""What is known of each person besides their responses: a weight, a count, a group, a cluster."""
+"""What is known of each person besides their responses: a weight, a count, a group, a cluster, covariates."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -34,9 +34,14 @@ class Facts:
     people: pd.Index
     by_role: dict[str, pd.Series]
 
+    @classmethod
+    def joined(cls, parts: Sequence["Facts"]) -> "Facts":
+        by_role = {role: pd.concat([each.by_role[role] for each in parts]) for role in parts[0].by_role}
+        return cls(parts[0].people.append([each.people for each in parts[1:]]), by_role)
+
     def numbers(self, role: str, most: float = np.inf) -> NDArray[np.float64]:
         remedy = "Give everyone a number " + ("of 0 or more." if most == np.inf else f"from 0 to {most:g}.")
-        return columns.as_numbers(self.by_role[role], self._place(role), remedy, most)
+        return columns.as_numbers(self.by_role[role], self.place(role), remedy, most)
 
     def numbered(self, role: str, known: dict[str, int]) -> NDArray[np.int64]:
         """Each person's label, by its number in `known`, to which new ones are added.
@@ -44,7 +49,7 @@ class Facts:
         Labels that differ only in letter case or spaces are one, and are spelled as the first.
         """
         remedy = "Fill it in, with a label such as 'unknown' if need be."
-        codes, labels = columns.as_labels(self.by_role[role], self._place(role), remedy)
+        codes, labels = columns.as_labels(self.by_role[role], self.place(role), remedy)
         spelling, numbers = {fold_label(each): each for each in known}, []
         for label in labels:
             first = label if label in known else spelling.setdefault(fold_label(label), label)
@@ -65,7 +70,7 @@ class Facts:
     def rows(self, chosen: NDArray[np.intp]) -> "Facts":
         return Facts(self.people[chosen], {role: column.iloc[chosen] for role, column in self.by_role.items()})
 
-    def _place(self, role: str) -> columns.Place:
+    def place(self, role: str) -> columns.Place:
         return lambda row: f"The {role} of person {cells.show(self.people[row])}"
 
 
@@ -154,10 +159,11 @@ class Persons:
 
     def _keyed(self, key: str) -> list[tuple[str, pd.DataFrame]]:
         series = {role: each for role, each in self.sources.items() if isinstance(each, pd.Series)}
-        tables = [
-            (where := f"The Series for the {role}", columns.by_text(each.to_frame(role), where))
-            for role, each in series.items()
-        ]
+        tables = []
+        while series:  # those of one DataFrame are looked up together
+            where, index = f"The Series for the {next(iter(series))}", next(iter(series.values())).index
+            alike = {role: series.pop(role).array for role in list(series) if series[role].index.equals(index)}
+            tables.append((where, columns.by_text(pd.DataFrame(alike, index, copy=False), where)))
         if self._table is not None:
             where = "The table of persons"
             table = columns.read_keyed(self._table, key, list(dict.fromkeys(self.names.values())), (), where)
@@ -217,9 +223,7 @@ def evenly(batches: Iterable[Batch], people: int) -> Iterator[Batch]:
 def _joined(parts: list[Batch]) -> Batch:
     if len(parts) == 1:
         return parts[0]
-    together = joined([batch for batch, _ in parts])
-    by_role = {role: pd.concat([facts.by_role[role] for _, facts in parts]) for role in parts[0][1].by_role}
-    return together, Facts(together.people, by_role)
+    return joined([batch for batch, _ in parts]), Facts.joined([facts for _, facts in parts])
 
 
 def _counts(batch: Responses, facts: Facts) -> NDArray[np.int64]:
@@ -230,7 +234,7 @@ def _counts(batch: Responses, facts: Facts) -> NDArray[np.int64]:
     if (broken := counts % 1 > 0).any():
         row = int(broken.argmax())
         raise InputError(
-            f"{facts._place('count')(row)} is {counts[row]:g}. Give whole numbers of people, or give sampling weights "
+            f"{facts.place('count')(row)} is {counts[row]:g}. Give whole numbers of people, or give sampling weights "
             f"as {option('weights')}."
         )
     return counts.astype(np.int64)

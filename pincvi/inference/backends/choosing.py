@@ -10,7 +10,7 @@ from pincvi.inference.sample import Sample
 from pincvi.kernels.grid import SUM_OVER_GRID
 from pincvi.kernels.launching import TORCH, backend_on
 from pincvi.kernels.particles import SAMPLE_PEOPLE
-from pincvi.models.catalogue import POPULATIONS
+from pincvi.models.catalogue import FUSED
 from pincvi.models.populations.families import Family
 from pincvi.models.program import Program
 from pincvi.numerics.particles import BasePoints
@@ -23,7 +23,7 @@ def backend_of(program: Program) -> str:
     """A subclass of a population may compute its density in its own way, which only torch can follow."""
     if not program.declared:
         return PYRO
-    return backend_on(program.device) if type(program.population) in POPULATIONS.values() else TORCH
+    return backend_on(program.device) if type(program.population) in FUSED else TORCH
 
 
 def grid_sums(table: Tensor, powers: Tensor | None = None) -> GridSums:

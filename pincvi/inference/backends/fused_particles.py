@@ -17,7 +17,7 @@ from pincvi.kernels.launching import workers_for
 from pincvi.kernels.particles import SAMPLE_PEOPLE, scratch_rows
 from pincvi.numerics import beta
 from pincvi.numerics.derivatives import jacobian
-from pincvi.numerics.nodes import chunk_length, pooled
+from pincvi.numerics.nodes import chunk_length, normalise, pooled
 
 _ALWAYS = 2  # rows of results: the log marginal likelihood and the mean log weight
 
@@ -65,6 +65,13 @@ class FusedParticleLikelihood(ParticleLikelihood):
         )
         return mean.T, sd.T, log_marginal
 
+    def weighted(self, draws: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        parameters, nodes = self._parameters(draws), self.points.count
+        for people in self._chunks(nodes * (1 + self.program.attributes) // 2):
+            rows = self._run(parameters, people, particles=True).by_person[:, _ALWAYS:]
+            rows = rows.unflatten(1, (nodes // len(draws), -1)).flatten(0, 1)
+            yield normalise(rows[:, 0].contiguous(), len(draws))[0], rows[:, 1:].mT
+
     def wake(self, constrained: Tensor, a: Tensor, b: Tensor, *, differentiate: bool) -> Wake:
         draws = constrained.detach()[None].requires_grad_(differentiate)
         parameters = self._parameters(draws)
@@ -111,7 +118,9 @@ class FusedParticleLikelihood(ParticleLikelihood):
     @cached_property
     def _tensors(self) -> tuple[Tensor, Tensor, Tensor]:
         """The signs, weights and guides, as the kernel reads them."""
-        parts = self.sample.signs.to(torch.int8), self.sample.weights.float(), torch.cat(self.summary, 1).float()
+        (first, second), shifts = self.summary, self.sample.shifts
+        summary = (first, second) if shifts is None else (first - second * shifts, second, shifts)
+        parts = self.sample.signs.to(torch.int8), self.sample.weights.float(), torch.cat(summary, 1).float()
         signs, weights, guides = (each.contiguous() for each in parts)
         return signs, weights, guides
 
@@ -138,17 +147,21 @@ class FusedParticleLikelihood(ParticleLikelihood):
         people: slice,
         *,
         moments: bool = False,
+        particles: bool = False,
         wake: bool = False,
         gradient: bool = False,
         apart: bool = False,
         paired: bool = False,
     ) -> _Results:
-        """With `apart`, people's gradients follow their other results. For `moments` the draws share the particles."""
+        """With `apart`, people's gradients follow their other results. For `moments` and for the `particles`
+        themselves, each draw takes its share of the particles.
+        """
         program, polynomials, points, tilt = self.program, self.program.polynomials, self.points, self.family.moving
         signs, weights, guides = (each[people] for each in self._tensors)
         (draws, width), terms, tiles = parameters.values.shape, len(polynomials.parents), -(-len(signs) // LANES)
-        count = points.count // draws if moments or self.by_draw else points.count
+        count = points.count // draws if moments or particles or self.by_draw else points.count
         gradient_at = _ALWAYS + 2 * program.scored_size * moments + 2 * program.latent_size * wake
+        gradient_at += count * (1 + program.attributes) * particles
         found = gradient_at + width * gradient
         kept = found if apart else gradient_at
         entries = 2 * program.items * paired
@@ -165,6 +178,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
             signs=signs,
             weights=weights,
             guides=guides,
+            shifted=self.sample.shifts is not None,
             people=len(signs),
             points=points.tiles,
             point_tiles=len(points.tiles),
@@ -187,6 +201,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
             draws=draws,
             width=width,
             moments_at=_ALWAYS * moments,
+            particles_at=_ALWAYS * particles,
             wake_at=_ALWAYS * wake,
             gradient_at=gradient_at * gradient,
             scored=program.scored_size * moments,

@@ -32,6 +32,7 @@ class ParticleLikelihood(ManyLikelihoods):
     """Importance sampling from each person's guide, with their base points fixed.
 
     Given constrained parameters as its `origin`, the guide is carried along with the population's departure from them.
+    A sample with `shifts` needs a tilted guide, and has only `by_person`, `each` and `weighted`.
     """
 
     program: Program
@@ -78,12 +79,18 @@ class ParticleLikelihood(ManyLikelihoods):
 
     def each(self, work: Callable[[Particles], tuple[Tensor, ...]], draws: Tensor) -> list[Tensor]:
         """The results (person, ...) of `work` on people's weighted particles."""
+        return [torch.cat(part) for part in zip(*map(work, self._particles(draws)), strict=True)]
+
+    def weighted(self, draws: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Particles' weights (node, person) and mastery (node, person, attribute), for successive people."""
+        return ((each.nodes.weights, each.log_mastery.exp()) for each in self._particles(draws))
+
+    def _particles(self, draws: Tensor) -> Iterator[Particles]:
         kernel, nodes = kernel_for(self.program, draws), self.program.nodes(self.points.count, len(draws))
-        parts = [
-            work(kernel.weigh(block.signs.float(), block.items, *self._place(block, kernel.values)))
-            for block in self.sample.blocks(nodes * self.program.attributes, nodes)
-        ]
-        return [torch.cat(part) for part in zip(*parts, strict=True)]
+        shared = kernel.values
+        for block in self.sample.blocks(nodes * self.program.attributes, nodes):
+            kernel.values = self.sample.shifted(shared, block.people)
+            yield kernel.weigh(block.signs.float(), block.items, *self._place(block, kernel.values))
 
     def wake(self, constrained: Tensor, a: Tensor, b: Tensor, *, differentiate: bool) -> Wake:
         """For a minibatch, whose summary is that of `a` and `b`. The host does not wait for any of it."""
@@ -115,7 +122,10 @@ class ParticleLikelihood(ManyLikelihoods):
         for block in self.blocks:
             # Everyone gets a copy of the population's values, so that autograd keeps their gradients apart.
             people = len(block.weights)
-            kernel.values = {name: value.repeat(1, 1, people, 1).requires_grad_() for name, value in shared.items()}
+            copies = {name: value.repeat(1, 1, people, 1) for name, value in shared.items()}
+            kernel.values = {
+                name: each.requires_grad_() for name, each in self.sample.shifted(copies, block.people).items()
+            }
             unweighted = replace(block, weights=torch.ones_like(block.weights))
             _, by_line, linear = kernel.differentiate(unweighted, *self._place(block, kernel.values))
             own = () if linear is None else torch.autograd.grad(linear, list(kernel.values.values()))

@@ -161,6 +161,10 @@ class Population(ABC):
     def powers(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the mean square (draw, attribute) of mastery, under each of the `draws` (draw, ·)."""
 
+    def mean_mastery(self, draws: Values, ones: Tensor) -> Tensor:
+        """The first of the `powers`, by a quicker way if there is one."""
+        return self.powers(draws, ones)[0]
+
     def moments(self, draws: Values, ones: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and SD of each mastery, then of each trait, pooled over `draws`."""
         mean, square = (each.mean(0) for each in self.powers(draws, ones))

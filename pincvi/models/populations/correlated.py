@@ -28,8 +28,7 @@ def _normal(values: Values) -> tuple[Tensor, Tensor]:
     return values["location"], scale[..., None] * correlations.root(values.get("correlation", scale[..., :0]))
 
 
-def _probits(latent: Tensor, values: Values) -> Tensor:
-    location, root = _normal(values)
+def _probits(latent: Tensor, location: Tensor, root: Tensor) -> Tensor:
     root = root[(None,) * (latent.ndim + 1 - root.ndim)]  # ONNX wants as many axes on both sides
     # In this order of operands the attribute is not the fastest axis in memory, which the kernels keep for people.
     return torch.einsum("...kj,...j->k...", root, latent).movedim(0, -1) + location
@@ -82,15 +81,15 @@ class Correlated(Population):
         return dist.Normal(0 * ones, ones).to_event(1)
 
     def guide(self, a: Tensor, b: Tensor, values: Values) -> TorchDistribution:
-        precision, pull = self.family.natural(self.family.summary(a, b), *_normal(values))
+        precision, pull = self.family.natural(self.family.summary(a, b), *self.family.normal(values))
         return dist.MultivariateNormal(torch.linalg.solve(precision, pull[..., None])[..., 0], None, precision)
 
     def mastery(self, site: Tensor, values: Values) -> Tensor:
-        return normals.log_cdf(_probits(site, values)).exp()
+        return normals.log_cdf(_probits(site, *self.family.normal(values))).exp()
 
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         log_density = -0.5 * (latent.square().sum(-1) + latent.shape[-1] * math.log(2 * math.pi))
-        return normals.log_cdf(_probits(latent, values)), log_density
+        return normals.log_cdf(_probits(latent, *self.family.normal(values))), log_density
 
     def carriage(self, origin: Values, values: Values) -> tuple[Tensor, Tensor]:
         stretch = values["scale"] / origin["scale"]
@@ -100,7 +99,7 @@ class Correlated(Population):
         return [range(each + 1) for each in range(attributes)]
 
     def link(self, values: Values, ones: Tensor, carriage: tuple[Tensor, Tensor] | None) -> Link:
-        (location, root), size = _normal(values), ones.shape[1]
+        (location, root), size = self.family.normal(values), ones.shape[1]
         rows, columns = torch.tril_indices(size, size + 1, 1, device=ones.device)
         own = tilted = torch.cat([location[..., None], root], 2)
         if carriage:
@@ -110,7 +109,7 @@ class Correlated(Population):
         return Link(own[:, rows, columns], log_constant, (tilted[:, rows, columns],))
 
     def prepared(self, values: Values) -> Values:
-        return {**values, "root": _normal(values)[1]}
+        return {**values, "root": self.family.normal(values)[1]}
 
     def grid_shape(self, q: Tensor, level: int) -> tuple[int, ...]:
         return (round(17 * 1.5**level),) * q.shape[1]

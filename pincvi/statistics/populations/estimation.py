@@ -1,0 +1,185 @@
+"""The Laplace approximation to the posterior of a population, with the items held."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pincvi.inference.backends.likelihoods import Likelihood
+from pincvi.inference.curvature.dense import OuterProduct
+from pincvi.inference.curvature.newton import newton
+from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale
+from pincvi.inference.integrators.choosing import PRECISE, ROUGH, ROUGH_VARIANCE, allowed_variance
+from pincvi.inference.sample import Sample
+from pincvi.models.parameters import Layout
+from pincvi.numerics.derivatives import jacobian, with_gradients
+from pincvi.statistics.populations.held_items import HeldItems, LikelihoodOf
+from pincvi.statistics.populations.people import People, Rows
+
+_WORKING_PEOPLE, _WORKING_CELLS = 2**13, 2**25  # of the sample that most passes are over
+_SETTLED, _ROUGHLY, _NEAR = 3.0, 1.0, 0.3  # standard errors: of a round's move, and of the last step of a search
+_MAX_ROUNDS = 8
+
+
+def estimate(held: HeldItems, people: People, items: Tensor, rng: np.random.Generator) -> "Estimate":
+    """`items` (draw, 2 × item) are draws from the calibration."""
+    layout, device, unconstrained = held.layout, held.program.device, held.layout.centre
+    some = people.some(min(_WORKING_PEOPLE, _WORKING_CELLS // held.program.items), rng, device)
+
+    def integrating(counts: tuple[int, ...], variance: float) -> _Integrating:
+        return _Integrating(held, held.integrator(layout.constrained(unconstrained), some, counts, variance, rng))
+
+    # The proposal serves only near the population that it was made for, so it is renewed until that stays put.
+    working = some.scaled(len(some) / len(people))
+    for _ in range(_MAX_ROUNDS):
+        quick, start = integrating(ROUGH, ROUGH_VARIANCE), unconstrained
+        unconstrained, quadratic, _ = newton(
+            OuterProduct(quick, quick.likelihood(lambda: [working]), working), start, _ROUGHLY
+        )
+        if (
+            (unconstrained - start) / laplace_scale(layout, quadratic, unconstrained).norm(dim=1)
+        ).abs().max() < _SETTLED:
+            break
+    precise = integrating(PRECISE, allowed_variance(len(people)))
+    everyone = precise.likelihood(lambda: people.samples(device))
+    unconstrained, quadratic, settled = newton(OuterProduct(precise, everyone, some), unconstrained, _NEAR)
+    moved = precise.cross_information(some, layout.constrained(unconstrained), items - held.items)
+    return Estimate(precise, people, some, unconstrained, quadratic, settled, items, moved)
+
+
+@dataclass(frozen=True)
+class _Integrating:
+    """Sums over people, at a population's constrained parameters `own`."""
+
+    held: HeldItems
+    likelihood_of: LikelihoodOf
+
+    @property
+    def layout(self) -> Layout:
+        return self.held.layout
+
+    def likelihood(self, samples: Callable[[], Iterable[Sample]]) -> Likelihood:
+        def total(own: Tensor) -> tuple[float, Tensor]:
+            values, gradients = zip(*(self._total(each, own) for each in samples()), strict=True)
+            return sum(values), torch.stack(gradients).sum(0)
+
+        return total
+
+    def gradients(self, sample: Sample, own: Tensor) -> Tensor:
+        """Each person's, (parameter, person)."""
+        return self._with_effects(sample, self._by_population(sample, own))
+
+    def information(self, sample: Sample, constrained: Tensor) -> Tensor:
+        gradients = self.gradients(sample, constrained).double()
+        return (gradients * sample.weights) @ gradients.T
+
+    def cross_information(self, sample: Sample, own: Tensor, changes: Tensor) -> Tensor:
+        """(draw, parameter): how far each of the `changes` (draw, 2 × item) in the items lowers the gradient."""
+        (shifted, constrained), total = self._given(sample, own), own.new_zeros(len(changes), len(own))
+        size = len(constrained) - len(self.held.items)
+        for block, used, each in self.likelihood_of(shifted).by_person(constrained):
+            by_item, by_population = each.double().tensor_split([-size])
+            by_own = self._with_effects(sample[block.people], by_population) * block.weights
+            total += torch.linalg.multi_dot([changes[:, used[:-size]], by_item, by_own.T])
+        return total
+
+    def _total(self, sample: Sample, own: Tensor) -> tuple[float, Tensor]:
+        if sample.covariates is None:
+            value, gradient = self.likelihood_of(sample)(torch.cat([self.held.items, own]))
+            return value, gradient[-len(own) :]
+        weighted = self._by_population(sample, own) * sample.weights
+        by_effect = weighted[: self.held.program.attributes] @ sample.covariates
+        return math.nan, torch.cat([weighted.sum(1), by_effect.T.flatten()]).double()
+
+    def _by_population(self, sample: Sample, own: Tensor) -> Tensor:
+        shifted, constrained = self._given(sample, own)
+        by_block = self.likelihood_of(shifted).by_person(constrained)
+        return torch.cat([each[len(self.held.items) - len(constrained) :] for *_, each in by_block], 1)
+
+    def _with_effects(self, sample: Sample, gradients: Tensor) -> Tensor:
+        """People's gradients in the population, which begin with its location, and then those in the effects."""
+        if sample.covariates is None:
+            return gradients
+        by_effect = sample.covariates.T[:, None] * gradients[: self.held.program.attributes]
+        return torch.cat([gradients, by_effect.flatten(0, 1)])
+
+    def _given(self, sample: Sample, own: Tensor) -> tuple[Sample, Tensor]:
+        return self.held.given(sample, torch.cat([self.held.items, own]))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A population's posterior. Its `mode` is unconstrained."""
+
+    _integrating: _Integrating
+    people: People
+    some: Sample  # of them, at random
+    mode: Tensor  # (parameter,)
+    _quadratic: Quadratic
+    settled: bool  # whether the search for the mode did
+    _items: Tensor  # (draw, 2 × item)
+    _moved: Tensor  # (draw, parameter): how far those lower the gradient
+
+    @property
+    def held(self) -> HeldItems:
+        return self._integrating.held
+
+    def draws(self, noise: Tensor) -> Tensor:
+        """The items' and the population's constrained parameters, for standard normal `noise` (draw, parameter)."""
+        rows = torch.arange(len(noise), device=noise.device) % len(self._items)
+        own = self.mode - self._moved[rows] @ self._step.T + noise @ self._root.T
+        return torch.cat([self._items[rows], self.held.layout.constrained(own)], 1)
+
+    def of(self, function: Callable[[Tensor], Tensor]) -> "Statistic":
+        """For a function from unconstrained parameters to a vector, by the delta method."""
+        value, slopes = with_gradients(function, self.mode)
+        by_gradient, variance = slopes @ self._step, (slopes @ self._root).square().sum(1)
+        sampling = (by_gradient @ self._quadratic.information * by_gradient).sum(1)
+        return Statistic(
+            self, value, by_gradient.T, -self._moved @ by_gradient.T, variance, (variance - sampling).relu()
+        )
+
+    def gradients(self, rows: Rows) -> Tensor:
+        """Each person's in the constrained parameters, (parameter, person)."""
+        own = self.held.layout.constrained(self.mode)
+        return torch.cat([self._integrating.gradients(each, own) for each in rows.samples(own.device)], 1)
+
+    @cached_property
+    def _root(self) -> Tensor:
+        root = laplace_scale(self.held.layout, self._quadratic, self.mode)
+        return torch.linalg.cholesky(root @ root.T)  # rounding may flip an eigenvector, and so change every draw
+
+    @cached_property
+    def _step(self) -> Tensor:
+        """It turns a gradient in the constrained parameters into a move of the mode."""
+        return self._root @ (jacobian(self.held.layout.constrained, self.mode) @ self._root).T
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A function of a population's parameters, with the parts of its error. Tensors end in its entries."""
+
+    estimate: Estimate
+    value: Tensor
+    _by_gradient: Tensor  # (parameter, entry)
+    by_draw: Tensor  # (draw, entry): how far it would move, were the items those of each draw
+    variance: Tensor  # given the items, if people were sampled one by one
+    prior_variance: Tensor  # the part of that which the people leave to the prior, and so no replicate shows
+
+    @classmethod
+    def joined(cls, parts: Sequence["Statistic"]) -> "Statistic":
+        """Of one estimate."""
+        tensors = (torch.cat([getattr(each, field.name) for each in parts], -1) for field in fields(cls)[1:])
+        return cls(parts[0].estimate, *tensors)
+
+    def influence(self, rows: Rows, weight: float) -> Tensor:
+        """The influence function (person, entry), for people among some whose total `weight` is given.
+
+        Its weighted mean over those is, to first order, how far a refit with those weights would move the statistic.
+        """
+        by_gradient = self._by_gradient * (weight / self.estimate.people.unit)
+        return self.estimate.gradients(rows).T @ by_gradient.float()

@@ -1,0 +1,1 @@
+"""Statistics of a population, with standard errors that follow its survey design."""

@@ -1,0 +1,216 @@
+"""The same people at several sittings: matching them by id, and making sure that their tests share a scale."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse import csgraph
+from torch import Tensor
+
+from pincvi.calibration.examinees import answers
+from pincvi.calibration.result import Fit, require_fit
+from pincvi.data.cells import show
+from pincvi.data.formats.memory import TableLike
+from pincvi.data.names import are_row_numbers, as_text, fold, label, labels, listing
+from pincvi.data.output.score_files import lost_zeros
+from pincvi.data.responses.persons import Column, Facts, Persons
+from pincvi.data.signs import Signs, as_sparse, stack
+from pincvi.data.source import Source, option
+from pincvi.errors import InputError, InputWarning
+from pincvi.statistics.populations.held_items import affordable_draws
+
+_JOINT_DRAWS, _DRAWS_PER_SHARED = 2048, 8
+
+
+def fits_by_sitting(fit: Fit | Mapping[str, Fit], sittings: Mapping[str, TableLike]) -> dict[str, Fit]:
+    """In the order of the sittings, by their names as text."""
+    if not isinstance(sittings, Mapping) or len(sittings) < 2:
+        raise InputError(
+            'Growth needs two or more sittings. Give them by name and in order, as in {"autumn": first, "spring": '
+            "second}."
+        )
+    if isinstance(fit, Mapping) and set(fit) != set(sittings):
+        raise InputError(
+            f"The fits are for {listing(fit)}, and the sittings are {listing(sittings)}. Give one for each."
+        )
+    fits = {label(name): require_fit(fit[name] if isinstance(fit, Mapping) else fit) for name in sittings}
+    if len(fits) < len(sittings):
+        raise InputError(f"Two of the sittings {listing(sittings)} have the same name. Give each its own.")
+    (start, first), *later = ((name, each._contents) for name, each in fits.items())
+    for name, other in later:
+        kinds = [(each.model.population.binary, each.model.rule, each.q.attributes) for each in (first, other)]
+        if kinds[0] != kinds[1]:
+            one, two = (
+                f"a {each.model.rule} {each.model.name} of {listing(each.q.attributes)}" for each in (first, other)
+            )
+            raise InputError(
+                f"The models of {start!r} and {name!r} are not on one scale: one is {one}, and the other {two}. Fit "
+                f"the later test with the earlier model as its {option('anchors')}."
+            )
+    return fits
+
+
+def joint_item_draws(fits: Mapping[str, Fit], count: int, rng: np.random.Generator) -> Tensor:
+    """Draws (count, 2 × item) of all the sittings' items, laid out as `HeldItems.structured` has them.
+
+    Linked fits share anchors, and each keeps the earlier ones' populations. So an error in the scale is common to all,
+    and mostly cancels in a gain. Each fit's draws are moved, by Matheron's rule, to agree with those before it there.
+    """
+    waiting = {fit._contents.calibration.mean.data_ptr(): (name, fit) for name, fit in reversed(fits.items())}
+    size = affordable_draws([fit._contents.calibration for _, fit in waiting.values()], _JOINT_DRAWS)
+    keys = {place: _keys(fit) for place, (_, fit) in waiting.items()}
+    seen: dict[Hashable, Tensor] = {}
+    done: dict[int, Tensor] = {}
+    while waiting:
+        place = next((each for each in reversed(waiting) if not seen or seen.keys() & keys[each]), None)
+        if place is None:
+            apart = [name for name, fit in fits.items() if fit._contents.calibration.mean.data_ptr() in waiting]
+            raise InputError(
+                f"The model of {listing(apart)} is not on one scale with that of {next(iter(fits))!r}: they share no "
+                f"calibrated item. Give one model for every sitting, or fit the later test with the earlier model as "
+                f"its {option('anchors')}."
+            )
+        cohorts = waiting.pop(place)[1]._contents.calibration.cohorts()
+        draws = cohorts.posterior.sample(2 * size, rng)  # neighbours may be antithetic, so one is skipped
+        draws = draws[2 * torch.arange(size, device=draws.device) % len(draws)].double()
+        if shared := [column for column, key in enumerate(keys[place]) if key in seen]:
+            draws = _conditioned(draws, shared, torch.stack([seen[keys[place][column]] for column in shared], 1))
+        seen |= dict(zip(keys[place], draws.T, strict=True))
+        done[place] = draws[:count, : 2 * cohorts.joint.layout.items].unflatten(1, (2, -1))
+    return torch.cat([done[fit._contents.calibration.mean.data_ptr()] for fit in fits.values()], 2).flatten(1)
+
+
+def _keys(fit: Fit) -> list[Hashable]:
+    """One for each parameter of its `cohorts`. It is the same in any fit that holds that item, or that population."""
+    cohorts, items = fit._contents.calibration.cohorts(), fit._contents.q.items
+    mean = cohorts.mean.float().cpu().numpy()
+    pairs = list(zip(map(fold, items), *mean[: 2 * len(items)].reshape(2, -1).tolist(), strict=True))
+    keys: list[Hashable] = [(name, *each) for name in ("slip", "guess") for each in pairs]
+    for columns in cohorts.joint.columns:
+        values = mean[columns[2 * len(items) :].cpu().numpy()]
+        keys += [(values.tobytes(), place) for place in range(len(values))]
+    return keys
+
+
+def _conditioned(draws: Tensor, shared: list[int], wanted: Tensor) -> Tensor:
+    """The `draws`, moved so that their `shared` columns are the `wanted` ones. If those are many, the last count."""
+    most = len(draws) // _DRAWS_PER_SHARED
+    centred = draws - draws.mean(0)
+    slopes = torch.linalg.pinv(centred[:, shared[-most:]], rtol=1e-6) @ centred
+    moved = draws + (wanted - draws[:, shared])[:, -most:] @ slopes
+    moved[:, shared] = wanted
+    return moved
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Everyone who is in any sitting, in order of first appearance. A sitting that they missed has no answers."""
+
+    parts: list[Signs]  # by sitting
+    facts: Facts
+
+    @classmethod
+    def read(
+        cls,
+        fits: Mapping[str, Fit],
+        tables: Sequence[TableLike],
+        sources: Mapping[str, Column | None],
+        persons: TableLike | None,
+        allow_subset: bool,
+    ) -> "Panel":
+        if unkeyed := [role for role, each in sources.items() if not isinstance(each, str | pd.Series | None)]:
+            raise InputError(
+                f"People are matched by id, so give the {unkeyed[0]} as a column's name or a Series by id."
+            )
+        signs, facts = [], []
+        for (name, fit), table in zip(fits.items(), tables, strict=True):
+            try:
+                own, known = zip(*answers(fit, table, Persons(sources, persons), allow_subset), strict=True)
+            except InputError as error:
+                raise InputError(f"Sitting {name!r}: {error}") from None
+            signs.append(stack(own))
+            facts.append(Facts.joined(known))
+        _check_numbered(list(fits), tables, facts)
+        together = Facts.joined(facts)
+        ids = as_text(together.people)
+        person, first = ids.factorize()[0], np.flatnonzero(~ids.duplicated())
+        rows = np.split(person, np.cumsum([len(each.people) for each in facts])[:-1])
+        _require_overlap(list(fits), rows, facts)
+        _require_agreement(together, first[person])
+        people = together.people if len({each.people.dtype for each in facts}) == 1 else ids
+        matched = Facts(people.rename(facts[0].people.name), together.by_role).rows(first)
+        return cls([_placed(each, own, len(first)) for each, own in zip(signs, rows, strict=True)], matched)
+
+    @property
+    def signs(self) -> Signs:
+        """The sittings side by side."""
+        dense = [each for each in self.parts if isinstance(each, np.ndarray)]
+        return (
+            np.hstack(dense)
+            if len(dense) == len(self.parts)
+            else sparse.hstack(list(map(as_sparse, self.parts)), "csr")
+        )
+
+
+def _placed(signs: Signs, rows: NDArray[np.intp], people: int) -> Signs:
+    source = np.full(people, len(rows))
+    source[rows] = np.arange(len(rows))
+    blank = np.zeros((1, signs.shape[1]), np.int8)
+    return stack([signs, blank if isinstance(signs, np.ndarray) else as_sparse(blank)])[source]
+
+
+def _check_numbered(names: list[str], tables: Sequence[TableLike], facts: list[Facts]) -> None:
+    """A table without ids has its rows numbered, which matches people only if every table has them all in one order."""
+    sources, even = list(map(Source.of, tables)), len({len(each.people) for each in facts}) == 1
+    frames = [isinstance(each.data, pd.DataFrame) for each in sources]
+    numbered = [
+        labels(source.data.index[:1]) is None and are_row_numbers(each.people)
+        if frame
+        else are_row_numbers(each.people)
+        for source, frame, each in zip(sources, frames, facts, strict=True)
+    ]
+    bare = [name for name, each, frame in zip(names, numbered, frames, strict=True) if each and not frame]
+    if bare and not even:
+        raise InputError(
+            f"Sitting {listing(bare)} has no ids, and the sittings differ in length, so their rows cannot be matched. "
+            f"Add a column of ids, or name it with {option('id')}."
+        )
+    if any(each and source.path for each, source in zip(numbered, sources, strict=True)) or (
+        all(numbered) and not even
+    ):
+        message = (
+            "The sittings have no ids, so people are matched by their row's number. Check that each row is the same "
+            "person in all."
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _require_overlap(names: list[str], rows: list[NDArray[np.intp]], facts: list[Facts]) -> None:
+    shared = np.array([[np.isin(one, other, kind="table").any() for other in rows] for one in rows])
+    part = csgraph.connected_components(shared, directed=False)[1]
+    if part.any():
+        ours, theirs = (as_text(facts[place].people) for place in (0, int(part.argmax())))
+        raise InputError(
+            f"The sittings {names[0]!r} and {names[part.argmax()]!r} have no id in common: one starts with "
+            f"{listing(ours[:3])}, and the other with {listing(theirs[:3])}. Write the ids alike. To compare different "
+            f"people, use `summarise`.{''.join(f' {each}' for each in lost_zeros(ours, theirs))}"
+        )
+
+
+def _require_agreement(facts: Facts, first: NDArray[np.intp]) -> None:
+    """`first` has the row of each row's person at their first sitting."""
+    for role, column in facts.by_role.items():
+        codes, values = column.factorize(use_na_sentinel=False)
+        alike = as_text(values).str.casefold().factorize()[0][codes]
+        if (differs := alike != alike[first]).any():
+            row = int(differs.argmax())
+            raise InputError(
+                f"{facts.place(role)(row)} is {show(column.iloc[first[row]])} at one sitting, and "
+                f"{show(column.iloc[row])} at another. Give one value for each person, in a table of "
+                f"{option('persons')}."
+            )
