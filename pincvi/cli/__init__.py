@@ -21,10 +21,12 @@ from pincvi.cli.explain import explain
 from pincvi.cli.export import export
 from pincvi.cli.fit import fit
 from pincvi.cli.groups import expanded
+from pincvi.cli.growth import growth
 from pincvi.cli.help import Verb, Verbs
 from pincvi.cli.notes import notes_shown
 from pincvi.cli.plausible import plausible
 from pincvi.cli.pretest import pretest
+from pincvi.cli.regress import regress
 from pincvi.cli.report import report
 from pincvi.cli.revise import revise
 from pincvi.cli.score import score
@@ -41,7 +43,7 @@ app = typer.Typer(
 _TASKS: dict[str, tuple[Command, ...]] = {
     "Get results": (demo, check, fit, score, report, show),
     "Judge a model": (assess, compare, validate),
-    "Describe a population": (summarise, plausible),
+    "Describe a population": (summarise, regress, growth, plausible),
     "Correct and audit scores": (explain, revise, diff, verify),
     "Build and deploy models": (pretest, build, simulate, export),
 }

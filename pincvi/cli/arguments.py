@@ -73,6 +73,15 @@ Persons = Annotated[
         help="A file with a row for each person id, which holds the columns that you name.  [default: RESPONSES]"
     ),
 ]
+Covariates = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN,...", help="The columns to condition on: all that you will relate to mastery, such as income."
+    ),
+]
+Categorical = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN,...", help="The covariates whose numbers are labels.")
+]
 AllowSubset = Annotated[
     bool, typer.Option("--allow-subset", help="Count calibrated items that have no column as missing.")
 ]
@@ -81,6 +90,7 @@ Subsample = Annotated[
 ]
 ModelOut = Annotated[Path, typer.Option(help="Where to save the model, such as form.pincvi.")]
 TableOut = Annotated[Path | None, typer.Option(help="A .csv, .parquet or .xlsx file.  [default: CSV on stdout]")]
+AlsoOut = Annotated[Path | None, typer.Option(help="Also write the table to a file.")]
 Beta = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="A B", help="The fixed Beta distribution of mastery under pinc.  [default: 1 1]"),
@@ -175,6 +185,13 @@ def write(frames: Iterable["pd.DataFrame"], path: Path | None, force: bool = Fal
         say(text.getvalue().decode().removesuffix("\n"))
     else:
         write_stream(frames, sys.stdout.buffer)
+
+
+def show(table: "pd.DataFrame", path: Path | None, force: bool) -> None:
+    """Prints a small table, and writes it too if there is a `path`."""
+    say(table.reset_index().to_string(index=False, float_format="%.4f", na_rep=""))
+    if path is not None:
+        write([table], path, force)
 
 
 def check_output(path: Path | None, inputs: Sequence[Path | None], kind: str = "TABLE", force: bool = False) -> None:

@@ -14,7 +14,7 @@ _TABLES = ("changes", "summary", "shifts")
 def diff(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="A scores file.", show_default=False)],
     new: Annotated[
-        Path, typer.Argument(metavar="NEW", help="Another scores file, of the same people.", show_default=False)
+        Path, typer.Argument(metavar="NEW", help="Another scores file, of the same answers.", show_default=False)
     ],
     text: Text,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
@@ -23,7 +23,9 @@ def diff(
     ] = "changes",
     force: arguments.Force = False,
 ) -> None:
-    """List who changed class between two scorings of the same people.
+    """List who changed class between two scorings of the same answers.
+
+    It is for a new model, key or cut. For two sittings of a test, use 'pincvi growth'.
 
     Examples:
         pincvi diff scores.csv rescored.csv --out changed.csv

@@ -1,4 +1,4 @@
-"""Options that several verbs take together: how tables are read, their cells coded, and people classified."""
+"""Options that verbs take together: how tables are read, their cells coded, and people sampled and classified."""
 
 import functools
 import inspect
@@ -236,6 +236,24 @@ class Codes:
         """The saved model, with these in place of its own."""
         fit, changes = pincvi.load(model, device=device), self.changes(text)
         return fit.with_coding(**changes) if changes else fit
+
+
+@dataclass(frozen=True)
+class Survey:
+    weights: arguments.Weights = None
+    cluster: arguments.Cluster = None
+    jackknife: Annotated[
+        tuple[str, str] | None, _text("ZONE HALF", "Columns of jackknife zones, and of halves as 0 or 1.")
+    ] = None
+    replicates: Annotated[list[str] | None, _text("COLUMN,...", "The columns of replicate weights.")] = None
+    replicate_factor: Annotated[
+        float | None, typer.Option(help="The factor on the replicates' sum of squared deviations.")
+    ] = None
+    persons: arguments.Persons = None
+
+    def options(self, text: Text) -> dict[str, Any]:
+        """As `pincvi.summarise` takes them."""
+        return asdict(self) | {"replicates": listed(self.replicates) or None, "persons": text.table(self.persons)}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-from pincvi.cli.groups import Classes, Codes, QFile, Reading
+from pincvi.cli.groups import Classes, Codes, QFile, Reading, Survey
 
 _EXAMPLES = "\nExamples:\n"
 _COMMON, _RARE = "Options", "Advanced options"
@@ -17,7 +17,7 @@ _PANELS = {
     "Reading an unusual Q-matrix": [each.name for each in fields(QFile)],
     "Answer keys and missing answers": [each.name for each in fields(Codes)],
     "Who counts as a master": [each.name for each in fields(Classes)],
-    "Weights and groups": ["counts", "weights", "cluster", "group", "reference", "persons"],
+    "Weights and groups": ["counts", "group", "reference", *(each.name for each in fields(Survey))],
     "Linking to an earlier test": ["anchors", "release", "keep_population", "cohort"],
     "Rules and priors": ["beta", "rule", "item_prior", "slip_prior", "guess_prior"],
     _RARE: [

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from pincvi.cli import arguments
-from pincvi.cli.groups import Codes, Reading
+from pincvi.cli.groups import Codes, Reading, listed
 
 
 def plausible(
@@ -14,6 +14,8 @@ def plausible(
     out: arguments.TableOut = None,
     count: Annotated[int, typer.Option(help="How many values to draw for each person and skill.")] = 5,
     group: arguments.Group = None,
+    covariates: arguments.Covariates = None,
+    categorical: arguments.Categorical = None,
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     persons: arguments.Persons = None,
@@ -28,6 +30,7 @@ def plausible(
 
     Examples:
         pincvi plausible form.pincvi responses.csv --count 5 --out values.csv
+        pincvi plausible form.pincvi responses.csv --persons persons.csv --covariates ses,female --out values.csv
     """
     arguments.check_output(out, [model, responses, persons, codes.key_file])
     fit = codes.load(model, reading, device)
@@ -38,6 +41,8 @@ def plausible(
             seed=seed,
             allow_subset=allow_subset,
             group=group,
+            covariates=listed(covariates),
+            categorical=listed(categorical),
             counts=counts,
             weights=weights,
             persons=reading.table(persons),

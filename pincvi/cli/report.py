@@ -6,6 +6,7 @@ import typer
 import pincvi
 from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, Reading
+from pincvi.cli.growth import by_sitting
 
 
 def report(
@@ -42,6 +43,16 @@ def report(
     ] = None,
     names: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of pupils' names.")] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The heading of the page.")] = None,
+    earlier: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="The answers at an earlier sitting, to show growth. Repeat it, oldest first."
+        ),
+    ] = None,
+    earlier_model: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Where the tests differ: the linked model of each earlier sitting."),
+    ] = None,
     counts: arguments.Counts = None,
     weights: arguments.Weights = None,
     cluster: arguments.Cluster = None,
@@ -62,11 +73,18 @@ def report(
         pincvi report form.pincvi responses.csv --kind class --descriptions skills.csv --out class.html
         pincvi report form.pincvi responses.csv --persons persons.csv --by room --names name --out rooms.html
         pincvi report form.pincvi responses.csv --persons persons.csv --names name --person 17 --out pupil.html
+        pincvi report form.pincvi later.csv --earlier responses.csv --person 17 --out grown.html
         pincvi report form.pincvi responses.csv --out technical.html
     """
-    arguments.check_output(out, [model, responses, persons, descriptions, codes.key_file], "REPORT", force)
+    earlier, earlier_model, growth = earlier or [], earlier_model or [], None
+    inputs = [model, responses, persons, descriptions, codes.key_file, *earlier, *earlier_model]
+    arguments.check_output(out, inputs, "REPORT", force)
+    fits = [codes.load(each, reading, device) for each in (*earlier_model, model)]
+    if earlier or earlier_model:
+        sittings = by_sitting(fits, [*earlier, responses], reading, "--earlier-model")
+        growth = pincvi.growth(*sittings, seed=seed, allow_subset=allow_subset)
     pincvi.report(
-        classes.apply(codes.load(model, reading, device)),
+        classes.apply(fits[-1]),
         reading.responses(responses),
         out,
         kind=kind,
@@ -76,6 +94,7 @@ def report(
         only=only,
         names=names,
         title=title,
+        growth=growth,
         counts=counts,
         weights=weights,
         cluster=cluster,

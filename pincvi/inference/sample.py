@@ -1,5 +1,6 @@
 """The people that a likelihood is summed over: all of them or a weighted subsample, cut into blocks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, Self, TypeVar
@@ -77,9 +78,9 @@ class Batch(Generic[Responses]):
         rest = (None if each is None else each[people] for each in (self.tags, self.covariates, self.shifts))
         return type(self)(self.signs[people], self.weights[people], *rest)
 
-    def shifted(self, values: dict[str, Tensor], people: slice) -> dict[str, Tensor]:
+    def shifted(self, values: Mapping[str, Tensor], people: slice) -> dict[str, Tensor]:
         """A population's `values` (..., 1 or person, entry), as they are for those `people`."""
-        return values if self.shifts is None else values | {"location": values["location"] + self.shifts[people]}
+        return dict(values) | ({} if self.shifts is None else {"location": values["location"] + self.shifts[people]})
 
     def of_group(self, number: int) -> Self:
         return self if self.tags is None else self[(self.tags[:, 0] == number).nonzero()[:, 0]]

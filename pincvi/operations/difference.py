@@ -1,4 +1,4 @@
-"""Comparing two sets of scores of the same people."""
+"""Comparing two scorings of the same answers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from pincvi.calibration.cuts import CLASSES
 from pincvi.calibration.record import Record, describe_fit, read_record, record_path, sha256
 from pincvi.calibration.scores import Scores
 from pincvi.data.cells import show
+from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import listing
 from pincvi.data.output.display import plain_table
@@ -52,6 +53,7 @@ class Difference:
     def __repr__(self) -> str:
         changed = self.changes.index.get_level_values(0).nunique()
         lines = [f"{changed:,} of the {self.people:,} people in both changed class on some attribute."]
+        lines += ["This compares two scorings of the same answers. For two sittings, use `growth`."]
         lines += [
             f"Only in the {name} scores: {listing(ids[:6], 5) if len(ids) < 7 else f'{len(ids):,} people'}."
             for name, ids in (("old", self.only_old), ("new", self.only_new))
@@ -79,9 +81,10 @@ class _Side:
 
 
 def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
-    """Compares two scorings of the same people, to find who changed class, in which direction and by how much.
+    """Compares two scorings of the same answers, to find who changed class, in which direction and by how much.
 
-    People are matched by id, and both sets are held in memory.
+    It shows what a new model, key or cut does. Between two sittings most of the difference of two scores is measurement
+    error, so use :func:`~pincvi.growth` for those. People are matched by id, and both sets are held in memory.
 
     Args:
         old: The earlier :class:`~pincvi.Scores`, a file of them, or a DataFrame with the columns of such a file.
@@ -148,7 +151,8 @@ def diff(old: Scores | TableLike, new: Scores | TableLike) -> Difference:
 def _read(given: Scores | TableLike) -> _Side:
     record = None
     if isinstance(given, Scores):
-        record = describe_fit(given._fit) | {"options": given._options}
+        answers = {"fingerprint": str(Fingerprint(len(given._fit.q)).add(given._responses.signs))}
+        record = describe_fit(given._fit) | {"options": given._options, "responses": answers}
         given = given.mean.join(given.classify().add_suffix("_class"))
     source = Source.of(given)
     if source.path and record_path(source.path).is_file():
@@ -182,8 +186,11 @@ def _read(given: Scores | TableLike) -> _Side:
 def _notes(old: Record, new: Record) -> Iterator[str]:
     if (first := old["model"]["checksum"]) != (second := new["model"]["checksum"]):
         yield f"The model differs: {first[:12]}, then {second[:12]}."
-    if len({each["responses"]["fingerprint"] for each in (old, new) if "responses" in each}) > 1:
-        yield "The answers differ, or count differently."
+    if len({each["responses"]["fingerprint"] for each in (old, new)}) > 1:
+        yield (
+            "The answers differ, or count differently. If they are from two sittings, these changes are mostly "
+            "measurement error, and `growth` estimates the true ones."
+        )
     was, now = (each | each["options"] | {"coding": each["coding"] | {"key": bool(each["key"])}} for each in (old, new))
     for name in ("method", "group", "cuts", "min_answered", "classes", "coding"):
         yield from _unequal(name, was.get(name), now.get(name))

@@ -17,7 +17,10 @@ from pincvi.data.responses.persons import Column, Roster
 from pincvi.data.source import Source, option
 from pincvi.diagnostics.assessment.assessing import assess
 from pincvi.errors import InputError
-from pincvi.reporting import score_reports, technical
+from pincvi.reporting import technical
+from pincvi.reporting.growth_reports import Changes
+from pincvi.reporting.score_reports import Reporter
+from pincvi.surveys.changes import Growth
 
 _KINDS = ("technical", "class", "pupil")
 
@@ -34,6 +37,7 @@ def report(
     only: object = None,
     names: Column | None = None,
     title: str | None = None,
+    growth: Growth | None = None,
     weights: Column | None = None,
     cluster: Column | None = None,
     counts: Column | None = None,
@@ -59,6 +63,8 @@ def report(
         only: The one class of ``by`` to report on.
         names: Each person's name, given as ``by`` is.
         title: The heading of the page.
+        growth: A result of :func:`~pincvi.growth` whose last sitting is these responses. A class or pupil report then
+            says who has changed since its first sitting.
         weights: The column of sampling weights, for the technical report.
         cluster: The column of clusters, for the technical report.
         counts: The column that says how many people each row stands for, for the technical report.
@@ -84,6 +90,8 @@ def report(
             raise InputError(
                 "The technical report shows no names. Leave them out, or ask for the `kind` class or pupil."
             )
+        if growth is not None:
+            raise InputError("The technical report shows no growth. Ask for the `kind` class or pupil.")
         require_declared(fit._scorer.program, "The technical report")
         found = assess(
             fit,
@@ -105,11 +113,9 @@ def report(
             raise InputError(
                 f"Say which columns of the table of persons to use, with {option('names')} or {option('by')}."
             )
-        rest = Roster({"class": by, "name": names}, persons), described, allow_subset
-        if person is None:
-            contents = score_reports.of_classes(fit, responses, only, *rest)
-        else:
-            contents = score_reports.of_person(fit, responses, person, *rest)
+        changes = None if growth is None else Changes(growth, fit._contents.q.attributes)
+        reporter = Reporter(fit, Roster({"class": by, "name": names}, persons), described, changes, allow_subset)
+        contents = reporter.of_classes(responses, only) if person is None else reporter.of_person(responses, person)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("pincvi.reporting"),
         autoescape=True,

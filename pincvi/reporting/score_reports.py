@@ -1,7 +1,7 @@
 """What a score report says of an examinee, or of a class."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -17,6 +17,7 @@ from pincvi.data.formats.memory import TableLike
 from pincvi.data.names import as_among, in_order, label, listing
 from pincvi.data.responses.persons import Batch, Facts, Roster
 from pincvi.errors import InputError
+from pincvi.reporting.growth_reports import Change, Changes
 
 MAX_PEOPLE = 10_000
 _LEVEL = 0.9
@@ -49,6 +50,7 @@ class Skill:
     cuts: tuple[float, float]
     answered: int  # of the items that need it
     right: int
+    change: Change | None  # since the first sitting, if it was measured at both
 
     @property
     def why(self) -> str:
@@ -58,6 +60,11 @@ class Skill:
     def shown(self) -> bool:
         """Whether its mean and interval are worth showing."""
         return self.withheld not in _NOT_SHOWN
+
+    @property
+    def changed(self) -> str | None:
+        """The verdict on its change, where that is worth showing."""
+        return self.change.verdict if self.change and self.shown else None
 
     @property
     def surprise(self) -> str | None:
@@ -139,9 +146,28 @@ class Lesson:
 
 
 @dataclass(frozen=True)
+class Progress:
+    """How a class has changed in one skill."""
+
+    skill: Skill  # anyone's, for its name and description
+    change: Change
+    people: int  # who were measured twice
+    grew: list[Examinee]
+    declined: list[Examinee]
+
+
+@dataclass(frozen=True)
 class Class:
     name: str | None  # None where everyone is in one class
     members: list[Examinee]
+    changes: Changes | None
+
+    @property
+    def progress(self) -> Iterator[Progress]:
+        for place, skill in enumerate(self.members[0].skills):
+            if self.changes and (twice := [each for each in self.members if each.skills[place].changed]):
+                moved = ([each for each in twice if each.skills[place].changed == way] for way in ("grew", "declined"))
+                yield Progress(skill, self.changes.of_class([each.id for each in twice], place), len(twice), *moved)
 
     @cached_property
     def lessons(self) -> list[Lesson]:
@@ -159,75 +185,94 @@ class Class:
         return [each for each in self.members if {skill.advice for skill in each.skills} - {None} == {"move on"}]
 
 
-def of_person(
-    fit: Fit, responses: TableLike, person: object, roster: Roster, descriptions: Mapping[str, str], allow_subset: bool
-) -> dict[str, Any]:
-    monitor = BatchMonitor(fit)
-    batch, row = scoring.find_person(scoring.batches(fit, responses, roster, allow_subset, monitor), person)
-    return _contents(fit, [Class(None, _examinees(fit, batch, np.array([row]), descriptions, roster))], monitor)
+@dataclass(frozen=True)
+class Reporter:
+    """Gives the contents of a page."""
 
+    fit: Fit
+    roster: Roster
+    descriptions: Mapping[str, str]
+    changes: Changes | None
+    allow_subset: bool
 
-def of_classes(
-    fit: Fit, responses: TableLike, only: object, roster: Roster, descriptions: Mapping[str, str], allow_subset: bool
-) -> dict[str, Any]:
-    numbers, monitor, column = dict[str, int](), BatchMonitor(fit), roster.names.get("class")
-    members: dict[str, list[Examinee]] = defaultdict(list)
-    for batch, facts in scoring.batches(fit, responses, roster, allow_subset, monitor):
-        labels = np.full(len(facts.people), "", object)
-        if "class" in facts.by_role and len(labels):
-            own = facts.numbered("class", numbers)
-            labels = np.array(list(numbers), object)[own]
-        rows = np.arange(len(labels)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
-        if sum(map(len, members.values())) + len(rows) > MAX_PEOPLE:
-            raise InputError(
-                f"A report holds at most {MAX_PEOPLE:,} people. Choose one class with `by` and `only` (--by, --only), "
-                "or give part of the responses."
+    def of_person(self, responses: TableLike, person: object) -> dict[str, Any]:
+        monitor = BatchMonitor(self.fit)
+        batch, row = scoring.find_person(
+            scoring.batches(self.fit, responses, self.roster, self.allow_subset, monitor), person
+        )
+        return self._contents([Class(None, self._examinees(batch, np.array([row])), self.changes)], monitor)
+
+    def of_classes(self, responses: TableLike, only: object) -> dict[str, Any]:
+        numbers, monitor, column = dict[str, int](), BatchMonitor(self.fit), self.roster.names.get("class")
+        members: dict[str, list[Examinee]] = defaultdict(list)
+        for batch, facts in scoring.batches(self.fit, responses, self.roster, self.allow_subset, monitor):
+            labels = np.full(len(facts.people), "", object)
+            if "class" in facts.by_role and len(labels):
+                own = facts.numbered("class", numbers)
+                labels = np.array(list(numbers), object)[own]
+            rows = np.arange(len(labels)) if only is None else np.flatnonzero(labels == as_among(only, numbers))
+            if sum(map(len, members.values())) + len(rows) > MAX_PEOPLE:
+                raise InputError(
+                    f"A report holds at most {MAX_PEOPLE:,} people. Choose one class with `by` and `only` (--by, "
+                    "--only), or give part of the responses."
+                )
+            for name, examinee in zip(labels[rows], self._examinees((batch, facts), rows), strict=True):
+                members[name].append(examinee)
+        self.roster.review()
+        if not members:
+            raise InputError(f"There is no class {label(only)!r}. Choose from {listing(numbers)}.")
+        classes = [
+            Class(f"{column or 'Class'} {name}" if name else None, members[name], self.changes)
+            for name in sorted(members, key=in_order)
+        ]
+        return self._contents(classes, monitor)
+
+    def _contents(self, classes: list[Class], monitor: BatchMonitor) -> dict[str, Any]:
+        binary, departures = self.fit._scorer.program.population.binary, monitor.findings.get("departures")
+        return {
+            "classes": classes,
+            "items": len(self.fit.q),
+            "binary": binary,
+            "departures": departures,
+            "growth": bool(self.changes),
+        }
+
+    def _examinees(self, batch: Batch, rows: np.ndarray) -> list[Examinee]:
+        if not len(rows):
+            return []
+        contents, responses = self.fit._contents, batch[0].rows(rows)
+        scores = scoring.Job(self.fit).of((responses, Facts(responses.people, {})))
+        verdicts, reasons = (
+            each.astype(object).to_numpy(object, na_value=None) for each in (scores.classify(), scores.withheld())
+        )
+        bounds = (scores.mean, scores.mean) if self.fit._scorer.program.population.binary else scores.interval(_LEVEL)
+        mean, lower, upper = (each.to_numpy() for each in (scores.mean, *bounds))
+        cuts = len(rows) * [[(low, high) for low, high in contents.cuts.T]]
+        kept = [each.tolist() for role, each in batch[1].rows(rows).by_role.items() if role == "name"]
+        kept += [each.tolist() for key, each in scores.kept.items() if key not in self.roster.names.values()]
+        names = contents.q.attributes, [self.descriptions.get(name, name) for name in contents.q.attributes]
+        changes = self.changes.of(responses.people) if self.changes else len(rows) * [len(names[0]) * [None]]
+        by_person = zip(
+            verdicts,
+            reasons,
+            mean,
+            lower,
+            upper,
+            scores._probability,
+            cuts,
+            scores._counts,
+            scores._right,
+            changes,
+            strict=True,
+        )
+        return [
+            Examinee(
+                name,
+                [label(values[row]) for values in kept],
+                int(count),
+                list(map(Skill, *names, *columns)),
             )
-        for name, examinee in zip(
-            labels[rows], _examinees(fit, (batch, facts), rows, descriptions, roster), strict=True
-        ):
-            members[name].append(examinee)
-    roster.review()
-    if not members:
-        raise InputError(f"There is no class {label(only)!r}. Choose from {listing(numbers)}.")
-    classes = [
-        Class(f"{column or 'Class'} {name}" if name else None, members[name]) for name in sorted(members, key=in_order)
-    ]
-    return _contents(fit, classes, monitor)
-
-
-def _contents(fit: Fit, classes: list[Class], monitor: BatchMonitor) -> dict[str, Any]:
-    binary, departures = fit._scorer.program.population.binary, monitor.findings.get("departures")
-    return {"classes": classes, "items": len(fit.q), "binary": binary, "departures": departures}
-
-
-def _examinees(
-    fit: Fit, batch: Batch, rows: np.ndarray, descriptions: Mapping[str, str], roster: Roster
-) -> list[Examinee]:
-    if not len(rows):
-        return []
-    contents, responses = fit._contents, batch[0].rows(rows)
-    scores = scoring.Job(fit).of((responses, Facts(responses.people, {})))
-    verdicts, reasons = (
-        each.astype(object).to_numpy(object, na_value=None) for each in (scores.classify(), scores.withheld())
-    )
-    bounds = (scores.mean, scores.mean) if fit._scorer.program.population.binary else scores.interval(_LEVEL)
-    mean, lower, upper = (each.to_numpy() for each in (scores.mean, *bounds))
-    cuts = len(rows) * [[(low, high) for low, high in contents.cuts.T]]
-    kept = [each.tolist() for role, each in batch[1].rows(rows).by_role.items() if role == "name"]
-    kept += [each.tolist() for key, each in scores.kept.items() if key not in roster.names.values()]
-    names = contents.q.attributes, [descriptions.get(name, name) for name in contents.q.attributes]
-    by_person = zip(
-        verdicts, reasons, mean, lower, upper, scores._probability, cuts, scores._counts, scores._right, strict=True
-    )
-    return [
-        Examinee(
-            name,
-            [label(values[row]) for values in kept],
-            int(count),
-            list(map(Skill, *names, *columns)),
-        )
-        for row, (name, count, columns) in enumerate(
-            zip(map(label, responses.people), scores.answered, by_person, strict=True)
-        )
-    ]
+            for row, (name, count, columns) in enumerate(
+                zip(map(label, responses.people), scores.answered, by_person, strict=True)
+            )
+        ]

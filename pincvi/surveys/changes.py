@@ -9,7 +9,6 @@ from scipy.special import ndtri
 
 from pincvi.calibration import options
 from pincvi.calibration.scores import Interval
-from pincvi.data.names import as_text
 from pincvi.data.output.display import plain_table
 from pincvi.errors import InputError
 from pincvi.statistics.populations.gains import SCORES, Gains
@@ -165,13 +164,3 @@ class Growth:
 
     def _table(self, values: NDArray[np.floating]) -> pd.DataFrame:
         return pd.DataFrame(values.astype(np.float64), self.present.index.copy(), self.cohort.index.copy())
-
-    def _rows(self, people: pd.Index) -> NDArray[np.intp]:
-        """Each one's among these people, or −1."""
-        return as_text(self.present.index).get_indexer(as_text(people))
-
-    def _mean_gain(self, rows: NDArray[np.intp], attribute: int) -> tuple[float, float]:
-        """That of a few people, such as a class, and its standard error. It is not shrunk towards the cohort's."""
-        own = self._personal
-        variance = own.variance[attribute] / len(rows) + own.calibration_variance[attribute]
-        return float(own.linearised[rows, attribute].mean()), float(np.sqrt(variance))

@@ -22,7 +22,7 @@ from pincvi.data.responses.persons import Column, Facts, Persons
 from pincvi.data.signs import Signs, as_sparse, stack
 from pincvi.data.source import Source, option
 from pincvi.errors import InputError, InputWarning
-from pincvi.statistics.populations.held_items import affordable_draws
+from pincvi.statistics.populations.held_items import affordable_draws, independent_draws
 
 _JOINT_DRAWS, _DRAWS_PER_SHARED = 2048, 8
 
@@ -61,28 +61,24 @@ def joint_item_draws(fits: Mapping[str, Fit], count: int, rng: np.random.Generat
     Linked fits share anchors, and each keeps the earlier ones' populations. So an error in the scale is common to all,
     and mostly cancels in a gain. Each fit's draws are moved, by Matheron's rule, to agree with those before it there.
     """
-    waiting = {fit._contents.calibration.mean.data_ptr(): (name, fit) for name, fit in reversed(fits.items())}
-    size = affordable_draws([fit._contents.calibration for _, fit in waiting.values()], _JOINT_DRAWS)
-    keys = {place: _keys(fit) for place, (_, fit) in waiting.items()}
-    seen: dict[Hashable, Tensor] = {}
-    done: dict[int, Tensor] = {}
+    size = affordable_draws([fit._contents.calibration for fit in fits.values()], _JOINT_DRAWS)
+    keys, seen = {name: _keys(fit) for name, fit in fits.items()}, dict[Hashable, Tensor]()
+    waiting = list(fits)
     while waiting:
-        place = next((each for each in reversed(waiting) if not seen or seen.keys() & keys[each]), None)
-        if place is None:
-            apart = [name for name, fit in fits.items() if fit._contents.calibration.mean.data_ptr() in waiting]
+        if (name := next((each for each in waiting if not seen or seen.keys() & keys[each]), None)) is None:
             raise InputError(
-                f"The model of {listing(apart)} is not on one scale with that of {next(iter(fits))!r}: they share no "
+                f"The model of {listing(waiting)} is not on one scale with that of {next(iter(fits))!r}: they share no "
                 f"calibrated item. Give one model for every sitting, or fit the later test with the earlier model as "
                 f"its {option('anchors')}."
             )
-        cohorts = waiting.pop(place)[1]._contents.calibration.cohorts()
-        draws = cohorts.posterior.sample(2 * size, rng)  # neighbours may be antithetic, so one is skipped
-        draws = draws[2 * torch.arange(size, device=draws.device) % len(draws)].double()
-        if shared := [column for column, key in enumerate(keys[place]) if key in seen]:
-            draws = _conditioned(draws, shared, torch.stack([seen[keys[place][column]] for column in shared], 1))
-        seen |= dict(zip(keys[place], draws.T, strict=True))
-        done[place] = draws[:count, : 2 * cohorts.joint.layout.items].unflatten(1, (2, -1))
-    return torch.cat([done[fit._contents.calibration.mean.data_ptr()] for fit in fits.values()], 2).flatten(1)
+        waiting.remove(name)
+        shared = {column: seen[key] for column, key in enumerate(keys[name]) if key in seen}
+        if len(shared) < len(keys[name]):
+            draws = independent_draws(fits[name]._contents.calibration.cohorts().posterior, size, rng)
+            seen |= zip(keys[name], _conditioned(draws, shared).T, strict=True)
+    items = [(keys[name], len(fit._contents.q.items)) for name, fit in fits.items()]
+    columns = [seen[key] for kind in (0, 1) for own, length in items for key in own[kind * length :][:length]]
+    return torch.stack(columns, 1)[:count]
 
 
 def _keys(fit: Fit) -> list[Hashable]:
@@ -97,13 +93,15 @@ def _keys(fit: Fit) -> list[Hashable]:
     return keys
 
 
-def _conditioned(draws: Tensor, shared: list[int], wanted: Tensor) -> Tensor:
-    """The `draws`, moved so that their `shared` columns are the `wanted` ones. If those are many, the last count."""
-    most = len(draws) // _DRAWS_PER_SHARED
+def _conditioned(draws: Tensor, wanted: dict[int, Tensor]) -> Tensor:
+    """The `draws`, moved so that some columns are as `wanted`. If those are many, the others follow only the last."""
+    if not wanted:
+        return draws
+    shared, values, most = list(wanted), torch.stack(list(wanted.values()), 1), len(draws) // _DRAWS_PER_SHARED
     centred = draws - draws.mean(0)
     slopes = torch.linalg.pinv(centred[:, shared[-most:]], rtol=1e-6) @ centred
-    moved = draws + (wanted - draws[:, shared])[:, -most:] @ slopes
-    moved[:, shared] = wanted
+    moved = draws + (values - draws[:, shared])[:, -most:] @ slopes
+    moved[:, shared] = values
     return moved
 
 

@@ -52,7 +52,9 @@ def test_files_frames_and_scores_compare_alike_and_settings_are_named(tmp_path):
         found = pincvi.diff(*pair)
         assert found.summary["up"].tolist() == expected.tolist()
         np.testing.assert_allclose(found.shifts, new.mean - old.mean, atol=1e-6)
-    assert found.notes[1:] == ("The answers differ, or count differently.", "cuts.A2: 0.3, 0.7, then 0.2, 0.3.")
+    assert found.notes[1].startswith("The answers differ, or count differently.")
+    assert found.notes[2:] == ("cuts.A2: 0.3, 0.7, then 0.2, 0.3.",)
+    assert "`growth` estimates" in pincvi.diff(old, fit.score(examples.takers(fit, 80, seed=1))).notes[0]
     same = pincvi.diff(old, tmp_path / "old.csv")
     assert (len(same.changes), same.notes) == (0, ())
 

@@ -16,12 +16,16 @@ from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.evidence import Evidence
+from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.inference.backends.particles import ParticleLikelihood
+from pincvi.inference.chains import Chains
 from pincvi.inference.integrators.choosing import choose_integrator
 from pincvi.inference.integrators.forward import ForwardLikelihood
 from pincvi.inference.integrators.grid import Grid, Shape
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.sample import Sample
+from pincvi.inference.study import Draws
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout
 from pincvi.models.populations.base import Population, Values
@@ -55,7 +59,7 @@ class PopulationLayout(Layout):
             priors["effect"] = Exchangeable(program.q.new_zeros(terms, program.attributes), 1, 1)
         super().__init__(ItemPriors(), none, priors)
         self._own = {name: prior for name, prior in priors.items() if name not in known}
-        sites = known | {name: prior.median for name, prior in self._own.items()}
+        sites = {**known, **{name: prior.median for name, prior in self._own.items()}}
         self.centre = self.from_sites({"slip": none, "guess_share": none, **sites})
         self.centre = self.centre.nan_to_num(-_BOUND).clamp(-_BOUND, _BOUND)
         sizes = zip(priors, self._sizes[2:], strict=True)
@@ -105,7 +109,7 @@ class HeldItems:
             program = Program(LatentTransitions(log_shares, sittings), first.rule, q, ItemPriors())
             return cls(program, items, {}, None, lambda latent, values: latent[..., :0], terms=terms)
         program, known = Program(LatentGrowth(sittings), first.rule, q, ItemPriors()), _as_normal(first, mean)
-        known["location"] = known["location"].repeat(sittings)
+        known = {**known, "location": known["location"].repeat(sittings)}
         scored = calibrations[0].scorer.program
         traits = partial(
             _nearest_trait, _as_normal(scored, calibrations[0].mean), len(scored.population.traits) * (sittings == 1)
@@ -146,9 +150,9 @@ class HeldItems:
     def values(self, unconstrained: Tensor, covariates: Tensor | None = None) -> Values:
         """The population's parameters (1 or person, entry), for people with those `covariates` (person, term)."""
         values = self.layout.split(self.layout.constrained(unconstrained)[None]).population
-        if covariates is not None:
-            values["location"] = values["location"] + covariates.double() @ values["effect"].view(self.terms, -1)
-        return values
+        if covariates is None:
+            return values
+        return {**values, "location": values["location"] + covariates.double() @ values["effect"].view(self.terms, -1)}
 
     def means(self, values: Values) -> Tensor:
         """(person, quantity)."""
@@ -165,11 +169,17 @@ class HeldItems:
         return torch.cat([values["location"], means[:, self.program.attributes :]], 1), means
 
 
-def item_draws(calibration: Calibration, count: int, rng: np.random.Generator) -> Tensor:
-    """Independent draws (count, 2 × item) of its items."""
-    program, _, posterior = calibration.own
+def independent_draws(
+    posterior: Gaussian | BlockLowRankNormal | Chains | Draws, count: int, rng: np.random.Generator
+) -> Tensor:
     draws = posterior.sample(2 * count, rng)  # neighbours may be antithetic, so one is skipped
-    return draws[2 * torch.arange(count, device=draws.device) % len(draws), : 2 * program.items].double()
+    return draws[2 * torch.arange(count, device=draws.device) % len(draws)].double()
+
+
+def item_draws(calibration: Calibration, count: int, rng: np.random.Generator) -> Tensor:
+    """(count, 2 × item)."""
+    program, _, posterior = calibration.own
+    return independent_draws(posterior, count, rng)[:, : 2 * program.items]
 
 
 def affordable_draws(calibrations: Sequence[Calibration], wanted: int) -> int:
