@@ -36,6 +36,12 @@ def exponentiate(runs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return runs, total, peak
 
 
+def pick(weights: Tensor, rng: np.random.Generator) -> Tensor:
+    """A node for each person, by `weights` (node, person)."""
+    uniform = torch.as_tensor(rng.random(weights.shape[1]), device=weights.device)
+    return (weights[:-1].cumsum(0) < uniform).sum(0)
+
+
 def pooled(mean: Tensor, variance: Tensor, log_marginal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, SD and log marginal likelihood under all the draws along the first axis, which count alike."""
     if len(mean) == 1:

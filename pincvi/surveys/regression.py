@@ -24,7 +24,8 @@ from pincvi.statistics.populations.estimation import Estimate, Statistic
 from pincvi.statistics.populations.held_items import affordable_draws, item_draws
 from pincvi.surveys.replication import CALIBRATION_DRAWS, Replication
 
-_TYPICAL = 512  # people, whose covariates stand for all in the standard errors
+# People whose covariates stand for all: in the standard errors, and in the averages, which they give to about 0.3%.
+_TYPICAL, _AVERAGED = 2**9, 2**13
 
 
 @estimating
@@ -103,7 +104,7 @@ def regress(
 
 def _effects(estimate: Estimate, design: DesignMatrix, number: int) -> Statistic:
     """One term's average marginal effects: on the model's scale for each quantity, and then on each quantity itself."""
-    held, some = estimate.held, estimate.some
+    held, some = estimate.held, estimate.some[:: -(-len(estimate.some) // _AVERAGED)]
     assert some.covariates is not None
     contrast, distance = design.contrast(number, some.covariates.cpu().numpy())
     terms, weights = torch.as_tensor(contrast, device=some.weights.device), some.weights.double()

@@ -67,7 +67,7 @@ class Facts:
         """Each person's by number, as in `numbered`; None where none are given."""
         return self.numbered("cluster", {} if known is None else known) if "cluster" in self.by_role else None
 
-    def rows(self, chosen: NDArray[np.intp]) -> "Facts":
+    def rows(self, chosen: NDArray[np.intp] | slice) -> "Facts":
         return Facts(self.people[chosen], {role: column.iloc[chosen] for role, column in self.by_role.items()})
 
     def place(self, role: str) -> columns.Place:
@@ -214,7 +214,7 @@ def evenly(batches: Iterable[Batch], people: int) -> Iterator[Batch]:
         if (held := sum(len(facts.people) for _, facts in waiting)) >= people:
             responses, facts = _joined(waiting)
             *full, rest = np.split(np.arange(held), range(people, held + 1, people))
-            yield from ((responses.rows(rows), facts.rows(rows)) for rows in full)
+            yield from ((responses.rows(rows), facts.rows(slice(rows[0], rows[-1] + 1))) for rows in full)
             waiting = [(responses.rows(rest), facts.rows(rest))] if len(rest) else []
     if waiting:
         yield _joined(waiting)
@@ -268,4 +268,4 @@ def _look_up(table: pd.DataFrame, people: pd.Index, where: str) -> pd.DataFrame:
             f"{where} has no row for person {cells.show(people[int(rows.argmin())])}. Add one, with the id written as "
             "in the responses."
         )
-    return table.iloc[rows]
+    return table.reset_index(drop=True).iloc[rows]

@@ -89,8 +89,12 @@ def choose_integrator(
     counts: tuple[int, ...],
     variance: float,
     rng: np.random.Generator,
+    people: int = _POINTS,
 ) -> Integrator:
-    """The grid if it is small, and the first of `counts` particles that give a log-likelihood that `variance`."""
+    """The grid if it is small, and the first of `counts` particles that give a log-likelihood that `variance`.
+
+    It will take at most that many `people` at once.
+    """
     encoder = encoder.under(program, program.layout.split(constrained).population)
     grid = Grid(program, settled_shape(program, constrained[None], probe)) if fits_on_grid(program) else None
     if grid is not None and not borrows_particles(grid):
@@ -104,4 +108,4 @@ def choose_integrator(
         return float((one - other).square().mean()) / 2
 
     count = next((count for count in counts[:-1] if noise(count) < variance), counts[-1])
-    return Integrator(program, encoder, program.points(count, _POINTS // count, rng), grid, constrained)
+    return Integrator(program, encoder, program.points(count, min(_POINTS // count, people), rng), grid, constrained)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import TorchDistribution
@@ -70,8 +69,3 @@ class BinaryPopulation(Population):
         every = profiles(len(ones), ones)
         shares = self.evaluate(every[None], {name: value[:, None] for name, value in draws.items()})[1].exp()
         return shares @ every, shares @ every
-
-    def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        share = self.distribution(values, ones).probs.cpu().numpy()
-        numbers = torch.as_tensor(rng.choice(len(share), people, p=share / share.sum()), device=ones.device)
-        return log_mastery_of(self.mastery(numbers, values)), ones.new_empty(people, 0)

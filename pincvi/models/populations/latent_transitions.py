@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 from pyro.distributions.torch_distribution import TorchDistribution
@@ -15,6 +16,7 @@ from pincvi.models.populations.base import Values
 from pincvi.models.populations.binary import BinaryPopulation, log_mastery_of, profile_numbers, profiles
 from pincvi.models.populations.exchangeable import Exchangeable
 from pincvi.numerics import correlations
+from pincvi.numerics.nodes import pick
 
 _TINY = 1e-30
 
@@ -102,6 +104,15 @@ class LatentTransitions(BinaryPopulation):
         numbers = profile_numbers(latent.expand(*shape, -1).reshape(shape.numel(), self.sittings, -1))
         certain = torch.eye(len(self.log_shares)).to(latent)[:, numbers].unbind(2)
         return log_mastery_of(latent), self.forward(flat, certain)[1].view(shape)
+
+    def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        values, certain = {name: torch.atleast_2d(each) for name, each in values.items()}, list[Tensor]()
+        blank = ones.new_ones(len(self.log_shares), people)
+        for _ in range(self.sittings):
+            chosen = pick(self.forward(values, [*certain, blank])[0], rng)
+            certain.append((0 * blank).scatter_(0, chosen[None], 1))
+        profile = torch.cat([each.T @ self._profiles for each in certain], 1)
+        return log_mastery_of(profile), ones.new_empty(people, 0)
 
     @cached_property
     def _profiles(self) -> Tensor:

@@ -54,5 +54,10 @@ class Saturated(BinaryPopulation):
         shape = torch.broadcast_tensors(numbers[..., 0], share[..., 0])[0].shape
         return log_mastery_of(latent), share.expand(*shape, -1).gather(-1, numbers.expand(*shape, 1))[..., 0].log()
 
+    def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        share = values["share"].cpu().numpy()
+        numbers = torch.as_tensor(rng.choice(len(share), people, p=share / share.sum()), device=ones.device)
+        return log_mastery_of(self.mastery(numbers, values)), ones.new_empty(people, 0)
+
     def example(self, attributes: int) -> dict[str, NDArray[np.float64]]:
         return {"share": np.full(2**attributes, 0.5**attributes)}

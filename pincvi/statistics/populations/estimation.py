@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pincvi.inference.backends.likelihoods import Likelihood
 from pincvi.inference.curvature.dense import OuterProduct
-from pincvi.inference.curvature.newton import newton
+from pincvi.inference.curvature.newton import Found, newton
 from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale
 from pincvi.inference.integrators.choosing import PRECISE, ROUGH, ROUGH_VARIANCE, allowed_variance
 from pincvi.inference.sample import Sample
@@ -22,33 +22,47 @@ from pincvi.statistics.populations.people import People, Rows
 
 _WORKING_PEOPLE, _WORKING_CELLS = 2**13, 2**25  # of the sample that most passes are over
 _SETTLED, _ROUGHLY, _NEAR = 3.0, 1.0, 0.3  # standard errors: of a round's move, and of the last step of a search
-_MAX_ROUNDS = 8
+_MAX_ROUNDS, _LARGER = 8, 8
+# With fewer people for each parameter, the outer product of their gradients is too noisy, or singular.
+_PEOPLE_PER_PARAMETER = 32
+_GROWTH_VARIANCE = 0.001  # as `allowed_variance`; at its usual value the variance of gains came out 7% too small
 
 
 def estimate(held: HeldItems, people: People, items: Tensor, rng: np.random.Generator) -> "Estimate":
     """`items` (draw, 2 × item) are draws from the calibration."""
     layout, device, unconstrained = held.layout, held.program.device, held.layout.centre
-    some = people.some(min(_WORKING_PEOPLE, _WORKING_CELLS // held.program.items), rng, device)
+    most, seed = _WORKING_CELLS // held.program.items, int(rng.integers(2**32))
+    some = people.some(min(_WORKING_PEOPLE, most), rng, device)
+    wanted = min(_PEOPLE_PER_PARAMETER * layout.size, 2 * _WORKING_PEOPLE, most)
 
     def integrating(counts: tuple[int, ...], variance: float) -> _Integrating:
-        return _Integrating(held, held.integrator(layout.constrained(unconstrained), some, counts, variance, rng))
+        likelihood_of = held.integrator(layout.constrained(unconstrained), some, counts, variance, rng)
+        return _Integrating(held, likelihood_of, wanted, seed)
+
+    def mode_of_some(sums: _Integrating) -> Found[Quadratic]:
+        working = some.scaled(len(some) / len(people))
+        return newton(OuterProduct(sums, sums.likelihood(lambda: [working]), working), unconstrained, _ROUGHLY)
 
     # The proposal serves only near the population that it was made for, so it is renewed until that stays put.
-    working = some.scaled(len(some) / len(people))
     for _ in range(_MAX_ROUNDS):
-        quick, start = integrating(ROUGH, ROUGH_VARIANCE), unconstrained
-        unconstrained, quadratic, _ = newton(
-            OuterProduct(quick, quick.likelihood(lambda: [working]), working), start, _ROUGHLY
-        )
+        start, (unconstrained, quadratic, _) = unconstrained, mode_of_some(integrating(ROUGH, ROUGH_VARIANCE))
         if (
             (unconstrained - start) / laplace_scale(layout, quadratic, unconstrained).norm(dim=1)
         ).abs().max() < _SETTLED:
             break
-    precise = integrating(PRECISE, allowed_variance(len(people)))
+    variance, tolerance = allowed_variance(len(people)), _NEAR
+    precise = integrating(
+        PRECISE, min(variance, _GROWTH_VARIANCE) if "gain_variance" in held.values(unconstrained) else variance
+    )
+    if len(people) > 2 * _LARGER * len(some):
+        # A larger sample gives so good a start, and so exact a curvature, that a longer step can be the last.
+        some, tolerance = people.some(_LARGER * len(some), rng, device), _ROUGHLY
+        unconstrained = mode_of_some(precise).unconstrained
     everyone = precise.likelihood(lambda: people.samples(device))
-    unconstrained, quadratic, settled = newton(OuterProduct(precise, everyone, some), unconstrained, _NEAR)
+    steps = list[float]()
+    unconstrained, quadratic, _ = newton(OuterProduct(precise, everyone, some), unconstrained, tolerance, steps.append)
     moved = precise.cross_information(some, layout.constrained(unconstrained), items - held.items)
-    return Estimate(precise, people, some, unconstrained, quadratic, settled, items, moved)
+    return Estimate(precise, people, some, unconstrained, quadratic, steps[-1] < _ROUGHLY, items, moved)
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,8 @@ class _Integrating:
 
     held: HeldItems
     likelihood_of: LikelihoodOf
+    wanted: int  # people for the information; where there are fewer, copies of them give it, with simulated answers
+    seed: int
 
     @property
     def layout(self) -> Layout:
@@ -74,11 +90,12 @@ class _Integrating:
         return self._with_effects(sample, self._by_population(sample, own))
 
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:
-        gradients = self.gradients(sample, constrained).double()
+        gradients = self.gradients(sample := self._informative(sample, constrained), constrained).double()
         return (gradients * sample.weights) @ gradients.T
 
     def cross_information(self, sample: Sample, own: Tensor, changes: Tensor) -> Tensor:
         """(draw, parameter): how far each of the `changes` (draw, 2 × item) in the items lowers the gradient."""
+        sample = self._informative(sample, own)
         (shifted, constrained), total = self._given(sample, own), own.new_zeros(len(changes), len(own))
         size = len(constrained) - len(self.held.items)
         for block, used, each in self.likelihood_of(shifted).by_person(constrained):
@@ -86,6 +103,16 @@ class _Integrating:
             by_own = self._with_effects(sample[block.people], by_population) * block.weights
             total += torch.linalg.multi_dot([changes[:, used[:-size]], by_item, by_own.T])
         return total
+
+    def _informative(self, sample: Sample, own: Tensor) -> Sample:
+        if (copies := -(-self.wanted // len(sample))) == 1:
+            return sample
+        program, sample = self.held.program, sample[torch.arange(len(sample), device=own.device).repeat(copies)]
+        shifted, constrained = self._given(sample, own)
+        parameters = program.layout.split(constrained)
+        parameters = replace(parameters, population=shifted.shifted(parameters.population, slice(None)))
+        right = program.simulate(parameters, len(sample), np.random.default_rng(self.seed))[2]
+        return replace(sample, signs=sample.signs.abs() * (2 * right.to(torch.int8) - 1)).scaled(1 / copies)
 
     def _total(self, sample: Sample, own: Tensor) -> tuple[float, Tensor]:
         if sample.covariates is None:

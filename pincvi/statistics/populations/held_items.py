@@ -144,7 +144,9 @@ class HeldItems:
             return partial(ForwardLikelihood, self.program)
         constrained = torch.cat([self.items, own])[: self.program.layout.constrained_size]
         probe = some.signs[:: -(-len(some) // _PROBE)]
-        chosen = choose_integrator(self.program, self.proposal, constrained, probe, counts, variance, rng)
+        chosen = choose_integrator(
+            self.program, self.proposal, constrained, probe, counts, variance, rng, max(len(some), _PROBE)
+        )
         return replace(chosen, origin=None).likelihood
 
     def values(self, unconstrained: Tensor, covariates: Tensor | None = None) -> Values:

@@ -12,7 +12,7 @@ from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import Sample
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.beta import RESOLUTION
-from pincvi.numerics.nodes import chunk_length
+from pincvi.numerics.nodes import chunk_length, pick
 from pincvi.statistics.populations.held_items import HeldItems
 from pincvi.statistics.populations.people import Rows
 
@@ -42,7 +42,7 @@ def _from_nodes(held: HeldItems, sample: Sample, draws: Tensor, rng: np.random.G
             points = program.points(_PARTICLES * -(-program.latent_size // 8), min(_SETS, len(sample)), rng)
             likelihood = particle_likelihood(program, encoder.family, shifted, encoder.proposal(sample.signs), points)
             nodes = likelihood.weighted(constrained[None])
-        mastery = torch.cat([each.take_along_dim(_pick(weights, rng)[None, :, None], 0)[0] for weights, each in nodes])
+        mastery = torch.cat([each.take_along_dim(pick(weights, rng)[None, :, None], 0)[0] for weights, each in nodes])
         probits = torch.special.ndtri(mastery.double().clamp(RESOLUTION, 1 - RESOLUTION))
         yield torch.cat([mastery, held.traits(probits, {})], 1) if held.terms else mastery
 
@@ -55,7 +55,7 @@ def _on_grid(held: HeldItems, sample: Sample, draws: Tensor, rng: np.random.Gene
     chunks = list(signs.split(chunk_length(grid.size, draws.device)))
     for constrained in draws:
         table = grid.table(constrained[None])
-        latent = grid.latent[torch.cat([_pick(table.posterior(each).weights, rng) for each in chunks])]
+        latent = grid.latent[torch.cat([pick(table.posterior(each).weights, rng) for each in chunks])]
         if population.binary:
             yield latent
             continue
@@ -64,9 +64,3 @@ def _on_grid(held: HeldItems, sample: Sample, draws: Tensor, rng: np.random.Gene
         )
         values = program.layout.split(constrained).population
         yield torch.cat([population.mastery(latent, values), held.traits(latent, values)], 1)
-
-
-def _pick(weights: Tensor, rng: np.random.Generator) -> Tensor:
-    """A node for each person, by `weights` (node, person)."""
-    uniform = torch.as_tensor(rng.random(weights.shape[1]), device=weights.device)
-    return (weights[:-1].cumsum(0) < uniform).sum(0)
