@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 
+import cohorts
 import examples
 import numpy as np
 import pytest
@@ -70,6 +71,17 @@ def test_nuts_and_the_checks_follow_the_device_too():
             examples.unguarded(sampled).score(few).profile,
         ]
     assert all(table.notna().all(axis=None) for table in tables)
+
+
+@pytest.mark.parametrize("model", ["corr-pinc", "dina"])
+def test_regression_and_growth_follow_the_device_too(model):
+    fit, levels = cohorts.known(model), cohorts.levels(100)
+    first, second = (cohorts.sit(cohorts.mastery(levels, model), seed) for seed in (0, 1))
+    design = {"weights": first["i01"] + 1, "covariates": {"ses": levels[:, 0]}}
+    with hostile_defaults():
+        tables = [pincvi.regress(fit, first, **design), pincvi.summarise(fit, first, count=2, **design)]
+        tables.append(pincvi.growth(fit, {"autumn": first, "spring": second}).to_frame())
+    assert all(each.notna().all(axis=None) for each in tables)
 
 
 @pytest.mark.usefixtures("hurried")

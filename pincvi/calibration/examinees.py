@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ParamSpec, TypeVar
 
@@ -18,7 +18,7 @@ from pincvi.calibration.model import require_declared
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.responses.covariates import Covariates
 from pincvi.data.responses.design_matrix import DesignMatrix
-from pincvi.data.responses.persons import Facts, Persons, evenly
+from pincvi.data.responses.persons import Batch, Facts, Persons, evenly
 from pincvi.data.signs import Signs, answering, size_of, without
 from pincvi.data.spool import Spool
 from pincvi.errors import FitWarning, InputError
@@ -42,7 +42,7 @@ def estimating(function: Callable[P, T]) -> Callable[P, T]:
     return full_precision()(torch.inference_mode(False)(torch.enable_grad()(function)))
 
 
-def answers(fit: Fitted, responses: TableLike, persons: Persons, allow_subset: bool) -> Iterator[tuple[Signs, Facts]]:
+def answers(fit: Fitted, responses: TableLike, persons: Persons, allow_subset: bool) -> Iterator[Batch]:
     """Pieces of the responses, as evidence of a population."""
     contents = fit._contents
     require_declared(contents.calibration.scorer.program, "Estimating a population")
@@ -51,7 +51,7 @@ def answers(fit: Fitted, responses: TableLike, persons: Persons, allow_subset: b
     # Credit is a ruling on scores and no evidence of a population, so a credited item counts as missing.
     credited = list(map(contents.q.items.index, contents.rulings.credited))
     for batch, facts in evenly(scoring.batches(fit, responses, persons, allow_subset), _PIECE):
-        yield without(batch.signs, credited) if credited else batch.signs, facts
+        yield replace(batch, signs=without(batch.signs, credited)) if credited else batch, facts
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,14 @@ class Examinees:
         self.weighted, self.design = "weight" in facts.by_role, None
         if covariates.names:
             self.design = DesignMatrix(covariates, (each.covariates[each.telling] for each in self.pieces()))
+
+    @classmethod
+    def read(
+        cls, fit: Fitted, responses: TableLike, persons: Persons, covariates: Covariates, allow_subset: bool
+    ) -> "Examinees":
+        return cls(
+            ((batch.signs, facts) for batch, facts in answers(fit, responses, persons, allow_subset)), covariates
+        )
 
     def pieces(self) -> Iterator[Piece]:
         return (piece() for piece in self._pieces)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import options
 from pincvi.calibration.by_group import for_each_group
-from pincvi.calibration.examinees import Examinees, Piece, answers, estimating
+from pincvi.calibration.examinees import Examinees, Piece, estimating
 from pincvi.calibration.fitted import Fitted
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
@@ -40,7 +40,7 @@ class Imputer:
         seed: int,
     ) -> None:
         contents, rng = fit._contents, options.generator(seed)
-        self.examinees = Examinees(answers(fit, responses, persons, allow_subset), covariates)
+        self.examinees = Examinees.read(fit, responses, persons, covariates, allow_subset)
         self.rng = np.random.default_rng([seed, _digest(self.examinees, len(contents.q.items))])
         held, items = self.examinees.held(contents.calibration), item_draws(contents.calibration, count, rng)
         self.estimates = self.examinees.by_group(held, items, self.rng)

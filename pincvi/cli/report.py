@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -76,13 +77,17 @@ def report(
         pincvi report form.pincvi later.csv --earlier responses.csv --person 17 --out grown.html
         pincvi report form.pincvi responses.csv --out technical.html
     """
+    from pincvi.data.responses.reader import EXTRA_COLUMNS
+
     earlier, earlier_model, growth = earlier or [], earlier_model or [], None
     inputs = [model, responses, persons, descriptions, codes.key_file, *earlier, *earlier_model]
     arguments.check_output(out, inputs, "REPORT", force)
     fits = [codes.load(each, reading, device) for each in (*earlier_model, model)]
     if earlier or earlier_model:
         sittings = by_sitting(fits, [*earlier, responses], reading, "--earlier-model")
-        growth = pincvi.growth(*sittings, seed=seed, allow_subset=allow_subset)
+        with warnings.catch_warnings():  # the columns of --by and --names are no items, and the report reads them
+            warnings.filterwarnings("ignore", EXTRA_COLUMNS)
+            growth = pincvi.growth(*sittings, seed=seed, allow_subset=allow_subset)
     pincvi.report(
         classes.apply(fits[-1]),
         reading.responses(responses),

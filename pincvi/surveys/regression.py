@@ -11,7 +11,7 @@ from scipy import stats
 from torch import Tensor
 
 from pincvi.calibration import options
-from pincvi.calibration.examinees import Examinees, answers, estimating
+from pincvi.calibration.examinees import Examinees, estimating
 from pincvi.calibration.plausible import quantities
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.formats.memory import TableLike
@@ -86,7 +86,7 @@ def regress(
     known = contents.design.counted(
         {"weight": weights, "count": counts} | replication.roles | conditioning.sources, persons
     )
-    examinees, calibration = Examinees(answers(fit, responses, known, allow_subset), conditioning), contents.calibration
+    examinees, calibration = Examinees.read(fit, responses, known, conditioning, allow_subset), contents.calibration
     items = item_draws(calibration, affordable_draws([calibration], CALIBRATION_DRAWS), rng)
     estimate, design = examinees.together(examinees.held(calibration), items, rng), examinees.design
     assert design is not None

@@ -16,7 +16,7 @@ from pincvi.calibration.examinees import answers
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.cells import show
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import are_row_numbers, as_text, fold, label, labels, listing
+from pincvi.data.names import as_text, fold, label, listing
 from pincvi.data.output.score_files import lost_zeros
 from pincvi.data.responses.persons import Column, Facts, Persons
 from pincvi.data.signs import Signs, as_sparse, stack
@@ -125,15 +125,16 @@ class Panel:
             raise InputError(
                 f"People are matched by id, so give the {unkeyed[0]} as a column's name or a Series by id."
             )
-        signs, facts = [], []
+        signs, facts, numbered = [], [], {}
         for (name, fit), table in zip(fits.items(), tables, strict=True):
             try:
                 own, known = zip(*answers(fit, table, Persons(sources, persons), allow_subset), strict=True)
             except InputError as error:
                 raise InputError(f"Sitting {name!r}: {error}") from None
-            signs.append(stack(own))
+            signs.append(stack([batch.signs for batch in own]))
             facts.append(Facts.joined(known))
-        _check_numbered(list(fits), tables, facts)
+            numbered |= {name: Source.of(table)} if own[0].numbered else {}
+        _check_numbered(numbered, even=len({len(each.people) for each in facts}) == 1)
         together = Facts.joined(facts)
         ids = as_text(together.people)
         person, first = ids.factorize()[0], np.flatnonzero(~ids.duplicated())
@@ -162,28 +163,17 @@ def _placed(signs: Signs, rows: NDArray[np.intp], people: int) -> Signs:
     return stack([signs, blank if isinstance(signs, np.ndarray) else as_sparse(blank)])[source]
 
 
-def _check_numbered(names: list[str], tables: Sequence[TableLike], facts: list[Facts]) -> None:
-    """A table without ids has its rows numbered, which matches people only if every table has them all in one order."""
-    sources, even = list(map(Source.of, tables)), len({len(each.people) for each in facts}) == 1
-    frames = [isinstance(each.data, pd.DataFrame) for each in sources]
-    numbered = [
-        labels(source.data.index[:1]) is None and are_row_numbers(each.people)
-        if frame
-        else are_row_numbers(each.people)
-        for source, frame, each in zip(sources, frames, facts, strict=True)
-    ]
-    bare = [name for name, each, frame in zip(names, numbered, frames, strict=True) if each and not frame]
-    if bare and not even:
+def _check_numbered(numbered: Mapping[str, Source], *, even: bool) -> None:
+    """Rows' numbers match people only if every table has them all, in one order. A DataFrame's may be meant as ids."""
+    if not even and (bare := [name for name, each in numbered.items() if not isinstance(each.data, pd.DataFrame)]):
         raise InputError(
             f"Sitting {listing(bare)} has no ids, and the sittings differ in length, so their rows cannot be matched. "
             f"Add a column of ids, or name it with {option('id')}."
         )
-    if any(each and source.path for each, source in zip(numbered, sources, strict=True)) or (
-        all(numbered) and not even
-    ):
+    if doubtful := [name for name, each in numbered.items() if each.path or (not even and len(numbered) > 1)]:
         message = (
-            "The sittings have no ids, so people are matched by their row's number. Check that each row is the same "
-            "person in all."
+            f"Sitting {listing(doubtful)} has no ids, so people are matched by their row's number. Check that each row "
+            "is the same person at every sitting."
         )
         warnings.warn(message, InputWarning, stacklevel=2)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cohorts
 import examples
 import numpy as np
 import oracle
@@ -98,6 +99,10 @@ def test_a_constant_item_warns_in_plain_words(run):
         ("score form.pincvi new.csv --interval 90 --out s.csv", "level is 90"),
         ("score form.pincvi new.csv --out new.csv", "would replace another file"),
         ("score new.csv form.pincvi", "give the saved model first"),
+        ("growth form.pincvi new.csv ./new.csv", "each in a file of its own"),
+        ("growth form.pincvi new.csv q.csv --table transitions", "Only binary mastery has transitions"),
+        ("growth form.pincvi new.csv q.csv --out q.csv", "would replace"),
+        ("regress form.pincvi new.csv --covariates ses", "no column 'ses'"),
         ("simulate --q q.csv --model pinc --slip 2", "impossible"),
     ],
 )
@@ -255,3 +260,25 @@ def test_a_revision_says_what_becomes_of_the_coding(run):
     assert "keeps its saved key" in run("revise keyed.pincvi marked.csv --scored --recalibrate item_1 --out v2")[2]
     assert pincvi.load("v2").coding.key["item_1"] == ("a",)
     assert "keeps the coding given: omitted." in run("revise keyed.pincvi --drop item_1 --omitted 9 --out v3")[1]
+
+
+def test_regress_and_growth_give_the_librarys_tables(run):
+    fit, levels = cohorts.known("dina"), cohorts.levels(200)
+    autumn, spring = (cohorts.sit(cohorts.mastery(levels + each, "dina"), each).astype(int) for each in (0, 1))
+    persons = pd.DataFrame({"=ses": levels[:, 0].round(2), "room": np.arange(200) % 2}, autumn.index)
+    fit.save("dina.pincvi")
+    for name, table in {"autumn": autumn, "spring": spring.join(persons["room"]), "persons": persons}.items():
+        table.to_csv(f"{name}.csv")
+    assert run("regress dina.pincvi autumn.csv --persons persons.csv --covariates =ses,room --out r.parquet")[::2] == (
+        0,
+        "",
+    )
+    pd.testing.assert_frame_equal(
+        pd.read_parquet("r.parquet"), pincvi.regress(fit, autumn, covariates=persons).reset_index(), check_dtype=False
+    )
+    status, printed, _ = run("growth dina.pincvi autumn.csv spring.csv --later-model dina.pincvi --out g.csv")
+    growth = pincvi.growth(fit, {"autumn": autumn, "spring": spring})
+    assert (status, printed) == (0, f"{growth}\n")
+    np.testing.assert_allclose(pd.read_csv("g.csv")["add_gain"], growth.gain["add"], atol=1e-5)
+    assert run("report dina.pincvi spring.csv --earlier autumn.csv --by room --out r.html") == (0, "", "")
+    assert "The share of masters rose" in Path("r.html").read_text(encoding="utf-8")

@@ -1,5 +1,7 @@
 """Every fused reduction against the same one by torch, which other tests hold to the trace and to exact answers."""
 
+from dataclasses import replace
+
 import examples
 import numpy as np
 import pytest
@@ -78,6 +80,10 @@ def test_sums_over_particles(target, name, rule, monkeypatch):
         results += [*sums.moments(setting.draws), *wake[1:], *torch.autograd.grad(wake.loss * a.numel(), [a, b])]
         if name == "pinc":
             results.append(louis_information(sums, setting.centre))
+        if name == "corr-pinc":
+            shifted = replace(setting.sample, shifts=(a / b).log().detach())
+            sums = particle_likelihood(program, family, shifted, summary, points)
+            results += [torch.cat(each, 1) for each in zip(*sums.weighted(setting.draws), strict=True)]
         return [*results, gathered(sums, setting.centre, setting.people)]
 
     kinds = []

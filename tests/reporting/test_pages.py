@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import cohorts
 import examples
 import numpy as np
 import pandas as pd
@@ -124,6 +125,37 @@ def test_a_teacher_is_told_what_to_teach_and_to_whom_and_a_parent_what_to_practi
     assert HOSTILE in shown(fit, RESPONSES[Q.index][:60], descriptions=described).locator("dd").all_inner_texts()
 
 
+@pytest.mark.browser
+@pytest.mark.parametrize("model", ["corr-pinc", "dina"])
+def test_growth_is_claimed_only_where_it_is_sure(shown, model):
+    """Every other room gains, and the rest stand still. The first pupil missed the autumn."""
+    first, rooms, fit = cohorts.levels(600), np.arange(600) // 50, cohorts.known(model)
+    later = first + 1.5 * (rooms[:, None] % 2)
+    autumn, spring = (cohorts.sit(cohorts.mastery(each, model), seed) for seed, each in enumerate((first, later)))
+    growth = pincvi.growth(fit, {"autumn": autumn[1:], "spring": spring})
+    changes, page = growth.classify().loc[spring.index], shown(fit, spring, by=rooms, growth=growth)
+    claims = [
+        [bool(re.search("rose|fell", each)) for each in sheet.locator(".progress").all_inner_texts()]
+        for sheet in page.locator(".class").all()
+    ]
+    assert np.mean(claims[::2]) < 0.15 < 0.9 < np.mean(claims[1::2])
+    grew, text = (
+        changes["add"][rooms == 1].eq("grew"),
+        page.locator(".class").nth(1).locator(".progress").first.inner_text(),
+    )
+    assert f"Clearly improved ({grew.sum()} pupils): {', '.join(grew.index[grew])}." in text
+    assert "among the 49 tested both times" in page.inner_text(".progress")
+
+    words = {"grew": "Learned" if model == "dina" else "Improved", "unclear": "No clear change", "declined": "Slipped"}
+    for person in (grew.idxmax(), changes["add"].eq("unclear").idxmax()):
+        page = shown(fit, spring, person=person, growth=growth)
+        assert all(map(str.startswith, page.locator(".change").all_inner_texts(), changes.loc[person].map(words)))
+        assert b"/Count 1\n" in printed(page)
+    assert "not tested both times" in shown(fit, spring, person="p0", growth=growth).inner_text(".change")
+    with pytest.raises(pincvi.InputError, match="The growth has no person 'new'"):
+        shown(fit, spring.rename({"p3": "new"}), kind="class", growth=growth)
+
+
 def test_a_class_list_chooses_the_pupils_and_names_them(fit, tmp_path):
     page, pupils = tmp_path / "page.html", pd.DataFrame({"id": [5, 4, 900], "name": ["Eli", "Dana", "Zed"]})
     with pytest.warns(pincvi.InputWarning) as caught:
@@ -155,6 +187,7 @@ def test_a_notebook_gets_names_as_text(fit):
         ("page.html", {"person": 2, "kind": "class"}, "A class report takes no `person`"),
         ("page.html", {"kind": "parent"}, "no kind of report 'parent'"),
         ("page.html", {"descriptions": {"borow": "Borrows"}}, "meant to be 'borrow'"),
+        ("page.html", {"person": 2, "growth": "spring.csv"}, "Expected a `Growth`"),
         ("page.pdf", {}, r"End the name with \.html"),
     ],
 )

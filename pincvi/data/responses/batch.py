@@ -41,6 +41,7 @@ class Responses:
     detail: Detail | None = None
     calibrating: Signs | None = None  # the signs as calibration counts them, where scoring counts otherwise
     blanks: Signs | None = None  # 1 for each blank whose meaning nobody has given; None if there is no such blank
+    numbered: bool = False  # whether the table had no ids, so that the `people` are only its rows' numbers
 
     @property
     def observed(self) -> Signs:

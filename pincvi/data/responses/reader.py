@@ -84,7 +84,8 @@ class _Reading:
             every = list(range(len(q.items)))
             layout = Layout(q, None, every, every, {}, [])
             marks = self._marking.marks(table, layout)
-            yield self._marking.wide(table, marks, pd.RangeIndex(len(table)), layout, _IN_MEMORY, None)
+            batch = self._marking.wide(table, marks, pd.RangeIndex(len(table)), layout, _IN_MEMORY, None)
+            yield replace(batch, numbered=True)
             return
         frame = pd.DataFrame(table, copy=False)
         index, opened = frame.index, replace(of_frame(frame, _IN_MEMORY), lost_ids=arrow.has_lost_ids(data))
@@ -147,6 +148,7 @@ class _Reading:
         table, layout = rows.table, rows.layout
         answers = _columns(rows.cells, layout.items)
         coded = self._marking.wide(answers, rows.marks, rows.people, layout, table.where, rows.numbers)
+        coded = replace(coded, numbered=layout.ids is None and not indexed)
         origin = "the index" if indexed else "row numbers"
         origin = origin if layout.ids is None else f"column {table.names[layout.ids] or 1!r}"
         spare = {name: rows.cells[column] for name, column in layout.spare.items()}
