@@ -80,8 +80,12 @@ class Encoder(nn.Module):
         return a, b
 
     @torch.no_grad()
-    def proposal(self, signs: Tensor | Answers) -> tuple[Tensor, Tensor]:
-        """The family's summary (person, latent) of each guide, from which it places particles."""
+    def proposal(self, signs: Tensor | Answers, shifts: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The family's summary (person, latent) of each guide, from which it places particles.
+
+        `shifts` are as in a `Sample`. A trained network knows only the responses, and takes none.
+        """
+        assert shifts is None
         signs = Answers.of(signs) if self.sparse else signs
         parts = [self.family.summary(*self.guide(chunk)) for chunk in signs.split(self.chunk(signs.device))]
         first, second = (torch.cat(part) for part in zip(*parts, strict=True))

@@ -47,7 +47,7 @@ class Integrator:
     def likelihood(self, sample: Sample) -> GridLikelihood | ParticleLikelihood:
         if self.grid is not None:
             return GridLikelihood(self.grid, sample)
-        summary = self.encoder.proposal(sample.signs)
+        summary = self.encoder.proposal(sample.signs, sample.shifts)
         return particle_likelihood(self.program, self.encoder.family, sample, summary, self.points, self.origin)
 
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:

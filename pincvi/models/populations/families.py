@@ -109,12 +109,6 @@ class TiltedNormal(Family):
         precision = (a * b).sqrt()
         return (a / b).log() * (1 + precision).sqrt(), precision
 
-    @staticmethod
-    def outputs(pull: Tensor, precision: Tensor) -> Tensor:
-        """Every log a and then every log b (person, 2 × latent) that have this `summary`."""
-        half = pull * (1 + precision).rsqrt() / 2
-        return precision.log().repeat(1, 2) + torch.cat([half, -half], 1)
-
     def carried(self, summary: tuple[Tensor, Tensor], shift: Tensor, stretch: Tensor) -> tuple[Tensor, Tensor]:
         precision = summary[1] / stretch.square()
         return summary[0] / stretch + precision * shift, precision

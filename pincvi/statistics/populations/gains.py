@@ -50,7 +50,7 @@ def _of_profiles(estimate: Estimate, sample: Sample, draws: Tensor, rng: np.rand
 
 
 def _of_particles(estimate: Estimate, sample: Sample, draws: Tensor, rng: np.random.Generator) -> list[Gains]:
-    program, encoder = estimate.held.program, estimate.held.encoder(draws[0])
+    program, encoder = estimate.held.program, estimate.held.encoder(draws.mean(0))
     size = len(estimate.held.known["scale"])
     count = len(draws) * _PARTICLES * 2 ** math.ceil(math.log2(-(-program.latent_size // 10)))
     points = program.points(count, min(_SETS, len(sample)), rng)

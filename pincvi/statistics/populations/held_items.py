@@ -114,7 +114,7 @@ class HeldItems:
         traits = partial(
             _nearest_trait, _as_normal(scored, calibrations[0].mean), len(scored.population.traits) * (sittings == 1)
         )
-        return cls(program, items, known, Encoder(program, Evidence(held)), traits, terms=terms)
+        return cls(program, items, known, Evidence(program, held), traits, terms=terms)
 
     @cached_property
     def layout(self) -> PopulationLayout:

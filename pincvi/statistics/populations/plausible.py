@@ -40,7 +40,9 @@ def _from_nodes(held: HeldItems, sample: Sample, draws: Tensor, rng: np.random.G
         else:
             encoder = held.encoder(constrained)
             points = program.points(_PARTICLES * -(-program.latent_size // 8), min(_SETS, len(sample)), rng)
-            likelihood = particle_likelihood(program, encoder.family, shifted, encoder.proposal(sample.signs), points)
+            likelihood = particle_likelihood(
+                program, encoder.family, shifted, encoder.proposal(sample.signs, shifted.shifts), points
+            )
             nodes = likelihood.weighted(constrained[None])
         mastery = torch.cat([each.take_along_dim(pick(weights, rng)[None, :, None], 0)[0] for weights, each in nodes])
         probits = torch.special.ndtri(mastery.double().clamp(RESOLUTION, 1 - RESOLUTION))
