@@ -41,6 +41,7 @@ def speed(people: int) -> pd.DataFrame:
     centre, (common, own) = persons.to_numpy() @ EFFECTS[:, None], np.split(rng.standard_normal((people, 6)), [1], 1)
     level = centre + 0.6 * (common + own)
     truths = {"default": ndtr(level), "ho-pinc": expit(1.5 * (centre + 0.85 * common + 0 * own)), "dina": level > 0}
+    truths["pinc"] = ndtr(centre + 0.85 * own)
     for model, mastery in truths.items():
         responses, later = sit(PAPER, 1.0 * mastery), sit(PAPER, np.sqrt(1.0 * mastery[: people // 10]), 1)
         for some in (slice(5000), slice(None)):  # the first compiles

@@ -57,16 +57,16 @@ class Evidence(Encoder):
     @torch.no_grad()
     def proposal(self, signs: Tensor | Answers, shifts: Tensor | None = None) -> tuple[Tensor, Tensor]:
         assert self._prior is not None
-        location, length = (
-            self._prior[0].expand(len(signs), -1),
-            chunk_length(8 * _NODES * self.latent_size, signs.device),
-        )
+        location, variance = self._prior[0].expand(len(signs), -1), self._prior[1].reshape(-1, 1)
+        length = chunk_length(2 * _NODES * self.latent_size, signs.device)
         chunks = (each.split(length) for each in (*self(signs), location if shifts is None else location + shifts))
-        parts = [self._step(a, b, mean, self._prior[1]) for a, b, mean in zip(*chunks, strict=True)]
-        pull, precision = (torch.cat(part) for part in zip(*parts, strict=True))
+        parts = [self._step(a, b, mean, variance) for a, b, mean in zip(*chunks, strict=True)]
+        pull, precision = (torch.cat(part, 1).T for part in zip(*parts, strict=True))
         return pull, precision
 
     def _step(self, a: Tensor, b: Tensor, location: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        """From (person, latent) to (latent, person), along which the arithmetic is quicker."""
+        a, b, location = (each.T.contiguous() for each in (a, b, location))
         # Uniform mastery has standard normal probits, so the Beta less those says roughly where to put the nodes.
         mean, sd = normals.of_probits(*beta.moments(a, b))
         added = (sd.square().reciprocal() - 1).relu()
@@ -74,9 +74,9 @@ class Evidence(Encoder):
         steps = torch.linspace(-1, 1, _NODES, dtype=a.dtype, device=a.device)[:, None, None] * math.asinh(_REACH / 2)
         z = torch.addcmul(spread * (mean * (1 + added) + location / variance), spread.sqrt(), 2 * steps.sinh())
         edge = _EDGE / (a + b)
-        mastery = torch.addcmul(edge, 1 - 2 * edge, torch.special.ndtr(z))
-        log_weights = (a - 1) * mastery.log() + (b - 1) * (1 - mastery).log() + steps.cosh().log()
-        weights = log_weights.addcmul_(z - location, (location - z) / (2 * variance)).softmax(0)
+        mastery = torch.addcmul(edge, 0.5 - edge, (z / -math.sqrt(2)).erfc_())
+        log_weights = torch.addcmul(steps.cosh().log(), a - 1, mastery.log()).addcmul_(b - 1, (1 - mastery).log_())
+        weights = log_weights.addcmul_((z - location).square_(), -0.5 / variance).softmax(0)
         mean = (weights * z).sum(0)
         added = (1 / (weights * (z - mean).square()).sum(0) - 1 / variance).minimum(a + b - 2).relu()
         # A likelihood levels off, so its posterior has the prior's tail. Few dimensions can afford to cover more of it.

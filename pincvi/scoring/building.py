@@ -12,6 +12,7 @@ from pincvi.guides.gaussian import Gaussian
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.chains import Chains
+from pincvi.inference.curvature.dense import rms
 from pincvi.inference.history import History
 from pincvi.inference.integrators.choosing import MAX_GRID_NODES
 from pincvi.inference.integrators.grid import ExactPosterior, Shape, grid_size, settled_shape, thinned_shape
@@ -109,26 +110,26 @@ def build_scorer(
 
     passes_messages = isinstance(encoder.network, MessagePassing)
     if train and not passes_messages:
-        distil(encoder, rows, teacher, lambda: _rms(amortized_errors()), rng, history)
+        distil(encoder, rows, teacher, lambda: rms(amortized_errors()), rng, history)
     encoder.requires_grad_(False)
     errors = amortized_errors()
-    margin = max(2 * float(errors.abs().quantile(0.999)), 8 * _rms(errors), 1e-3)  # the errors have long tails
+    margin = max(2 * float(errors.abs().quantile(0.999)), 8 * rms(errors), 1e-3)  # the errors have long tails
     if passes_messages:
-        history.record("encoder", 0, "RMSE of mastery", _rms(errors))
-        margin *= _rms(errors) >= REFINED_RMSE  # refining could not improve on it
+        history.record("encoder", 0, "RMSE of mastery", rms(errors))
+        margin *= rms(errors) >= REFINED_RMSE  # refining could not improve on it
     if not train:
         # It has met only the real rows, so it is judged on those, and `auto` recomputes everyone.
         seen, margin = real[torch.as_tensor(rng.integers(len(real), size=_PROBE), device=real.device)], 1.0
         errors = encoder.moments(seen)[0][:, mastery] - posterior(draws, _REFERENCE_PARTICLES, seen)[:, mastery]
-    if not _rms(errors) < POOR_RMSE:
+    if not rms(errors) < POOR_RMSE:
         history.problems.append(
-            f"The encoder's mastery scores are off by {_rms(errors):.3f} (RMSE). Score with the method 'exact' "
+            f"The encoder's mastery scores are off by {rms(errors):.3f} (RMSE). Score with the method 'exact' "
             "if the grid allows it, otherwise with 'refined'."
         )
 
     def refined_error(shared: BasePoints) -> float:
         refined = SampledPosterior(program, encoder, draws, shared)(probe[:checked])[0]
-        return _rms(refined[:, mastery] - reference[:checked])
+        return rms(refined[:, mastery] - reference[:checked])
 
     auto_is_exact = len(shape) == 1 or not program.latent_size or nodes * len(draws) <= _FAST_NODES
     counts = [count for count in _REFINED_PARTICLES if count >= _PARTICLES_PER_DRAW * len(draws)]
@@ -150,7 +151,3 @@ def build_scorer(
         if error < REFINED_RMSE:
             break
     return Scorer(program, encoder, draws, shared, shape, auto_is_exact, margin, thinned or near_grid(count))
-
-
-def _rms(errors: Tensor) -> float:
-    return float(errors.square().mean().sqrt())

@@ -125,7 +125,7 @@ class Panel:
             raise InputError(
                 f"People are matched by id, so give the {unkeyed[0]} as a column's name or a Series by id."
             )
-        signs, facts, numbered = [], [], {}
+        signs, facts, numbered = [], [], dict[str, Source]()
         for (name, fit), table in zip(fits.items(), tables, strict=True):
             try:
                 own, known = zip(*answers(fit, table, Persons(sources, persons), allow_subset), strict=True)

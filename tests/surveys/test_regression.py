@@ -132,7 +132,7 @@ def test_the_calibrations_error_counts(small):
     assert own.iloc[0] > 1.3 * held.iloc[0]
 
 
-def test_a_million_people_are_read_twice_and_give_the_same_estimate(monkeypatch):
+def test_a_sample_with_everyone_s_gradient_gives_the_same_estimate(monkeypatch):
     responses, persons, _ = cohort(9000)
     usual = pincvi.regress(known(), responses, covariates=persons)
     monkeypatch.setattr("pincvi.statistics.populations.estimation._WORKING_PEOPLE", 512)

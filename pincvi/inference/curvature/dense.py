@@ -126,13 +126,13 @@ class ObservedInformation(_Dense):
         free = there.detach().requires_grad_()
         missed = pull_back(layout.constrained(free), bend + unseen * (first - second) @ change, free)
         scale = laplace_scale(layout, concave, there)
-        return Expansion(here, step, _rms(scale @ (missed @ scale) / scale.norm(dim=1)), quadratic)
+        return Expansion(here, step, rms(scale @ (missed @ scale) / scale.norm(dim=1)), quadratic)
 
     def distance(self, step: Tensor) -> float:
-        return _rms(step / self._scale.norm(dim=1))
+        return rms(step / self._scale.norm(dim=1))
 
 
-def _rms(values: Tensor) -> float:
+def rms(values: Tensor) -> float:
     return float(values.square().mean().sqrt())
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pincvi.inference.backends.likelihoods import Likelihood
-from pincvi.inference.curvature.dense import OuterProduct
+from pincvi.inference.curvature.dense import OuterProduct, rms
 from pincvi.inference.curvature.newton import Found, newton
 from pincvi.inference.curvature.quadratic import Quadratic, laplace_scale
 from pincvi.inference.integrators.choosing import PRECISE, ROUGH, ROUGH_VARIANCE, allowed_variance
@@ -22,7 +22,7 @@ from pincvi.statistics.populations.people import People, Rows
 
 _WORKING_PEOPLE, _WORKING_CELLS = 2**13, 2**25  # of the sample that most passes are over
 _SETTLED, _ROUGHLY, _NEAR = 3.0, 1.0, 0.3  # standard errors: of a round's move, and of the last step of a search
-_MAX_ROUNDS, _LARGER = 8, 8
+_MAX_ROUNDS, _LARGER, _BLOCK = 8, 8, 2**12
 # With fewer people for each parameter, the outer product of their gradients is too noisy, or singular.
 _PEOPLE_PER_PARAMETER = 32
 _GROWTH_VARIANCE = 0.001  # as `allowed_variance`; at its usual value the variance of gains came out 7% too small
@@ -43,29 +43,35 @@ def estimate(held: HeldItems, people: People, items: Tensor, rng: np.random.Gene
         working = some.scaled(len(some) / len(people))
         return newton(OuterProduct(sums, sums.likelihood(lambda: [working]), working), unconstrained, _ROUGHLY)
 
+    def in_errors(move: Tensor, quadratic: Quadratic) -> Tensor:
+        return move / laplace_scale(layout, quadratic, unconstrained).norm(dim=1)
+
     # The proposal serves only near the population that it was made for, so it is renewed until that stays put.
     for _ in range(_MAX_ROUNDS):
         start, (unconstrained, quadratic, _) = unconstrained, mode_of_some(integrating(ROUGH, ROUGH_VARIANCE))
-        if (
-            (unconstrained - start) / laplace_scale(layout, quadratic, unconstrained).norm(dim=1)
-        ).abs().max() < _SETTLED:
+        if in_errors(unconstrained - start, quadratic).abs().max() < _SETTLED:
             break
-    variance, tolerance = allowed_variance(len(people)), _NEAR
+    variance, steps = allowed_variance(len(people)), list[float]()
     precise = integrating(
         PRECISE, min(variance, _GROWTH_VARIANCE) if "gain_variance" in held.values(unconstrained) else variance
     )
-    if len(people) > 2 * _LARGER * len(some):
-        # A larger sample gives so good a start, and so exact a curvature, that a longer step can be the last.
-        some, tolerance = people.some(_LARGER * len(some), rng, device), _ROUGHLY
+    everyone, many = precise.likelihood(lambda: people.samples(device)), len(people) > 2 * _LARGER * len(some)
+    if many:
+        some = people.some(_LARGER * len(some), rng, device)
         unconstrained = mode_of_some(precise).unconstrained
-    everyone = precise.likelihood(lambda: people.samples(device))
-    steps = list[float]()
-    unconstrained, quadratic, _ = newton(OuterProduct(precise, everyone, some), unconstrained, tolerance, steps.append)
+    for _ in range(_MAX_ROUNDS):
+        start = unconstrained
+        likelihood = precise.corrected(some, everyone, layout.constrained(start)) if many else everyone
+        unconstrained, quadratic, _ = newton(OuterProduct(precise, likelihood, some), start, _NEAR, steps.append)
+        # A sample's curvature errs by chance, and the more so in a parameter that it hardly knows.
+        noise = math.sqrt(layout.size / len(some)) + rms(unconstrained - start)
+        if not many or noise * rms(in_errors(unconstrained - start, quadratic)) < _NEAR:
+            break
     moved = precise.cross_information(some, layout.constrained(unconstrained), items - held.items)
     return Estimate(precise, people, some, unconstrained, quadratic, steps[-1] < _ROUGHLY, items, moved)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Integrating:
     """Sums over people, at a population's constrained parameters `own`."""
 
@@ -73,6 +79,7 @@ class _Integrating:
     likelihood_of: LikelihoodOf
     wanted: int  # people for the information; where there are fewer, copies of them give it, with simulated answers
     seed: int
+    _last: tuple[Tensor, Tensor, Tensor] | None = None  # an expansion asks twice for the same people's gradients
 
     @property
     def layout(self) -> Layout:
@@ -85,13 +92,24 @@ class _Integrating:
 
         return total
 
+    def corrected(self, some: Sample, everyone: Likelihood, anchor: Tensor) -> Likelihood:
+        """That of `some` people, with `everyone`'s gradient at the `anchor` as a control variate, as in SVRG."""
+        missing = everyone(anchor)[1] - self._total(some, anchor)[1]
+
+        def total(own: Tensor) -> tuple[float, Tensor]:
+            value, gradient = self._total(some, own)
+            return value + float(missing @ (own - anchor)), gradient + missing
+
+        return total
+
     def gradients(self, sample: Sample, own: Tensor) -> Tensor:
         """Each person's, (parameter, person)."""
         return self._with_effects(sample, self._by_population(sample, own))
 
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:
-        gradients = self.gradients(sample := self._informative(sample, constrained), constrained).double()
-        return (gradients * sample.weights) @ gradients.T
+        sample = self._informative(sample, constrained)
+        rooted = self._with_effects(sample, self._by_population(sample, constrained) * sample.weights.sqrt())
+        return sum(((each := block.double()) @ each.T for block in rooted.split(_BLOCK, 1)), constrained.new_zeros(()))
 
     def cross_information(self, sample: Sample, own: Tensor, changes: Tensor) -> Tensor:
         """(draw, parameter): how far each of the `changes` (draw, 2 × item) in the items lowers the gradient."""
@@ -112,7 +130,8 @@ class _Integrating:
         parameters = program.layout.split(constrained)
         parameters = replace(parameters, population=shifted.shifted(parameters.population, slice(None)))
         right = program.simulate(parameters, len(sample), np.random.default_rng(self.seed))[2]
-        return replace(sample, signs=sample.signs.abs() * (2 * right.to(torch.int8) - 1)).scaled(1 / copies)
+        signs = sample.signs.abs() * (2 * right.to(torch.int8) - 1)
+        return Sample(signs, sample.weights / copies, covariates=sample.covariates)
 
     def _total(self, sample: Sample, own: Tensor) -> tuple[float, Tensor]:
         if sample.covariates is None:
@@ -123,9 +142,14 @@ class _Integrating:
         return math.nan, torch.cat([weighted.sum(1), by_effect.T.flatten()]).double()
 
     def _by_population(self, sample: Sample, own: Tensor) -> Tensor:
-        shifted, constrained = self._given(sample, own)
-        by_block = self.likelihood_of(shifted).by_person(constrained)
-        return torch.cat([each[len(self.held.items) - len(constrained) :] for *_, each in by_block], 1)
+        if self._last is None or self._last[0] is not sample.signs or not self._last[1].equal(own):
+            shifted, constrained = self._given(sample, own)
+            first, by_block = (
+                len(self.held.items) - len(constrained),
+                self.likelihood_of(shifted).by_person(constrained),
+            )
+            self._last = sample.signs, own, torch.cat([each[first:] for *_, each in by_block], 1)
+        return self._last[2]
 
     def _with_effects(self, sample: Sample, gradients: Tensor) -> Tensor:
         """People's gradients in the population, which begin with its location, and then those in the effects."""
