@@ -156,6 +156,23 @@ def survey(model: str, seed: int) -> list[pd.DataFrame]:
     return [*found, rows("summarise, difference", means["difference"], truth[1] - truth[0], means["difference_se"])]
 
 
+def short(model: str, seed: int) -> list[pd.DataFrame]:
+    """On half as many items."""
+    cohort, form = Cohort.draw(model, PEOPLE, seed), Form.draw(15, ATTRIBUTES, 0)
+    fit = calibrated(f"{model}_short_{seed}", model, responses := sit(form, cohort.mastery(), seed), form)
+    return regression_rows(pincvi.regress(fit, responses, covariates=cohort.persons[EFFECTS.index], seed=seed), model)
+
+
+def schools(model: str, seed: int) -> list[pd.DataFrame]:
+    """Twelve schools of 50 differ. Two of them, or six, have a programme that does nothing."""
+    fit, cohort, school = autumn(model, seed)[2], Cohort.draw(model, 600, 2000 + seed), np.arange(600) // 50
+    responses = sit(FORM, cohort.mastery(np.random.default_rng([6, seed]).normal(0, 0.3, (12, 1))[school]), seed, 4)
+    tables = {
+        count: pincvi.regress(fit, responses, covariates={"in": school < count}, cluster=school) for count in (2, 6)
+    }
+    return [figure(f"p < 0.05, for {count} schools", each["p"].lt(0.05).mean()) for count, each in tables.items()]
+
+
 def growth_rows(growth: pincvi.Growth, true: np.ndarray, expected: np.ndarray) -> list[pd.DataFrame]:
     """`true` is each person's gain, and `expected` the population's."""
     true, (lower, upper), changes = true[growth.gain.index], growth.interval(0.9), growth.classify()
@@ -188,6 +205,15 @@ def gain(mean: float, sd: float, shared: float, model: str, seed: int, people: i
         figure("RMSE of those who sat both", rms(growth.gain.loc[separate.index] - true[separate.index])),
         figure("RMSE of their separate scores", rms(separate - true[separate.index])),
     ]
+
+
+def some(model: str, seed: int) -> list[pd.DataFrame]:
+    """A fifth of the people stand still, so gains are far from normal."""
+    (cohort, first, fit), still = autumn(model, seed), np.arange(PEOPLE) % 5 == 0
+    later = cohort.mastery(0.8 * ~still[:, None])
+    growth = pincvi.growth(fit, {"autumn": first, "spring": sit(FORM, later, seed, 2)}, seed=seed)
+    told = figure("of those who stood still, told of a change", growth.classify()[still].ne("unclear").mean(axis=None))
+    return [*growth_rows(growth, later - cohort.mastery(), 0.8 * true_gain(model, 0.8, 0, 0)), told]
 
 
 def three(model: str, seed: int) -> list[pd.DataFrame]:
@@ -229,11 +255,14 @@ def linked(model: str, seed: int) -> list[pd.DataFrame]:
 STUDIES: dict[str, Callable[[str, int], list[pd.DataFrame]]] = {
     "slopes": slopes,
     "survey": survey,
+    "short": short,
+    "schools": schools,
     "gain": partial(gain, 0.5, 0.3, 0),
     "wide": partial(gain, 0.4, 0.6, 0.6),
     "none": partial(gain, 0, 0, 0),
     "class": partial(gain, 0.5, 0.3, 0, people=30),
     "class_none": partial(gain, 0, 0, 0, people=30),
+    "some": some,
     "three": three,
     "groups": groups,
     "linked": linked,

@@ -82,6 +82,7 @@ HURRIED = {
     "inference.stages.svrg._UNSETTLED": np.inf,
     "inference.stages.uncertainty._DRAWS": 4,
     "inference.stages.uncertainty._ACCEPTABLE": np.inf,
+    "inference.stages.nuts._MAX_DEPTH": 3,
     "scoring.building.PROPOSAL_STEPS": 20,
     "scoring.distillation._ROUNDS": ((200, 1.0),),
     "scoring.building.POOR_RMSE": np.inf,

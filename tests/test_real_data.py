@@ -20,7 +20,8 @@ def default_fit(shared):
     return lambda name, model: shared(f"{name} {model}", lambda: pincvi.fit(*real_data(name), model=model))
 
 
-@pytest.mark.parametrize("model", [slow("pinc"), slow("ho-pinc"), "dina"])
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["pinc", "ho-pinc", "dina"])
 def test_the_pyro_backend_matches_mcmc(model):
     responses, q = real_data("ecpe")
     fit = pincvi.fit(responses, q, model=model, backend="pyro")

@@ -97,6 +97,7 @@ class Examinees:
                 )
         self.weighted, self.design = "weight" in facts.by_role, None
         if covariates.names:
+            covariates.require_no_codes()
             self.design = DesignMatrix(covariates, (each.covariates[each.telling] for each in self.pieces()))
 
     @classmethod

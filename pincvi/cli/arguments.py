@@ -187,9 +187,9 @@ def write(frames: Iterable["pd.DataFrame"], path: Path | None, force: bool = Fal
         write_stream(frames, sys.stdout.buffer)
 
 
-def show(table: "pd.DataFrame", path: Path | None, force: bool) -> None:
+def show(table: "pd.DataFrame", path: Path | None, force: bool, numbers: str = "%.4f") -> None:
     """Prints a small table, and writes it too if there is a `path`."""
-    say(table.reset_index().to_string(index=False, float_format="%.4f", na_rep=""))
+    say(table.reset_index().to_string(index=False, float_format=numbers, na_rep=""))
     if path is not None:
         write([table], path, force)
 

@@ -10,7 +10,7 @@ from pincvi.terminal import say
 
 
 def compare(
-    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Models fitted to RESPONSES.")],
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL", help="Models fitted to RESPONSES.")],
     responses: arguments.Responses,
     reading: Reading,
     held_out: Annotated[Path | None, typer.Option(help="Responses of other people, to predict.")] = None,

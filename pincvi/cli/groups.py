@@ -90,7 +90,7 @@ class Reading(Text):
         list[str] | None,
         _text(
             "COLUMN,...",
-            "Columns of the responses to copy to the output. Also ids that look like captions but are people's.",
+            "Columns of the responses to copy beside the scores. Also ids that look like captions but are people's.",
         ),
     ] = None
     ignore: Annotated[list[str] | None, _text("COLUMN,...", "Columns, items or rows to leave out.")] = None

@@ -17,7 +17,7 @@ def growth(
     sittings: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RESPONSES...",
+            metavar="RESPONSES",
             help="The answers at each of two or more sittings, in order of time. People are matched by id.",
             show_default=False,
         ),
@@ -26,7 +26,13 @@ def growth(
     codes: Codes,
     survey: Survey,
     out: Annotated[Path | None, typer.Option(help="Also write one table to a file.")] = None,
-    table: Annotated[str, typer.Option(metavar="NAME", help=f"Which table to write: {', '.join(_TABLES)}.")] = "people",
+    table: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help=f"Which table to write: {', '.join(_TABLES)}. Without --out, any but the first is printed.",
+        ),
+    ] = "people",
     interval: Annotated[float, typer.Option(metavar="LEVEL", help="The level of each person's interval.")] = 0.9,
     later_model: Annotated[
         list[Path] | None,
@@ -59,6 +65,9 @@ def growth(
         raise pincvi.InputError(f"Only binary mastery has transitions, and the model is {fits[0].model.name}.")
     given = by_sitting(fits, sittings, reading, "--later-model")
     found = pincvi.growth(*given, group=group, seed=seed, allow_subset=allow_subset, **survey.options(reading))
+    if out is None and chosen != "people":
+        arguments.show(getattr(found, chosen), None, force)
+        return
     say(found)
     if out is not None:
         arguments.write(
@@ -77,7 +86,7 @@ def by_sitting(
         )
     if len({each.resolve() for each in paths}) < max(len(paths), 2):
         raise pincvi.InputError(
-            "Growth needs two or more sittings, each in a file of its own. Give them in order of time."
+            "Growth needs two or more sittings, each in a file of its own. Name each file once, in order of time."
         )
     stems = [each.stem for each in paths]
     names = stems if len(set(stems)) == len(stems) else list(map(str, paths))

@@ -39,7 +39,8 @@ class Verb(TyperCommand):
                 title = "Arguments"
             elif used.intersection(parameter.opts):
                 title = _COMMON
-            panels[title].append(parameter.get_help_record(ctx))
+            if record := parameter.get_help_record(ctx):
+                panels[title].append((record[0].replace("<list[Path]>", "<path>..."), record[1]))
         _write(formatter, ((title, panels[title]) for title in ("Arguments", _COMMON, *_PANELS)))
 
 

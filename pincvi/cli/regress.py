@@ -25,7 +25,7 @@ def regress(
     """Estimate how mastery goes with people's background, allowing for measurement error.
 
     This is a latent regression. Each effect is given on the model's scale, and as the average change in mastery. A
-    column of labels gets an effect for each label but the first.
+    column of labels gets an effect for each label but the first in alphabetical order, which they are set against.
 
     Examples:
         pincvi regress form.pincvi responses.csv --persons persons.csv --covariates ses,female
@@ -41,4 +41,4 @@ def regress(
         allow_subset=allow_subset,
         **survey.options(reading),
     )
-    arguments.show(table, out, force)
+    arguments.show(table, out, force, "%#.3g")  # a covariate's units may make its effect tiny

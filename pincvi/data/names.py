@@ -60,6 +60,16 @@ def as_text(values: pd.Index | pd.Series) -> pd.Index:
     return text.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True).astype(str)
 
 
+def lost_zeros(ids: pd.Index, others: pd.Index) -> list[str]:
+    """A sentence, if leading zeros are all that keeps some of the `ids` from matching one of the `others`."""
+    ours, theirs = (pd.Series(each, each.astype("string").str.lstrip("0")) for each in (ids, others.difference(ids)))
+    return [
+        f"Ids such as {ours[[bare]].iloc[0]!r} and {theirs[[bare]].iloc[0]!r} differ only in leading zeros, which a "
+        "spreadsheet drops when it saves a file."
+        for bare in ours.index.intersection(theirs.index)[:1]
+    ]
+
+
 def is_text(values: pd.Index | pd.Series) -> bool:
     return pd.api.types.infer_dtype(values) == "string"
 

@@ -13,9 +13,9 @@ from pincvi.calibration.scores import Scores
 from pincvi.data.cells import show
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import listing
+from pincvi.data.names import listing, lost_zeros
 from pincvi.data.output.display import plain_table
-from pincvi.data.output.score_files import ScoreTable, lost_zeros
+from pincvi.data.output.score_files import ScoreTable
 from pincvi.data.source import Source
 from pincvi.errors import InputError
 from pincvi.terminal import as_printable

@@ -19,9 +19,9 @@ from pincvi.calibration.scores import Scores
 from pincvi.data.fingerprint import Fingerprint
 from pincvi.data.formats.files import PathLike
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import listing
+from pincvi.data.names import listing, lost_zeros
 from pincvi.data.output.display import plain_table
-from pincvi.data.output.score_files import ScoreTable, joined_ids, lost_zeros
+from pincvi.data.output.score_files import ScoreTable, joined_ids
 from pincvi.data.output.tables import unescaped
 from pincvi.data.responses.persons import Column
 from pincvi.data.source import Source, option

@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from pincvi.calibration.result import Fit
 from pincvi.data.names import as_text, listing
+from pincvi.data.responses.batch import Responses
+from pincvi.data.signs import as_sparse, without
 from pincvi.errors import InputError
 from pincvi.surveys.changes import SURE, Growth
 
@@ -28,28 +31,35 @@ class Change:
 
 
 class Changes:
-    """Looks people up in a growth. Its attributes must be those given."""
+    """Looks people up in a growth, whose last sitting must be of that fit."""
 
-    def __init__(self, growth: object, attributes: Sequence[str]) -> None:
+    def __init__(self, growth: object, fit: Fit) -> None:
         if not isinstance(growth, Growth):
             raise InputError(f"Expected a `Growth` from `pincvi.growth`, but got a {type(growth).__name__}.")
-        if list(growth.cohort.index) != list(attributes):
-            raise InputError(
-                f"The growth is in {listing(growth.cohort.index)}, and the model has {listing(attributes)}. Give the "
-                "model of the last sitting."
-            )
+        contents = fit._contents
+        items = contents.calibration.mean[: 2 * len(contents.q.items)].cpu().numpy()
+        if items.shape != growth._last.items.shape or not np.allclose(items, growth._last.items, atol=1e-6):
+            raise InputError("The growth is under another model. Give the model of its last sitting.")
+        self._credited = list(map(contents.q.items.index, contents.rulings.credited))
         self._growth, self._ids = growth, as_text(growth.present.index)
         self._verdicts = growth.classify().astype(object).to_numpy(object, na_value=None)
         self._numbers = [each.to_numpy() for each in (growth.gain, *growth.interval(2 * SURE - 1))]
 
-    def of(self, people: pd.Index) -> list[list[Change | None]]:
+    def of(self, responses: Responses) -> list[list[Change | None]]:
         """By person and attribute. It is None where they were not measured twice."""
+        rows = self._rows(responses.people)
+        differing = as_sparse(without(responses.signs, self._credited)) != as_sparse(self._growth._last.signs[rows])
+        if len(others := responses.people[np.unique(differing.nonzero()[0])]):
+            raise InputError(
+                f"The answers of {listing(others)} are not those of the growth's last sitting, "
+                f"{self._growth.present.columns[-1]!r}. Report on that sitting's responses."
+            )
         return [
             [
                 verdict and Change(verdict, *numbers)
                 for verdict, *numbers in zip(self._verdicts[row], *(each[row] for each in self._numbers), strict=True)
             ]
-            for row in self._rows(people)
+            for row in rows
         ]
 
     def of_class(self, people: Sequence[str], attribute: int) -> Change:

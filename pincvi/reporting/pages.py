@@ -113,7 +113,7 @@ def report(
             raise InputError(
                 f"Say which columns of the table of persons to use, with {option('names')} or {option('by')}."
             )
-        changes = None if growth is None else Changes(growth, fit._contents.q.attributes)
+        changes = None if growth is None else Changes(growth, fit)
         reporter = Reporter(fit, Roster({"class": by, "name": names}, persons), described, changes, allow_subset)
         contents = reporter.of_classes(responses, only) if person is None else reporter.of_person(responses, person)
     templates = jinja2.Environment(

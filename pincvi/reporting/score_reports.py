@@ -251,7 +251,7 @@ class Reporter:
         kept = [each.tolist() for role, each in batch[1].rows(rows).by_role.items() if role == "name"]
         kept += [each.tolist() for key, each in scores.kept.items() if key not in self.roster.names.values()]
         names = contents.q.attributes, [self.descriptions.get(name, name) for name in contents.q.attributes]
-        changes = self.changes.of(responses.people) if self.changes else len(rows) * [len(names[0]) * [None]]
+        changes = self.changes.of(responses) if self.changes else len(rows) * [len(names[0]) * [None]]
         by_person = zip(
             verdicts,
             reasons,

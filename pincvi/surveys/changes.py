@@ -10,12 +10,14 @@ from scipy.special import ndtri
 from pincvi.calibration import options
 from pincvi.calibration.scores import Interval
 from pincvi.data.output.display import plain_table
+from pincvi.data.signs import Signs
 from pincvi.errors import InputError
 from pincvi.statistics.populations.gains import SCORES, Gains
 from pincvi.terminal import as_printable
 
 CHANGES = pd.CategoricalDtype(["declined", "unclear", "grew"], ordered=True)
 SURE = 0.975  # the probability at which a change is claimed, so that its 95% interval leaves out 0
+_SHOWN = ndtri(0.95)  # which the person's own answers must also pass, lest a cohort's gain be claimed for all in it
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,16 @@ class Personal:
 
     gains: Gains
     measured: NDArray[np.bool_]  # whether they answered an item that needs it, at both the first sitting and the last
-    difference: NDArray[np.float32]  # of their own two scores
+    own: NDArray[np.float32]  # as `own_change` gives it
     linearised: NDArray[np.float64]  # the cohort's gain plus their influence on it, which is not shrunk
     variance: NDArray[np.float64]  # of one person's `linearised`
     calibration_variance: NDArray[np.float64]  # of the cohort's gain
+
+
+@dataclass(frozen=True)
+class Sitting:
+    items: NDArray[np.float64]  # its model's slips and guesses
+    signs: Signs  # by person, with any credited item missing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +61,7 @@ class Growth:
     transitions: pd.DataFrame | None
     present: pd.DataFrame
     _personal: Personal
+    _last: Sitting
 
     @property
     def gain(self) -> pd.DataFrame:
@@ -75,7 +84,8 @@ class Growth:
     def interval(self, level: float = 0.9) -> Interval:
         """Gives the central interval of each gain.
 
-        For binary mastery its ends are −1, 0 or 1, so it holds more than its level.
+        With binary mastery a true gain is −1, 0 or 1, and so are the ends. The interval then holds the truth more
+        often than its level says.
 
         Args:
             level: The probability that each interval holds, at most 0.999.
@@ -103,7 +113,8 @@ class Growth:
     def classify(self) -> pd.DataFrame:
         """Says who changed, where the evidence supports that.
 
-        Someone "grew" or "declined" if that is at least 97.5% probable, and their own score moved the same way.
+        Someone "grew" or "declined" if that is at least 97.5% probable, and their own answers show it too, by a
+        one-sided test at 5%. So someone who stood still is seldom said to have grown, even where all the others did.
 
         Returns:
             A table by person and attribute of "grew", "declined" or "unclear". It is missing for someone who answered
@@ -114,13 +125,13 @@ class Growth:
             >>> list(growth.classify()["add"].cat.categories)
             ['declined', 'unclear', 'grew']
         """
-        own = self._personal
-        grew = (own.gains.positive.numpy() >= SURE) & (own.difference > 0)
-        declined = (own.gains.negative.numpy() >= SURE) & (own.difference < 0)
-        codes = np.where(own.measured, 1 + grew - declined, -1)
+        each = self._personal
+        grew = (each.gains.positive.numpy() >= SURE) & (each.own > _SHOWN)
+        declined = (each.gains.negative.numpy() >= SURE) & (each.own < -_SHOWN)
+        codes = np.where(each.measured, 1 + grew - declined, -1)
         columns = {
-            name: pd.Categorical.from_codes(each, dtype=CHANGES)
-            for name, each in zip(self.cohort.index, codes.T, strict=True)
+            name: pd.Categorical.from_codes(column, dtype=CHANGES)
+            for name, column in zip(self.cohort.index, codes.T, strict=True)
         }
         return pd.DataFrame(columns, self.present.index.copy(), self.cohort.index.copy())
 
@@ -151,7 +162,7 @@ class Growth:
         parts = [
             f"{len(self.present):,} people, of whom {self.present.all(axis=1).sum():,} answered at every sitting.",
             plain_table(
-                f"Gain in mastery from {first} to {last}, and how many people surely changed",
+                f"Gain in mastery from {first} to {last}, and how many people clearly changed",
                 self.cohort.assign(**counts).reset_index(),
                 4,
             ),

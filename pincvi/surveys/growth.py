@@ -1,5 +1,6 @@
 """The growth of a cohort, and of each person in it, from one sitting to another."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -8,17 +9,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pincvi.calibration import by_group, options
+from pincvi.calibration import options
 from pincvi.calibration.examinees import Examinees, estimating
 from pincvi.calibration.result import Fit
 from pincvi.data.formats.memory import TableLike
+from pincvi.data.names import listing
 from pincvi.data.responses.persons import Column
 from pincvi.data.signs import answering, as_sparse
+from pincvi.errors import InputWarning
 from pincvi.models.populations.latent_transitions import LatentTransitions
 from pincvi.statistics.populations.gains import Gains, gains
 from pincvi.statistics.populations.held_items import HeldItems
+from pincvi.statistics.populations.own_change import own_change
 from pincvi.surveys import summaries
-from pincvi.surveys.changes import Growth, Personal
+from pincvi.surveys.changes import Growth, Personal, Sitting
 from pincvi.surveys.replication import CALIBRATION_DRAWS, Estimates, Replication, influence
 from pincvi.surveys.sittings import Panel, fits_by_sitting, joint_item_draws
 
@@ -86,8 +90,8 @@ def growth(
     statistic = everyone.of(describe)
     found = replication.estimates([statistic], examinees, rng)
     if examinees.groups:
-        own = examinees.by_group(held.near(held.layout.constrained(everyone.mode)), items, rng)
-        found = found.beside(replication.estimates([each.of(describe) for each in own], examinees, rng))
+        each_group = examinees.by_group(held.near(held.layout.constrained(everyone.mode)), items, rng)
+        found = found.beside(replication.estimates([each.of(describe) for each in each_group], examinees, rng))
 
     attributes, names, labels = contents[0].q.attribute_index(), list(fits), [summaries.EVERYONE, *examinees.groups]
     size, sizes = len(attributes), [examinees.sizes.sum(), *examinees.sizes]
@@ -115,7 +119,13 @@ def growth(
 
     unit = statistic.variance[:size].cpu().numpy() * everyone.people.effective
     ends = [(contents[place], panel.parts[place]) for place in (0, -1)]
-    before, after = (by_group.estimate(each, signs, None, "auto")[0][:, :size] for each, signs in ends)
+    measured = np.all([abs(as_sparse(signs)) @ each.q.needs.astype(np.int32) > 0 for each, signs in ends], 0)
+    if len(untested := attributes[~measured.any(0)]):
+        message = (
+            f"Nobody was tested on {listing(untested)} at both the first sitting and the last, so that gain is a guess."
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
+    own = own_change(*((each.calibration, examinees.rows(piece)._replace(signs=signs)) for each, signs in ends))
     return Growth(
         groups.loc[summaries.EVERYONE, ["mean", "se"]],
         groups,
@@ -126,12 +136,13 @@ def growth(
         pd.DataFrame(dict(zip(names, map(answering, panel.parts), strict=True)), panel.facts.people),
         Personal(
             Gains(*(each.cpu() for each in personal)),
-            np.all([abs(as_sparse(signs)) @ each.q.needs.astype(np.int32) > 0 for each, signs in ends], 0),
-            after - before,
+            measured,
+            own.cpu().numpy(),
             gain.value[0] + influence([statistic], examinees, piece)[:, :size],
             unit,
             statistic.by_draw[:, :size].var(0).cpu().numpy(),
         ),
+        Sitting(contents[-1].calibration.mean[: 2 * len(contents[-1].q.items)].cpu().numpy(), panel.parts[-1]),
     )
 
 

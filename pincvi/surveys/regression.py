@@ -22,6 +22,7 @@ from pincvi.data.source import option
 from pincvi.errors import InputError
 from pincvi.statistics.populations.estimation import Estimate, Statistic
 from pincvi.statistics.populations.held_items import affordable_draws, item_draws
+from pincvi.surveys.leverage import cluster_corrections
 from pincvi.surveys.replication import CALIBRATION_DRAWS, Replication
 
 # People whose covariates stand for all: in the standard errors, and in the averages, which they give to about 0.3%.
@@ -91,11 +92,14 @@ def regress(
     estimate, design = examinees.together(examinees.held(calibration), items, rng), examinees.design
     assert design is not None
     effects = Statistic.joined([_effects(estimate, design, number) for number in range(len(design.terms))])
-    found = replication.estimates([effects], examinees, rng)
+    size = len(quantities(fit))
+    factor, by_term = (np.ones(len(design.terms)), None) if cluster is None else cluster_corrections(examinees)
+    found = replication.estimates([effects], examinees, rng, factor.repeat(2 * size))
+    degrees = found.degrees if by_term is None else np.tile(by_term, size)
     (effect, change), (se, change_se) = (
         each.reshape(len(design.terms), 2, -1).transpose(1, 2, 0).reshape(2, -1) for each in (found.value, found.se)
     )
-    columns = {"effect": effect, "se": se, "p": 2 * stats.t.sf(np.abs(effect / se), found.degrees)}
+    columns = {"effect": effect, "se": se, "p": 2 * stats.t.sf(np.abs(effect / se), degrees)}
     index = pd.MultiIndex.from_product(
         [quantities(fit), [term.name for term in design.terms]], names=["attribute", "term"]
     )

@@ -1,5 +1,6 @@
 """Standard errors that follow a survey's design, by replicating each person's influence on an estimate."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -11,8 +12,9 @@ from scipy import sparse
 
 from pincvi.calibration.by_group import for_each_group
 from pincvi.calibration.examinees import Examinees, Piece
+from pincvi.data.names import listing
 from pincvi.data.responses.persons import Column, Facts
-from pincvi.errors import InputError
+from pincvi.errors import FitWarning, InputError
 from pincvi.statistics.populations.estimation import Statistic
 
 CALIBRATION_DRAWS = 512  # of the items; they give the calibration's part of a standard error to within 3%
@@ -72,10 +74,16 @@ class Replication:
         }
         self._factor, self._clustered = factor or 1.0, jackknife is None and replicates is None
 
-    def estimates(self, statistics: Sequence[Statistic], examinees: Examinees, rng: np.random.Generator) -> Estimates:
+    def estimates(
+        self,
+        statistics: Sequence[Statistic],
+        examinees: Examinees,
+        rng: np.random.Generator,
+        factor: Floats | float = 1,
+    ) -> Estimates:
         """The `statistics` are each group's, or else there is one of everyone's.
 
-        People sampled one by one, with equal weights, need no replicates.
+        People sampled one by one, with equal weights, need no replicates. The `factor` (entry,) scales those.
         """
         value, by_draw, variance, prior_variance = (
             np.stack([getattr(each, name).cpu().numpy() for each in statistics], -2)
@@ -83,7 +91,7 @@ class Replication:
         )
         if not (self.roles or examinees.weighted):
             return Estimates(value, spread(by_draw), variance)
-        sampling = self.deviations(examinees, lambda piece: influence(statistics, examinees, piece), rng)
+        sampling = factor * self.deviations(examinees, lambda piece: influence(statistics, examinees, piece), rng)
         sampling = sampling[:, 1:] if len(statistics) > 1 else sampling[:, :1]
         return Estimates(
             value, np.concatenate([sampling, spread(by_draw)]), prior_variance, len(sampling) - self._clustered
@@ -113,6 +121,11 @@ class Replication:
             raise InputError("Standard errors need two or more clusters or replicates. Check them.")
         replicated = whole - parts if self._clustered else whole + parts if "zone" in self.roles else parts
         weight = np.where(replicated[..., :1] > 1e-9 * whole[..., :1], replicated[..., :1], np.nan)
+        if lone := [
+            name for name, each in zip(examinees.groups, weight[:, 1:].T[0], strict=False) if np.isnan(each).any()
+        ]:
+            message = f"All of group {listing(lone)} is in one cluster or half of a zone, so it has no standard error."
+            warnings.warn(message, FitWarning, stacklevel=2)
         factor = 1 - 1 / len(parts) if self._clustered else self._factor
         return np.sqrt(factor) * (replicated[..., 1:] / weight - whole[..., 1:] / whole[..., :1])
 

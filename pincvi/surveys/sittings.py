@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,7 @@ from pincvi.calibration.examinees import answers
 from pincvi.calibration.result import Fit, require_fit
 from pincvi.data.cells import show
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import as_text, fold, label, listing
-from pincvi.data.output.score_files import lost_zeros
+from pincvi.data.names import as_text, fold, label, listing, lost_zeros
 from pincvi.data.responses.persons import Column, Facts, Persons
 from pincvi.data.signs import Signs, as_sparse, stack
 from pincvi.data.source import Source, option
@@ -25,6 +25,7 @@ from pincvi.errors import InputError, InputWarning
 from pincvi.statistics.populations.held_items import affordable_draws, independent_draws
 
 _JOINT_DRAWS, _DRAWS_PER_SHARED = 2048, 8
+_FEW_MATCHED = 0.25  # of the smallest sitting
 
 
 def fits_by_sitting(fit: Fit | Mapping[str, Fit], sittings: Mapping[str, TableLike]) -> dict[str, Fit]:
@@ -143,7 +144,9 @@ class Panel:
         _require_agreement(together, first[person])
         people = together.people if len({each.people.dtype for each in facts}) == 1 else ids
         matched = Facts(people.rename(facts[0].people.name), together.by_role).rows(first)
-        return cls([_placed(each, own, len(first)) for each, own in zip(signs, rows, strict=True)], matched)
+        parts = [_placed(each, own, len(first)) for each, own in zip(signs, rows, strict=True)]
+        _require_new_answers(dict(zip(fits, parts, strict=True)))
+        return cls(parts, matched)
 
     @property
     def signs(self) -> Signs:
@@ -179,6 +182,15 @@ def _check_numbered(numbered: Mapping[str, Source], *, even: bool) -> None:
 
 
 def _require_overlap(names: list[str], rows: list[NDArray[np.intp]], facts: list[Facts]) -> None:
+    for one, other in combinations(range(len(rows)), 2):
+        unmatched = (
+            as_text(facts[own].people[~np.isin(rows[own], rows[rest], kind="table")])
+            for own, rest in ((one, other), (other, one))
+        )
+        for cause in lost_zeros(*unmatched):
+            raise InputError(
+                f"Some people of {names[one]!r} and {names[other]!r} do not match. {cause} Write the ids alike."
+            )
     shared = np.array([[np.isin(one, other, kind="table").any() for other in rows] for one in rows])
     part = csgraph.connected_components(shared, directed=False)[1]
     if part.any():
@@ -186,8 +198,22 @@ def _require_overlap(names: list[str], rows: list[NDArray[np.intp]], facts: list
         raise InputError(
             f"The sittings {names[0]!r} and {names[part.argmax()]!r} have no id in common: one starts with "
             f"{listing(ours[:3])}, and the other with {listing(theirs[:3])}. Write the ids alike. To compare different "
-            f"people, use `summarise`.{''.join(f' {each}' for each in lost_zeros(ours, theirs))}"
+            f"people, use `summarise`."
         )
+    times = np.bincount(np.concatenate(rows))
+    for name, own in zip(names, rows, strict=True):
+        if (matched := int((times[own] > 1).sum())) < _FEW_MATCHED * min(map(len, rows)):
+            message = f"Only {matched:,} of the {len(own):,} ids of {name!r} are in another sitting. Check them."
+            warnings.warn(message, InputWarning, stacklevel=2)
+            break
+
+
+def _require_new_answers(parts: Mapping[str, Signs]) -> None:
+    for (name, one), (later, other) in combinations(parts.items(), 2):
+        if one.shape == other.shape and not (one != other).sum():
+            raise InputError(
+                f"Everyone's answers are the same at {name!r} and {later!r}, as in a copy. Give each sitting's own."
+            )
 
 
 def _require_agreement(facts: Facts, first: NDArray[np.intp]) -> None:

@@ -31,7 +31,7 @@ def assert_agree(outputs, scores):
 @pytest.mark.parametrize(
     ("model", "method"),
     [
-        ("pinc", "auto"),
+        slow("pinc", "auto"),
         slow("pinc-skewed", "refined"),
         slow("ho-pinc", "amortized"),
         slow("ho-pinc", "exact"),
@@ -56,7 +56,7 @@ def test_a_grid_that_serves_everyone_is_exported(fitted, tmp_path):
     assert_agree(exported(fit, tmp_path, "refined")[1](rows), fit.score(rows, method="refined", monitor=False))
 
 
-@pytest.mark.parametrize("model", ["pinc", slow("ho-pinc")])
+@pytest.mark.parametrize("model", [slow("pinc"), "ho-pinc"])
 def test_a_bank_is_exported(model, calibrated, tmp_path):
     bank, fit = calibrated(model)
     rows = bank.responses[:2000].pivot(index="person", columns="item", values="response").reindex(columns=fit.q.index)

@@ -203,6 +203,13 @@ def test_a_program_takes_weights_and_clusters_as_the_built_in_model_does(tmp_pat
         np.testing.assert_allclose(ours[f"{name}_sd"], theirs[f"{name}_sd"], rtol=0.15)
 
 
+def test_the_pyro_backend_agrees_with_the_kernels():
+    responses = pincvi.simulate(TWO_SKILLS, model="dina", n=2000).responses
+    traced, tuned = (pincvi.fit(responses, TWO_SKILLS, model="dina", backend=each) for each in ("pyro", "auto"))
+    assert (traced.converged, traced.provenance["plan"]["backend"]) == (True, "pyro")
+    assert examples.apart(traced, tuned).max() < 0.2
+
+
 @dataclass(frozen=True)
 class Able(pincvi.IndependentBeta):
     """It changes the Pyro program, and leaves the declared density as that of the uniform."""

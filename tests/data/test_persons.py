@@ -58,7 +58,7 @@ def test_every_form_gives_the_same_facts(read, form):
         ((NAMED, TABLE + "8,1,1\n"), "more than one row for '8'"),
         ((NAMED, TABLE.replace("sex", "sexe")), "no column 'sex'. Is 'sex' meant to be 'sexe'"),
         ((NAMED, TABLE.replace("1.5", "-1")), "weight of person '07' is '-1'"),
-        ((NAMED, TABLE.replace("1.5", "")), "weight of person '07' is ''"),
+        ((NAMED, TABLE.replace("1.5", "")), "weight of person '07' is empty"),
         ((NAMED, TABLE.replace("1.5", '"1,500"')), "thousands or decimals"),
         ((NAMED, TABLE.replace("8,0,1", "8,0,")), "group of person '8' is empty"),
         ((NAMED,), "no column 'w', besides the items"),

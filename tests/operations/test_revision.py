@@ -91,6 +91,7 @@ def test_every_kind_of_posterior_takes_a_recalibrated_item(kind, tmp_path):
     assert errors[0] < min(0.02, errors[1])
 
 
+@pytest.mark.slow
 def test_an_item_of_a_large_bank_is_recalibrated_and_pretested():
     bank = Bank.simulate("pinc", 6000, 1020, 3, 60)
     old, item = pincvi.fit(bank.responses, bank.q, model="pinc"), bank.q.index[0]

@@ -151,9 +151,13 @@ def test_growth_is_claimed_only_where_it_is_sure(shown, model):
         page = shown(fit, spring, person=person, growth=growth)
         assert all(map(str.startswith, page.locator(".change").all_inner_texts(), changes.loc[person].map(words)))
         assert b"/Count 1\n" in printed(page)
-    assert "not tested both times" in shown(fit, spring, person="p0", growth=growth).inner_text(".change")
+    assert "from both tests" in shown(fit, spring, person="p0", growth=growth).inner_text(".change")
     with pytest.raises(pincvi.InputError, match="The growth has no person 'new'"):
         shown(fit, spring.rename({"p3": "new"}), kind="class", growth=growth)
+    with pytest.raises(pincvi.InputError, match="are not those of the growth's last sitting, 'spring'"):
+        shown(fit, autumn, person="p3", growth=growth)
+    with pytest.raises(pincvi.InputError, match="The growth is under another model"):
+        shown(pincvi.load(examples.FIXTURES / "pinc.pincvi"), spring, person="p3", growth=growth)
 
 
 def test_a_class_list_chooses_the_pupils_and_names_them(fit, tmp_path):

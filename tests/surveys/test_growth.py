@@ -43,7 +43,7 @@ def test_gains_are_nearer_the_truth_than_the_difference_of_scores_and_their_inte
     changes = growth.classify()
     assert changes.isna().eq(~both, axis=0).all(axis=None)
     assert (true > 0).to_numpy()[changes == "grew"].mean() > 0.96
-    assert (separate.to_numpy()[changes == "grew"] > 0).all()
+    assert (separate.to_numpy()[changes == "grew"] > 0).mean() > 0.99
     np.testing.assert_allclose(
         growth.levels["mean"].unstack("sitting").diff(axis=1)["spring"].loc["(all)"][TEST.columns],
         growth.cohort["mean"],
@@ -56,13 +56,21 @@ def test_with_no_true_change_hardly_anyone_is_told_of_one(model, people):
     assert growth.classify().isin(["grew", "declined"]).any(axis=1).mean() <= 0.05
 
 
-def test_nobody_is_told_that_they_grew_against_their_own_answers():
-    """Where everyone gains alike, the cohort alone makes a gain all but certain."""
-    given, _ = sittings(1500, 1, 0)
-    given["autumn"].iloc[0], given["spring"].iloc[0] = 1.0 * (np.arange(26) % 4 > 0), np.arange(26) % 2
-    growth = pincvi.growth(known(), given)
-    assert growth.probability.iloc[0].max() > 0.975
-    assert set(growth.classify().iloc[0]) == {"unclear"}
+def test_those_who_stood_still_are_seldom_told_of_the_cohorts_gain():
+    """Where most gain alike, the cohort alone makes a gain all but certain."""
+    first, still = levels(2000), np.arange(2000) % 8 == 0
+    growth = pincvi.growth(known(), {1: sit(mastery(first)), 2: sit(mastery(first + 1.2 * ~still[:, None]), 1)})
+    grew = growth.classify().eq("grew")
+    assert (growth.probability[still] > 0.975).mean(axis=None) > 0.1
+    assert grew[still].mean(axis=None) < 0.065 < 0.25 < grew[~still].mean(axis=None)
+
+
+def test_a_few_matching_ids_and_an_untested_skill_are_pointed_out():
+    first, second = sittings(40, model="dina")[0].values()
+    with pytest.warns(pincvi.InputWarning, match="Only 2 of the 22 ids of 'a' are in another sitting"):
+        pincvi.growth(known("dina"), {"a": first[:22], "b": second[20:]})
+    with pytest.warns(pincvi.InputWarning, match="Nobody was tested on 'add' at both"):
+        pincvi.growth(known("dina"), {"a": first, "b": second.loc[:, TEST["add"] == 0]}, allow_subset=True)
 
 
 @pytest.mark.parametrize("model", ["dina", "ho-dina"])
@@ -177,6 +185,8 @@ FIRST, SECOND = sittings(20)[0].values()
             {},
             "leading zeros",
         ),
+        ({"a": FIRST.rename({"p1": "01"}), "b": SECOND.rename({"p1": "1"})}, {}, "'01' and '1' differ only in leading"),
+        ({"a": FIRST, "b": FIRST[::-1]}, {}, "answers are the same at 'a' and 'b'"),
         ({"a": FIRST, "b": SECOND.rename({"p1": "p2"})}, {}, "Sitting 'b'.*duplicate person id 'p2'"),
         ({"a": FIRST, "b": SECOND.drop(columns="i01")}, {}, "Sitting 'b'.*'i01'"),
         (

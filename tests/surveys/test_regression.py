@@ -9,6 +9,10 @@ from cohorts import ITEMS, TEST, known, levels, mastery, sit
 from scipy import optimize, special, stats
 
 import pincvi
+from pincvi.calibration.examinees import Examinees
+from pincvi.data.responses.covariates import Covariates
+from pincvi.data.responses.persons import Facts, Persons
+from pincvi.surveys.leverage import cluster_corrections
 
 SES, PRIVATE = np.array([0.5, 0.25, 0]), np.array([0, 0.4, -0.3])
 
@@ -146,11 +150,40 @@ def test_a_sample_with_everyone_s_gradient_gives_the_same_estimate(monkeypatch):
 
 def test_a_level_of_one_person_has_a_wide_interval():
     responses, persons, _ = cohort(500)
-    persons = persons.assign(sector=["home", *persons["sector"][1:]], school=np.arange(500) % 50)
+    persons = persons.assign(sector=["home", *persons["sector"][1:]], weight=1 + np.arange(500) % 2)
     persons["sector"] = pd.Categorical(persons["sector"], ["private", "unused", "home", "Local"])
-    table = pincvi.regress(known(), responses, covariates="sector", persons=persons, cluster="school").loc["add"]
+    table = pincvi.regress(known(), responses, covariates="sector", persons=persons, weights="weight").loc["add"]
     assert list(table.index) == ["sector[home]", "sector[Local]"]
     assert table["se"].iloc[0] > 0.5 > 0.2 > table["se"].iloc[1]
+
+
+def test_a_term_that_few_clusters_decide_gets_bell_and_mccaffreys_error():
+    responses, persons, _ = cohort(600, "dina")
+    school = np.arange(600) // 50
+    persons = persons.assign(school=school, half=school < 6, two=school < 2, one=school == 3)
+    fit = known("dina")
+
+    def corrections(name):
+        covariates = Covariates(name)
+        named = Persons({"cluster": "school"} | covariates.sources, persons)
+        return np.ravel(cluster_corrections(Examinees.read(fit, responses, named, covariates, False)))
+
+    # With six schools on each side CR2 is the usual t-test of their means, which has 10 degrees of freedom.
+    assert corrections("half") == pytest.approx([np.sqrt(11 / 10), 10])
+    assert corrections("two") == pytest.approx([1.27, 1.6], abs=0.03)
+    assert corrections("ses") == pytest.approx([1, 10.5], rel=0.05)
+    with pytest.warns(pincvi.FitWarning, match="The effect of 'one' rests on a single cluster"):
+        table = pincvi.regress(fit, responses, covariates=["ses", "one"], persons=persons, cluster="school")
+    assert table[["se", "p", "mastery_se"]].isna().all(axis=1).tolist() == 3 * [False, True]
+    with pytest.warns(pincvi.FitWarning, match="All of group 'True' is in one cluster"):
+        pincvi.summarise(fit, responses, group="one", persons=persons, cluster="school", count=2)
+
+
+@pytest.mark.parametrize("values", [[5, 6, 7, 8, 9], [95, 96, 97, 98, 99], [4, 9], [0, 60, 99], [1, 2, 500]])
+def test_true_values_are_not_taken_for_codes(values):
+    covariates = Covariates("x")
+    covariates.read(Facts(pd.RangeIndex(len(values)), {"covariate 'x'": pd.Series(values)}))
+    assert covariates.require_no_codes() is None
 
 
 def test_covariates_are_read_alike_from_a_frame_and_from_files(tmp_path):
@@ -182,6 +215,11 @@ NUMBER = np.arange(60)
         (["1,000", "2,500", "300"] * 20, "may mark thousands"),
         (np.where(NUMBER == 7, np.inf, NUMBER), "of person 'p7' is inf"),
         (pd.date_range("2015-01-01", periods=60), "'other' holds dates"),
+        (pd.date_range("2015-01-01", periods=60).astype(str), "'other' holds amounts or dates, such as '2015-01-01'"),
+        (["45%", "7.5 %", "100%"] * 20, "'other' holds amounts or dates"),
+        (np.where(NUMBER == 7, -999, NUMBER), "of person 'p7' is -999, and the usual values run from 0 to 59"),
+        ([1, 2, 3, 4, 9] * 12, "of person 'p4' is 9, and the usual values run from 1 to 4"),
+        ([20, 30, 98, 99] * 15, "of person 'p2' is 98"),
         (60 * [0.1], "'other' is the same for everyone"),
         (60 * ["a"], "'other' is the same for everyone"),
         (lambda persons: 3 * persons["ses"] + 1, "'other' is collinear with 'ses', so"),

@@ -62,16 +62,6 @@ def joined_ids(columns: Sequence[pd.Series]) -> pd.Index:
     return first.rename("id")
 
 
-def lost_zeros(ids: pd.Index, others: pd.Index) -> list[str]:
-    """A sentence, if leading zeros are all that keeps some of the `ids` from matching one of the `others`."""
-    ours, theirs = (pd.Series(each, each.astype("string").str.lstrip("0")) for each in (ids, others.difference(ids)))
-    return [
-        f"Ids such as {ours[[bare]].iloc[0]!r} and {theirs[[bare]].iloc[0]!r} differ only in leading zeros, which a "
-        "spreadsheet drops when it saves a file."
-        for bare in ours.index.intersection(theirs.index)[:1]
-    ]
-
-
 def _opened(source: Source, ids: Sequence[str]) -> tuple[Opened, Sequence[str]]:
     if source.path:
         return files.open_file(source.path, source, Clues.naming([*ids, "id", "answered"])), ids

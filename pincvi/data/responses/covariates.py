@@ -1,5 +1,7 @@
 """People's covariates, as columns of numbers and of labels."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -17,6 +19,11 @@ CovariatesLike: TypeAlias = str | Sequence[str] | Mapping[str, Column] | pd.Data
 
 MAX_TERMS = 300
 _FILL = "Fill it in, or leave that person out."
+# What surveys write for a missing number.
+_CODES = [9, -7, -8, -9] + [
+    sign * (10**digits - less) for sign in (1, -1) for digits in range(2, 9) for less in (1, 2, 3)
+]
+_MEASURE = re.compile(r"[$€£¥]? ?[-+]?\d[\d., ]*[%$€£¥]?|\d{1,4}([-/.])\d{1,2}\1\d{1,4}\b.*")  # or a date
 
 
 class Covariates:
@@ -40,6 +47,8 @@ class Covariates:
         self.levels: dict[str, dict[str, int]] = {}  # by role, for those that are categorical
         self._order: dict[str, list[str]] = {}  # where a column's type gives one
         self._origin: NDArray[np.float64] | None = None
+        self._codes: dict[str, dict[float, str]] = defaultdict(dict)  # where each value like a code first stood
+        self._ranges: dict[str, tuple[float, float]] = {}  # of the other values
 
     def read(self, facts: Facts) -> NDArray[np.float32]:
         """(person, covariate): each label's number, and each number less an origin, which keeps its precision."""
@@ -56,10 +65,31 @@ class Covariates:
             )
         return (values - self._origin[:, None]).T.astype(np.float32, "C")
 
+    def require_no_codes(self) -> None:
+        """Once all are read: a value such as −999 is a code if it lies farther from the rest than they span."""
+        for role, (low, high) in self._ranges.items():
+            for code, place in sorted(self._codes[role].items(), key=lambda each: abs(each[0] - low)):
+                if max(code - high, low - code) > high - low > 0:
+                    raise InputError(
+                        f"{place} is {code:g}, and the usual values run from {low:g} to {high:g}, so it may be a code "
+                        f"for missing. {_FILL} If it is a true value, give the covariate in other units."
+                    )
+                low, high = min(low, code), max(high, code)
+
     def in_order(self, role: str) -> list[str]:
         """A categorical one's levels, with the reference first."""
         order = {each: place for place, each in enumerate(self._order.get(role, ()))}
         return sorted(self.levels[role], key=lambda each: (order.get(each, len(order)), in_order(each.casefold())))
+
+    def _note_codes(self, role: str, values: NDArray[np.float64], place: columns.Place) -> None:
+        if values.min() in _CODES or values.max() in _CODES:
+            coded = np.isin(values, _CODES)
+            for code, row in zip(*np.unique(values[coded], return_index=True), strict=True):
+                self._codes[role].setdefault(code, place(int(np.flatnonzero(coded)[row])))
+            values = values[~coded]
+        if len(values):
+            low, high = self._ranges.get(role, (np.inf, -np.inf))
+            self._ranges[role] = min(low, values.min()), max(high, values.max())
 
     def _is_categorical(self, role: str, facts: Facts) -> bool:
         column = facts.by_role[role]
@@ -79,14 +109,21 @@ class Covariates:
         if words and numeric.any():
             raise InputError(
                 f"The {role} holds numbers, such as {cells.show(column[numeric].iloc[0])}, and also "
-                f"{listing(words, 3)}. Give a number for everyone, or name it in {option('categorical')} if these "
-                "are labels."
+                f"{listing(words, 3)}. Give a number for everyone, and leave out anyone whose value is missing. If "
+                f"these are labels, name it in {option('categorical')}."
+            )
+        if words and all(map(_MEASURE.fullmatch, words)):
+            raise InputError(
+                f"The {role} holds amounts or dates, such as {cells.show(words[0])}. Give plain numbers, or name it "
+                f"in {option('categorical')} if these are labels."
             )
         return bool(words)
 
     def _column(self, role: str, facts: Facts) -> NDArray[np.float64]:
         if role not in self.levels:
-            return columns.as_numbers(facts.by_role[role], facts.place(role), _FILL, least=-np.inf)
+            values = columns.as_numbers(facts.by_role[role], facts.place(role), _FILL, least=-np.inf)
+            self._note_codes(role, values, facts.place(role))
+            return values
         numbers = facts.numbered(role, known := self.levels[role])
         for blank in () if role in self._declared else filter(cells.is_blank, known):
             raise InputError(

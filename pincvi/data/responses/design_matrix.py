@@ -53,7 +53,11 @@ class DesignMatrix:
 
     def __call__(self, covariates: NDArray[np.float32]) -> NDArray[np.float32]:
         """(person, covariate) -> (person, term)."""
-        return (self._expanded(covariates) - self._mean.astype(np.float32)) @ self._scaling.astype(np.float32)
+        return self.centred(covariates) @ self._scaling.astype(np.float32)
+
+    def centred(self, covariates: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The terms in their own units."""
+        return self._expanded(covariates) - self._mean.astype(np.float32)
 
     def contrast(self, number: int, terms: NDArray[np.float32]) -> tuple[NDArray[np.float64], float]:
         """People's `terms` with one of them lower and then higher (2, person, term), and the distance between those.

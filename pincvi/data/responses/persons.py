@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pincvi.data import cells, columns
 from pincvi.data.formats.memory import TableLike
-from pincvi.data.names import as_text, fold, fold_label, listing
+from pincvi.data.names import as_text, fold, fold_label, listing, lost_zeros
 from pincvi.data.responses.batch import Responses, joined
 from pincvi.data.responses.weights import MAX_WEIGHT, WeightCheck
 from pincvi.data.signs import answering
@@ -161,7 +161,7 @@ class Persons:
         series = {role: each for role, each in self.sources.items() if isinstance(each, pd.Series)}
         tables = []
         while series:  # those of one DataFrame are looked up together
-            where, index = f"The Series for the {next(iter(series))}", next(iter(series.values())).index
+            where, index = f"The index of the {next(iter(series))}", next(iter(series.values())).index
             alike = {role: series.pop(role).array for role in list(series) if series[role].index.equals(index)}
             tables.append((where, columns.by_text(pd.DataFrame(alike, index, copy=False), where)))
         if self._table is not None:
@@ -262,10 +262,11 @@ def _check_lengths(wrong: Mapping[str, pd.Series], people: str) -> None:
 
 
 def _look_up(table: pd.DataFrame, people: pd.Index, where: str) -> pd.DataFrame:
-    rows = table.index.get_indexer(as_text(people))
+    rows = table.index.get_indexer(ids := as_text(people))
     if (rows < 0).any():
+        causes = "".join(f" {each}" for each in lost_zeros(ids[rows < 0], table.index))
         raise InputError(
             f"{where} has no row for person {cells.show(people[int(rows.argmin())])}. Add one, with the id written as "
-            "in the responses."
+            f"in the responses.{causes}"
         )
     return table.reset_index(drop=True).iloc[rows]

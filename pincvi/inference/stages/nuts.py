@@ -17,7 +17,7 @@ from pincvi.numerics.seeding import seeded
 
 _ROUND = 250  # draws a chain between looks at the diagnostics
 _MAX_DRAWS = 4000
-_ACCEPTANCE = 0.85
+_ACCEPTANCE, _MAX_DEPTH = 0.85, 10
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ def _advance(
         adapt_step_size=warmup > 0,
         adapt_mass_matrix=False,
         target_accept_prob=_ACCEPTANCE,
+        max_tree_depth=_MAX_DEPTH,
     )
     kernel.initial_params = sites = {"white": state.white}
     draws = []
