@@ -92,7 +92,7 @@ def rows(of: str, estimate: object, truth: object, se: object, degrees: object =
 
 
 def figure(of: str, value: float) -> pd.DataFrame:
-    return pd.DataFrame({"of": [of], "value": value})
+    return pd.DataFrame({"of": [of], "value": value, **dict.fromkeys(["truth", "error", "z", "covered"], np.nan)})
 
 
 def least_squares(persons: pd.DataFrame, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -294,6 +294,7 @@ def main() -> None:
             table = found.groupby("of", sort=False).agg(
                 truth=("truth", "mean"),
                 bias=("error", "mean"),
+                rmse=("error", rms),
                 worst=("error", lambda each: each.abs().max()),
                 coverage=("covered", "mean"),
                 rms_z=("z", rms),
