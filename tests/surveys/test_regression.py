@@ -148,6 +148,14 @@ def test_a_sample_with_everyone_s_gradient_gives_the_same_estimate(monkeypatch):
     np.testing.assert_allclose(staged["se"], usual["se"], rtol=0.1)
 
 
+def test_a_sample_of_people_with_one_trait_settles_though_their_correlations_reach_1(monkeypatch):
+    ses = np.random.default_rng(0).normal(size=20_000)
+    responses = sit(mastery((0.5 * ses[:, None] + levels(len(ses))[:, :1]).repeat(3, 1)))
+    monkeypatch.setattr("pincvi.statistics.populations.estimation._WORKING_PEOPLE", 512)
+    table = pincvi.regress(known("ho-pinc"), responses, covariates={"ses": ses}).loc[TEST.columns]
+    assert (abs(table["effect"] - 0.5) < 3.3 * table["se"]).all()
+
+
 def test_a_level_of_one_person_has_a_wide_interval():
     responses, persons, _ = cohort(500)
     persons = persons.assign(sector=["home", *persons["sector"][1:]], weight=1 + np.arange(500) % 2)

@@ -51,24 +51,28 @@ def estimate(held: HeldItems, people: People, items: Tensor, rng: np.random.Gene
         start, (unconstrained, quadratic, _) = unconstrained, mode_of_some(integrating(ROUGH, ROUGH_VARIANCE))
         if in_errors(unconstrained - start, quadratic).abs().max() < _SETTLED:
             break
-    variance, steps = allowed_variance(len(people)), list[float]()
+    variance = allowed_variance(len(people))
     precise = integrating(
         PRECISE, min(variance, _GROWTH_VARIANCE) if "gain_variance" in held.values(unconstrained) else variance
     )
-    everyone, many = precise.likelihood(lambda: people.samples(device)), len(people) > 2 * _LARGER * len(some)
-    if many:
-        some = people.some(_LARGER * len(some), rng, device)
-        unconstrained = mode_of_some(precise).unconstrained
-    for _ in range(_MAX_ROUNDS):
-        start = unconstrained
-        likelihood = precise.corrected(some, everyone, layout.constrained(start)) if many else everyone
-        unconstrained, quadratic, _ = newton(OuterProduct(precise, likelihood, some), start, _NEAR, steps.append)
-        # A sample's curvature errs by chance, and the more so in a parameter that it hardly knows.
-        noise = math.sqrt(layout.size / len(some)) + rms(unconstrained - start)
-        if not many or noise * rms(in_errors(unconstrained - start, quadratic)) < _NEAR:
-            break
+    everyone, tolerance, settled = precise.likelihood(lambda: people.samples(device)), _NEAR, False
+    if len(people) > 2 * _LARGER * len(some):
+        some, tolerance = people.some(_LARGER * len(some), rng, device), _ROUGHLY
+        start = mode_of_some(precise).unconstrained
+        corrected = precise.corrected(some, everyone, layout.constrained(start))
+        unconstrained, quadratic, settled = newton(OuterProduct(precise, corrected, some), start, tolerance)
+        # That move errs as far as the sample's curvature does, by chance or because the move is long.
+        noise = math.sqrt(layout.size / len(some)) + float((unconstrained - start).abs().median())
+        unconstrained = unconstrained if settled else start
+        settled &= noise * rms(in_errors(unconstrained - start, quadratic)) < _NEAR
+    if not settled:
+        steps = list[float]()
+        unconstrained, quadratic, _ = newton(
+            OuterProduct(precise, everyone, some), unconstrained, tolerance, steps.append
+        )
+        settled = steps[-1] < _ROUGHLY
     moved = precise.cross_information(some, layout.constrained(unconstrained), items - held.items)
-    return Estimate(precise, people, some, unconstrained, quadratic, steps[-1] < _ROUGHLY, items, moved)
+    return Estimate(precise, people, some, unconstrained, quadratic, settled, items, moved)
 
 
 @dataclass
