@@ -121,7 +121,9 @@ def binary_case(request):
     return examples.Case.of(examples.BINARY_POPULATIONS[request.param])
 
 
-@pytest.fixture(params=itertools.product(examples.EVERY_POPULATION, ["conjunctive", "disjunctive"]), ids="-".join)
+@pytest.fixture(
+    params=itertools.product(examples.EVERY_POPULATION, ["conjunctive", "disjunctive", "mixed"]), ids="-".join
+)
 def any_case(request):
     return examples.Case.of(examples.EVERY_POPULATION[request.param[0]], 60, request.param[1])
 

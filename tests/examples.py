@@ -45,6 +45,9 @@ EVERY_POPULATION = {
         pincvi.HigherOrderBinary,
     )
 }
+MIXED = {"i10": "additive", "i11": "disjunctive", "i13": "saturated"}
+HEIGHTS = {(9, (0,)): 0.3, (9, (1,)): 0.7, (12, (0,)): 0.1, (12, (1,)): 0.2, (12, (2,)): 0.4}
+HEIGHTS |= {(12, (0, 1)): 0.3, (12, (0, 2)): 0.9, (12, (1, 2)): 0.5}
 BINARY_POPULATIONS = {"saturated": pincvi.Saturated(), "higher-order-binary": pincvi.HigherOrderBinary()}
 POPULATIONS = {
     "uniform": pincvi.IndependentBeta(),
@@ -166,7 +169,7 @@ class Case:
 
     @classmethod
     def of(cls, population, people=150, rule="conjunctive"):
-        model = pincvi.Model(population=population, rule=rule)
+        model = pincvi.Model(population=population, rule=MIXED if rule == "mixed" else rule)
         return cls(model, simulate(model, people, missing=0.2, seed=5).responses.to_numpy(float))
 
     @property
@@ -175,17 +178,30 @@ class Case:
 
     @property
     def constrained(self):
-        return torch.tensor(np.concatenate([SLIP, GUESS, *VALUES[self.model.name].values()]))
+        return torch.tensor(np.concatenate([SLIP, GUESS, self._heights, *VALUES[self.model.name].values()]))
 
     @property
     def sample(self):
         return Sample(signs(self.responses), torch.ones(len(self.responses)))
 
     def nodes(self, constrained):
-        return oracle.nodes_of(self.model, np.asarray(constrained[2 * len(Q) :]), Q.shape[1])
+        return oracle.nodes_of(self.model, np.asarray(constrained[2 * len(Q) + len(self._heights) :]), Q.shape[1])
 
     def truth(self, constrained=None):
         constrained = (self.constrained if constrained is None else constrained).numpy()
-        return oracle.posterior(
-            self.responses, Q, *constrained[: 2 * len(Q)].reshape(2, -1), self.nodes(constrained), self.model.rule
-        )
+        (slip, guess), rule = constrained[: 2 * len(Q)].reshape(2, -1), self.model.rule
+        if len(self._heights):
+            rule = [{(): 0, tuple(np.flatnonzero(row)): 1} for row in Q.to_numpy()]
+            rule[10] |= {(1,): 1, (2,): 1}  # it is disjunctive
+            rule[11] |= {(0,): 0, (2,): 0}
+            for (item, corner), height in zip(HEIGHTS, constrained[2 * len(Q) :], strict=False):
+                rule[item][corner] = height
+            rule = [
+                {corner: low + (1 - miss - low) * height for corner, height in own.items()}
+                for own, miss, low in zip(rule, slip, guess, strict=True)
+            ]
+        return oracle.posterior(self.responses, Q, slip, guess, self.nodes(constrained), rule)
+
+    @property
+    def _heights(self):
+        return [] if isinstance(self.model.rule, str) else list(HEIGHTS.values())

@@ -68,11 +68,31 @@ def nodes_of(model, values, attributes):
 
 
 def chance(mastery, q, slip, guess, rule="conjunctive"):
-    """P(right): (..., attribute) -> (..., item)."""
+    """P(right): (..., attribute) -> (..., item). The `rule` may be each item's chances, by what is mastered."""
     q = np.asarray(q)
+    if not isinstance(rule, str):
+        return np.stack(
+            [_between_corners(mastery, np.flatnonzero(row), own) for row, own in zip(q, rule, strict=True)], -1
+        )
     mastery = mastery[..., None, : q.shape[1]]
     able = (mastery**q).prod(-1) if rule == "conjunctive" else 1 - ((1 - mastery) ** q).prod(-1)
     return guess + (1 - slip - guess) * able
+
+
+def _between_corners(mastery, needs, table):
+    own = mastery[..., needs]
+    return sum(value * np.where(np.isin(needs, corner), own, 1 - own).prod(-1) for corner, value in table.items())
+
+
+def tables_of(corners, q):
+    """A rule for `chance`, from a fit's table of corners."""
+    return [
+        {
+            tuple(np.flatnonzero(q.columns.isin(name.split("+")))): value
+            for name, value in corners["chance"][item].items()
+        }
+        for item in q.index
+    ]
 
 
 def posterior(responses, q, slip, guess, nodes, rule="conjunctive"):

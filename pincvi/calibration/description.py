@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -19,8 +20,13 @@ _SOME_ITEMS = f"The first {_MAX_ITEMS} items ('pincvi show MODEL --out FILE' wri
 
 def _model_line(fit: Fitted) -> str:
     people, (items, attributes) = fit._contents.provenance["people"], fit._contents.q.needs.shape
-    settings = "".join(f", {name} = {value:g}" for name, value in settings_of(fit.model.population).items())
-    settings += f", {fit.model.rule}" * (fit.model.rule != "conjunctive")
+    own = settings_of(fit.model.population)
+    settings = "".join(f", {name} = {value:g}" for name, value in own.items() if isinstance(value, Real))
+    settings += "".join(f", {first} before {second}" for first, second in own.get("hierarchy", ()))
+    rule = fit.model.rule if isinstance(fit.model.rule, str) else "rules by item"
+    settings += f", {rule}" * (rule != "conjunctive" and fit.model.name != "gdina") + f", {fit.model.link} link" * (
+        fit.model.link != "identity"
+    )
     settings += ", learned item prior" * (fit.model.item_prior == "learned")
     source = f"{people:,} people" if people else "published parameters"
     return f"{fit.model.name}{settings}: {source}, {items} items, {attributes} attribute{'s' * (attributes > 1)}"
@@ -58,6 +64,8 @@ def tables(fit: Fitted) -> dict[str, pd.DataFrame]:
         every[f"Anchors that drifted (adjusted p below {_LEVEL})"] = _flagged(fit.drift)
     attributes = fit.attributes.drop(columns="reason").join(fit.cuts.add_suffix("_cut"))
     every["Attributes"] = (attributes.join(fit.min_answered) if fit.min_answered.any() else attributes).reset_index()
+    if fit._scorer.program.corners.size:
+        every["Corners"] = fit.corners.query("rule in ('additive', 'saturated')").reset_index()[: 4 * _MAX_ITEMS]
     every["Revisions"] = fit.revisions.assign(parent=lambda table: [each[:12] for each in table["parent"]])
     return {title: table for title, table in every.items() if table.size and list(table) != ["item"]}
 

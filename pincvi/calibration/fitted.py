@@ -17,6 +17,7 @@ from pincvi.calibration import (
     study_tables,
 )
 from pincvi.calibration.contents import Contents
+from pincvi.calibration.corner_tables import corner_table
 from pincvi.calibration.model import Model
 from pincvi.calibration.revisions import revision_table
 from pincvi.data.responses.coding import Coding
@@ -55,6 +56,16 @@ class Fitted:
         Pyro program of your own, the columns are those of every global site that has an entry for each item.
         """
         return posterior.items(self._contents)
+
+    @property
+    def corners(self) -> pd.DataFrame:
+        """This table gives each item's ``chance`` of a right answer at each corner, with its SD ``chance_sd``.
+
+        A corner is a profile of the attributes that the item needs, named as in "add+carry" or "(none)". ``effect`` and
+        ``effect_sd`` are on the scale of the model's link: the intercept at "(none)", a main effect at one attribute,
+        and an interaction at several. ``rule`` is the item's. A corner that a hierarchy rules out has no row.
+        """
+        return corner_table(self._contents)
 
     @property
     def attributes(self) -> pd.DataFrame:

@@ -103,9 +103,10 @@ def fit(
         q: The Q-matrix, in the same forms. It has a row for each item and a column for each attribute, with 1 where the
             item needs the attribute. Items match the responses by name when both have names, and otherwise by position.
         model: A :class:`~pincvi.Model`, or the name of one. Mastery is a degree from 0 to 1 in "corr-pinc", "ho-pinc",
-            "free-pinc" and "pinc", and is binary in "dina" and "ho-dina". The default is corr-pinc with the learned
-            item prior. Beyond 30 attributes or 256 items it is a model that scales further, and with ``anchors`` it is
-            their model. ``print(fit)`` and ``fit.provenance["model_choice"]`` say which was chosen, and why.
+            "free-pinc" and "pinc", and is binary in "dina", "gdina" and "ho-dina". The default is corr-pinc with the
+            learned item prior. Beyond 30 attributes or 256 items it is a model that scales further, and with
+            ``anchors`` it is their model.
+            ``print(fit)`` and ``fit.provenance["model_choice"]`` say which was chosen, and why.
         coding: A :class:`~pincvi.Coding`, which holds the key to raw answers, the codes of missing answers, and how
             those count.
         method: "svi" for variational inference, or "nuts" for MCMC by the No-U-Turn Sampler, which takes at most

@@ -13,6 +13,7 @@ from pincvi.data.names import hint, listing, speller
 from pincvi.data.q.matrix import QMatrix
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.study import Anchors
+from pincvi.models.program import Program
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,9 @@ def link_to(
     old: Contents, model: Model, q: QMatrix, release: Iterable[object], keep_population: bool, device: torch.device
 ) -> Link:
     """Holds the items that `q` shares with the `old` fit, except those to `release` or that it dropped or credited."""
-    if (model.population.freed(), model.rule) != (old.model.population.freed(), old.model.rule):
-        raise InputError(
-            f"The anchors are from a {old.model.rule} {old.model.name} model, and this one is a {model.rule} "
-            f"{model.name}. Fit the same model."
-        )
+    if model.population.freed() != old.model.population.freed():
+        one, other = map(_called, (old.model, model))
+        raise InputError(f"The anchors are from a {one}, and this one is a {other}. Fit the same model.")
     if q.attributes != old.q.attributes:
         raise InputError(
             f"The anchors' attributes are {listing(old.q.attributes)}, and the Q-matrix's {listing(q.attributes)}. "
@@ -39,6 +38,7 @@ def link_to(
         raise InputError("Anchors are matched by name. Name the items in both Q-matrices.")
     old_rows = _shared(old.q, q, [release] if isinstance(release, str) else release, old.rulings.items)
     program, study = program_for(model, q, device), old.calibration.study
+    _require_same_rules(old, program, q, old_rows)
     scoring = (study.scoring - study.groups if study else 0) if keep_population else None
     earlier = old.calibration.cohorts().to(device)
     return Link(Anchors(program, earlier, torch.as_tensor(old_rows, device=device), scoring), tuple(old.design.cohorts))
@@ -53,6 +53,27 @@ def link_of(fitted: Contents) -> Link | None:
     rows = torch.arange(len(study.held), device=study.held.device).masked_fill(~study.held, -1)
     scoring = None if study.scoring == study.groups else study.scoring - study.groups - 1
     return Link(Anchors(study.joint.members[0], earlier, rows, scoring), tuple(fitted.design.cohorts[1:]))
+
+
+def _called(model: Model) -> str:
+    pairs = getattr(model.population, "hierarchy", ())
+    return f"{model.name} model" + f" with the hierarchy {list(pairs)}" * bool(pairs)
+
+
+def _require_same_rules(old: Contents, program: Program, q: QMatrix, old_rows: np.ndarray) -> None:
+    before, held = old.calibration.scorer.program, np.flatnonzero(old_rows >= 0).tolist()
+    if not (before.declared and program.declared):
+        return
+    if changed := [
+        q.items[item]
+        for item in held
+        if before.rule.complement != program.rule.complement
+        or before.corners.tables.get(old_rows[item]) != program.corners.tables.get(item)
+    ]:
+        raise InputError(
+            f"Anchor {listing(changed)} has another rule or link than in the earlier {before.rule.name} model. "
+            "Fit the same model."
+        )
 
 
 def _shared(old: QMatrix, new: QMatrix, release: Iterable[object], unfit: Collection[str]) -> np.ndarray:

@@ -26,6 +26,7 @@ def migrated(metadata: dict[str, Any], checksum: str) -> dict[str, Any]:
         }
     bank = learns_prior(len(metadata["items"]), len(metadata["attributes"]))
     metadata["model"].setdefault("item_prior", "uniform" if bank else "auto")  # which is uniform in a form
+    metadata["model"].setdefault("link", "identity")
     return {"schedule": _FIRST_SCHEDULE} | metadata
 
 

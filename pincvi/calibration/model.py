@@ -6,6 +6,8 @@ import torch
 
 from pincvi.calibration import options
 from pincvi.calibration.devices import resolve_device
+from pincvi.calibration.hierarchy import with_prerequisites
+from pincvi.calibration.item_rules import RuleLike, read_rule, rule_for
 from pincvi.calibration.priors import PriorLike, prior_table, read_prior
 from pincvi.calibration.programs import checked, traced
 from pincvi.data.formats.memory import TableLike
@@ -14,10 +16,12 @@ from pincvi.errors import InputError
 from pincvi.guides.amortized import AmortizedGuide
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference.plan import MAX_FORM_ATTRIBUTES, MAX_FORM_ITEMS, is_form, learns_prior
-from pincvi.models.catalogue import POPULATIONS, RULES
+from pincvi.models.catalogue import POPULATIONS
 from pincvi.models.evaluation import PyroFunction
 from pincvi.models.items.priors import ItemPriors
+from pincvi.models.items.tables import LINKS
 from pincvi.models.populations.base import Population
+from pincvi.models.populations.saturated import Saturated
 from pincvi.models.program import Program
 from pincvi.models.undeclared import Undeclared, needs_structure
 
@@ -30,13 +34,18 @@ class Model:
 
     The chance of a right answer rises from the item's guess, with no mastery of the attributes that it needs, to
     1 − slip with full mastery. Wherever a model is wanted, a name such as "dina" stands for that population with the
-    defaults below. A model keeps its five arguments as attributes of the same names.
+    defaults below, and "gdina" for that of "dina" with the saturated rule. A model keeps its arguments as
+    attributes of the same names.
 
     Args:
         population: An instance of :class:`~pincvi.Correlated` ("corr-pinc"), :class:`~pincvi.HigherOrder` ("ho-pinc"),
             :class:`~pincvi.EstimatedBeta` ("free-pinc"), :class:`~pincvi.IndependentBeta` ("pinc"),
             :class:`~pincvi.Saturated` ("dina") or :class:`~pincvi.HigherOrderBinary` ("ho-dina").
-        rule: "conjunctive" if an item needs all of its attributes, or "disjunctive" if any one will do.
+        rule: "conjunctive" if an item needs all of its attributes, or "disjunctive" if any one will do. Under
+            "additive" each attribute has its own effect, and under "saturated" so has each combination. A mapping
+            gives each item its own rule, and an item that it leaves out is conjunctive.
+        link: The scale on which effects add up: "identity" (A-CDM), "logit" (LLM) or "log" (R-RUM). Under the other
+            rules it is only the scale of the effects in :attr:`Fit.corners <pincvi.Fit.corners>`.
         item_prior: The prior of slip and guess. Under "uniform", slip is uniform from 0 to 1, and guess from 0 to
             1 − slip. "learned" estimates the prior from all the items together, which suits a few thousand people or
             fewer. "auto" is learned beyond 256 items or 50 attributes, and otherwise uniform.
@@ -52,7 +61,8 @@ class Model:
     """
 
     population: Population
-    rule: str = "conjunctive"
+    rule: RuleLike = "conjunctive"
+    link: str = "identity"
     item_prior: str = "auto"
     slip_prior: PriorLike = None
     guess_prior: PriorLike = None
@@ -60,7 +70,8 @@ class Model:
     def __post_init__(self) -> None:
         if not isinstance(self.population, Population):
             raise InputError(f"{self.population!r} is no population. Give one such as pincvi.IndependentBeta().")
-        object.__setattr__(self, "rule", options.choice(self.rule, RULES, "rule"))
+        object.__setattr__(self, "rule", read_rule(self.rule))
+        object.__setattr__(self, "link", options.choice(self.link, LINKS, "link"))
         object.__setattr__(self, "item_prior", options.choice(self.item_prior, ITEM_PRIORS, "item prior"))
         if isinstance(self.population, Undeclared) and (
             self.rule != "conjunctive" or self.item_prior != "auto" or self.slip_prior or self.guess_prior
@@ -109,8 +120,8 @@ class Model:
 
     @property
     def name(self) -> str:
-        """The model's name is that of its population, such as "corr-pinc", or that of your own Pyro program."""
-        return self.population.name
+        """The model's name is that of its population, such as "corr-pinc"; or "gdina", or your own program's."""
+        return "gdina" if (self.population.name, self.rule) == ("dina", "saturated") else self.population.name
 
     def pyro_model(self, q: TableLike, *, device: str | torch.device = "cpu") -> Program:
         """Gives the model as a Pyro program for a Q-matrix, to run under Pyro's ``SVI``, ``Predictive`` or ``NUTS``.
@@ -162,7 +173,9 @@ def as_model(model: str | Model) -> Model:
         raise InputError(
             "Expected a model's name or a Model, but got a function. Give pincvi.Model.from_pyro(function)."
         )
-    return Model(population=POPULATIONS[options.choice(model, POPULATIONS, "model")]())
+    if (name := options.choice(model, [*POPULATIONS, "gdina"], "model")) == "gdina":
+        return Model(population=Saturated(), rule="saturated")
+    return Model(population=POPULATIONS[name]())
 
 
 def require_form(q: QMatrix, subject: str, remedy: str) -> None:
@@ -188,4 +201,7 @@ def program_for(model: Model, q: QMatrix, device: torch.device) -> Program:
     slip, guess = (prior_table(prior, q.items, device) for prior in (model.slip_prior, model.guess_prior))
     by_default = model.item_prior == "auto" and slip is None and guess is None and learns_prior(*q.needs.shape)
     priors = ItemPriors(slip, guess, learned=by_default or model.item_prior == "learned")
-    return Program(model.population, RULES[model.rule], torch.tensor(q.needs, device=device), priors)
+    population = with_prerequisites(model.population, q.attributes)
+    return Program(
+        population, rule_for(model.rule, model.link, q, population), torch.tensor(q.needs, device=device), priors
+    )

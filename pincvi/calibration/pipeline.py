@@ -146,8 +146,8 @@ def _without_drifted(run: Run, anchors: Anchors) -> tuple[Run, Tensor, Tensor]:
     run = _fitted(replace(run, start=None), run.groups, kept := anchors.releasing(released))
     drift, refit, items = item_tests.drift(run.terms, kept), run.adjusted, slice(2 * len(anchors.rows))
     # A released item keeps the test that found it, and takes its differences from the refit.
-    change = refit.mean[items] - anchors.of_items(anchors.earlier.mean)
-    error = refit.sd[items].hypot(anchors.of_items(anchors.earlier.sd))
+    change = refit.mean[items] - anchors.of_items(anchors.earlier.mean)[items]
+    error = refit.sd[items].hypot(anchors.of_items(anchors.earlier.sd)[items])
     drift[released] = torch.cat([by_item(change), by_item(error), purified.tests[:, -1:]], 1)[released]
     return run, drift, kept.held
 
@@ -169,6 +169,6 @@ def _with_common_population(run: Run) -> JointPosterior:
         Anchors(first, fitted, torch.arange(first.items, device=first.device)),
     )
     start = common.layout.unconstrained(fitted.mean[run.groups.columns[0]])
-    start[: 2 * first.items] = 0  # as `Layout` has it for items that are held
+    start[: first.layout.free_shared] = 0  # as `Layout` has it for items that are held
     found = _fitted(replace(run, start=start), common, anchors, ("mode", "guide", "sandwich")).adjusted
     return found.of([*range(1, groups + 1), 0, *range(groups + 1, len(found.populations))])

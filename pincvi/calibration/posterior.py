@@ -11,6 +11,7 @@ from torch import Tensor
 from pincvi.calibration.contents import Contents
 from pincvi.data.q.matrix import QMatrix
 from pincvi.guides.low_rank import BlockLowRankNormal
+from pincvi.models.populations.saturated import profile_name
 from pincvi.models.program import Program
 from pincvi.models.sites import Site
 from pincvi.models.traced import TracedLayout
@@ -41,10 +42,13 @@ class Vector(NamedTuple):
 
 
 def vectors(q: QMatrix, members: list[tuple[Program, str | None]]) -> list[Vector]:
-    """Slip, guess, and then the parameters of each member, which is a group's or nobody's; or a program's own sites."""
+    """The items' parameters, and then each member's, which is a group's or nobody's; or a program's own sites."""
     if isinstance(layout := members[0][0].layout, TracedLayout):
         return [_of_site(site, q) for site in layout.reported]
     items = [Vector(name, None, "item", [(item,) for item in q.items]) for name in ("slip", "guess")]
+    corners = members[0][0].corners
+    named = [(q.items[item], profile_name(q.attributes[each] for each in own)) for item, own in corners.listed]
+    items += [Vector("height", None, "corner", list(named[: corners.size]))] * bool(corners.size)
     return items + [
         Vector(name, group, *program.population.labels(name, q.attributes))
         for program, group in members
@@ -113,7 +117,7 @@ def population(contents: Contents) -> pd.DataFrame:
     rows = [
         (each.parameter, *(*entry, None, None)[:2], each.group, *values)
         for (each, entry), *values in zip(entries, mean, sd, strict=True)
-        if each.axis != "item"
+        if each.axis not in ("item", "corner")
     ]
     frame = pd.DataFrame(rows, columns=["parameter", "attribute", "other", "group", "mean", "sd"])
     return frame.astype({"mean": float, "sd": float})

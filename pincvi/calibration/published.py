@@ -10,6 +10,7 @@ from scipy.special import betaincinv
 
 from pincvi.calibration import options
 from pincvi.calibration.contents import ClassRule, Contents, Measurement
+from pincvi.calibration.corner_tables import read_heights
 from pincvi.calibration.cuts import DEFAULT_CUTS, CutsLike, read_cuts
 from pincvi.calibration.devices import resolve_device
 from pincvi.calibration.fitting import versions
@@ -27,6 +28,7 @@ from pincvi.data import columns, names
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.q.matrix import QLike, QMatrix, read_q
 from pincvi.data.responses.coding import Coding, Rulings, for_items, read_coding
+from pincvi.data.source import option
 from pincvi.errors import InputError
 from pincvi.guides.encoder import new_encoder
 from pincvi.inference.history import History
@@ -50,6 +52,7 @@ def from_parameters(
     *,
     model: str | Model,
     population: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
+    corners: TableLike | None = None,
     coding: Coding | None = None,
     cuts: CutsLike = DEFAULT_CUTS,
     min_answered: MinimumLike = 0,
@@ -67,6 +70,8 @@ def from_parameters(
         model: The :class:`~pincvi.Model` that the parameters belong to, or its name. It must be a built-in one.
         population: The values of the population's parameters, as in :func:`~pincvi.simulate`, but with no defaults.
             They are taken as exact. Only "pinc" needs none.
+        corners: For additive and saturated items, a table as in :func:`~pincvi.simulate`. Where each chance lies
+            between guess and 1 − slip is taken as exact.
         coding: As in :func:`~pincvi.fit`.
         cuts: As in :func:`~pincvi.fit`.
         min_answered: As in :func:`~pincvi.fit`.
@@ -91,14 +96,20 @@ def from_parameters(
     require_declared(program := checked(program), "A table of parameters")
     table = _read_items(items, matrix)
     slip, guess = (each.to(program.device) for each in item_values(table["slip"], table["guess"], matrix.items))
-    parameters = Parameters(slip, guess, population_values(program, matrix.attributes, population, examples=False))
+    if corners is None and program.corners.size:
+        raise InputError(f"Additive and saturated items need their corners too. Give them as {option('corners')}.")
+    heights, values = (
+        read_heights(corners, program, matrix, slip, guess),
+        population_values(program, matrix.attributes, population, examples=False),
+    )
+    parameters = Parameters(slip, guess, heights, values)
     mean = parameters.flatten()
     draws = mean.repeat(DRAWS, 1)
     draws[:, : 2 * program.items] = torch.as_tensor(_item_draws(table, rng), device=program.device)
     untested = mean.new_full((1, program.items, 5), torch.nan)
     held = torch.zeros_like(slip, dtype=torch.bool)
     study = Study(
-        Groups(program, [model.population]), mean, Draws(draws.float()), 0, 0, held, untested[0], untested[:0]
+        Groups(program, [program.population]), mean, Draws(draws.float()), 0, 0, held, untested[0], untested[:0]
     )
 
     with progress_bar(progress) as listener, training(seed, program.device):

@@ -1,8 +1,10 @@
 """The model that a fit takes when none is named. docs/models.md gives the same advice."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
+from pincvi.calibration.item_rules import rule_among
 from pincvi.calibration.model import Model
 from pincvi.data.q.matrix import QMatrix
 from pincvi.inference.plan import is_form, learns_prior
@@ -29,7 +31,9 @@ def recommend(q: QMatrix, anchors: Model | None, takers: float = math.inf) -> Re
     """
     items, attributes = q.needs.shape
     if anchors is not None:
-        return Recommendation(anchors, "the anchors were fitted with it")
+        return Recommendation(
+            replace(anchors, rule=rule_among(anchors.rule, q.items)), "the anchors were fitted with it"
+        )
     if attributes <= MAX_ATTRIBUTES and not learns_prior(items, attributes):
         why = "it estimates how able these people are, and lets related skills inform each other"
         return Recommendation(Model(population=Correlated(), item_prior="learned"), why)

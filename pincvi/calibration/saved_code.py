@@ -48,8 +48,13 @@ def is_own(model: Model) -> bool:
 
 def described_model(model: Model, program: Program) -> dict[str, Any]:
     priors = {name: prior for name in _PRIORS if (prior := getattr(model, name))}
-    described = {"name": model.name, "population": settings_of(model.population), "rule": model.rule, **priors}
-    described["item_prior"] = model.item_prior
+    described = {
+        "name": model.population.name,
+        "population": settings_of(model.population),
+        "rule": model.rule,
+        **priors,
+    }
+    described |= {"item_prior": model.item_prior, "link": model.link}
     if not is_own(model):
         return described
     sites = list(map(asdict, program.sites)) if isinstance(program, TracedProgram) else None
@@ -73,7 +78,7 @@ def restored_model(described: dict[str, Any], q: QMatrix, device: torch.device, 
         return Model(population=population), TracedProgram(population, torch.tensor(q.needs, device=device), sites)
     if own is None or code.tables_only:
         priors: dict[str, Any] = {each: described.get(each) for each in ("item_prior", *_PRIORS)}
-        model = Model(population=population_of(described), rule=described["rule"], **priors)
+        model = Model(population=population_of(described), rule=described["rule"], link=described["link"], **priors)
         if code.model is not None and as_model(code.model) not in (model, replace(model, item_prior="auto")):
             raise InputError(f"This file holds the built-in model {name}, and not the one given. Leave out `model`.")
         return model, program_for(model, q, device)

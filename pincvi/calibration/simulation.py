@@ -10,10 +10,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from pincvi.calibration import options
+from pincvi.calibration.corner_tables import read_heights
 from pincvi.calibration.model import Model, as_model, program_for
 from pincvi.calibration.programs import checked
 from pincvi.calibration.scores import check_column_names
 from pincvi.calibration.values import item_values, population_values, site_values
+from pincvi.data.formats.memory import TableLike
 from pincvi.data.q.matrix import QLike, read_q
 from pincvi.errors import InputError
 from pincvi.models.parameters import Parameters
@@ -54,6 +56,7 @@ def simulate(
     n: int,
     slip: ArrayLike = 0.1,
     guess: ArrayLike = 0.1,
+    corners: TableLike | None = None,
     population: Mapping[str, ArrayLike] | pd.DataFrame | None = None,
     missing: float = 0.0,
     seed: int = 0,
@@ -67,6 +70,9 @@ def simulate(
         slip: The chance of a wrong answer at full mastery. Give one number, one for each item in order, or a Series by
             item.
         guess: The chance of a right answer with no mastery, in the same forms.
+        corners: The chances of additive and saturated items between guess and 1 − slip, as a table like
+            :attr:`Fit.corners <pincvi.Fit.corners>` with the columns ``item``, ``corner`` and ``chance``. By default
+            each attribute that is mastered adds about as much.
         population: A fit's :attr:`~pincvi.Fit.population`, or a mapping from the names of the population's parameters
             to their values. A value is one number, one for each attribute in order, or a Series by attribute.
 
@@ -104,7 +110,10 @@ def simulate(
     else:
         slips, guesses = item_values(slip, guess, matrix.items)
         parameters = Parameters(
-            slips, guesses, population_values(program, matrix.attributes, population, examples=True)
+            slips,
+            guesses,
+            read_heights(corners, program, matrix, slips, guesses),
+            population_values(program, matrix.attributes, population, examples=True),
         )
     trait_values, mastery, right = (x.numpy() for x in program.simulate(parameters, n, rng))
     responses = right.astype(np.float32 if missing else np.int8)

@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,7 +16,7 @@ from pincvi.terminal import say
 if TYPE_CHECKING:
     import pandas as pd
 
-MODELS = "corr-pinc, ho-pinc, free-pinc, pinc, dina or ho-dina"
+MODELS = "corr-pinc, ho-pinc, free-pinc, pinc, dina, gdina or ho-dina"
 
 Responses = Annotated[
     Path,
@@ -30,9 +31,30 @@ Responses = Annotated[
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by 'pincvi fit'.", show_default=False)]
 ModelName = Annotated[str, typer.Option("--model", metavar="NAME", help=f"The model: {MODELS}.")]
 Rule = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[ITEM=]NAME",
+        help="How an item's skills combine: conjunctive (the default) if it needs them all, disjunctive if any one "
+        "will do, additive, or saturated. Repeat it to give items their own.",
+    ),
+]
+Link = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="conjunctive (the default) if an item needs all its skills, or else disjunctive."
+        metavar="NAME", help="The scale on which additive effects add up: identity (the default), logit or log."
+    ),
+]
+Hierarchy = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="SKILL,SKILL,...",
+        help="Under dina or gdina: skills in order, each a prerequisite of the next. Repeat it for each branch.",
+    ),
+]
+Corners = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="For additive and saturated items: a table with the columns item, corner and chance."
     ),
 ]
 ItemPrior = Annotated[
@@ -123,16 +145,42 @@ ScoringGroup = Annotated[
 Method = Annotated[str, typer.Option(metavar="NAME", help="How to score: auto, amortized, refined or exact.")]
 
 
-def model_from(name: "str | pincvi.Model", beta: tuple[float, float] | None, **changes: Any) -> "pincvi.Model":
-    """With those `changes` that are given."""
+def model_from(
+    name: "str | pincvi.Model", beta: tuple[float, float] | None, chains: list[str] | None, **changes: Any
+) -> "pincvi.Model":
+    """With those `changes` that are given, and the hierarchy of any `chains`."""
     from pincvi.calibration.model import as_model
 
     model = replace(as_model(name), **{field: value for field, value in changes.items() if value})
+    if chains:
+        if not isinstance(model.population, pincvi.Saturated):
+            raise pincvi.InputError(f"{model.name} takes no hierarchy. Leave it out, or use --model dina or gdina.")
+        if short := [each for each in chains if "," not in each]:
+            raise pincvi.InputError(
+                f"Cannot read --hierarchy {short[0]}. Write it as add,carry with the prerequisite first."
+            )
+        pairs = tuple(pair for each in chains for pair in pairwise(each.split(",")))
+        model = replace(model, population=pincvi.Saturated(hierarchy=pairs))
     if beta is None:
         return model
     if not isinstance(model.population, pincvi.IndependentBeta):
         raise pincvi.InputError(f"{model.name} has no fixed Beta population. Leave out --beta, or use --model pinc.")
     return replace(model, population=pincvi.IndependentBeta(a=beta[0], b=beta[1]))
+
+
+def rule_from(
+    texts: list[str] | None, items: Sequence[str], model: "str | pincvi.Model"
+) -> str | dict[str, str] | None:
+    """One given by item wins over one given for all, and that over the `model`'s own."""
+    from pincvi.calibration.item_rules import rule_names
+    from pincvi.calibration.model import as_model
+    from pincvi.data.names import speller
+
+    parts, spell = [each.rpartition("=") for each in assignments(texts)], speller(items)
+    general = next((rule for item, _, rule in reversed(parts) if not item), None)
+    if named := {spell(item.strip()): rule for item, _, rule in parts if item}:
+        return dict(zip(items, rule_names(general or as_model(model).rule, items), strict=True)) | named
+    return general
 
 
 def numbers_from(texts: list[str] | None, names: Sequence[str], option: str, example: str) -> dict[str, list[float]]:

@@ -8,7 +8,7 @@ from pincvi.cli import arguments
 from pincvi.cli.groups import Classes, Codes, Reading
 from pincvi.terminal import say
 
-_TABLES = ("attributes", "items", "pairs", "q-review", "curves", "totals", "person-fit")
+_TABLES = ("attributes", "items", "pairs", "q-review", "rules", "curves", "totals", "person-fit")
 
 
 def assess(

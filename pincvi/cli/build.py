@@ -27,6 +27,9 @@ def build(
     population: arguments.Population = None,
     beta: arguments.Beta = None,
     rule: arguments.Rule = None,
+    link: arguments.Link = None,
+    hierarchy: arguments.Hierarchy = None,
+    corners: arguments.Corners = None,
     seed: arguments.Seed = 0,
     device: arguments.Device = "auto",
     force: arguments.Force = False,
@@ -39,12 +42,15 @@ def build(
         pincvi build items.csv --q q.csv --model pinc --out published.pincvi
     """
     matrix = q.read(text)
-    arguments.check_output(out, [items, q.q, codes.key_file], "MODEL", force)
+    arguments.check_output(out, [items, corners, q.q, codes.key_file], "MODEL", force)
     result = pincvi.from_parameters(
         pincvi.Source(items, encoding=text.encoding),
         matrix,
         coding=codes.coding(text),
-        model=arguments.model_from(model, beta, rule=rule),
+        model=arguments.model_from(
+            model, beta, hierarchy, rule=arguments.rule_from(rule, matrix.items, model), link=link
+        ),
+        corners=text.table(corners),
         population=arguments.population_from(population),
         **classes.options(matrix.attributes),
         seed=seed,

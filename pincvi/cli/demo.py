@@ -26,7 +26,7 @@ def demo(model: arguments.ModelName = "ho-pinc", seed: arguments.Seed = 0, devic
     say(f"Simulated {model} on the design of Zhan et al. (2018): {len(q)} items, {q.shape[1]} attributes.")
 
     start = time.perf_counter()
-    learning = arguments.model_from(model, None, item_prior="learned")
+    learning = arguments.model_from(model, None, None, item_prior="learned")
     fit = pincvi.fit(people.responses[:_CALIBRATED], q, model=learning, seed=seed, device=device)
     say(f"\nCalibrated on {_CALIBRATED:,} people in {time.perf_counter() - start:.1f} s.")
     items, bounds = fit.items, fit.item_intervals(0.95)

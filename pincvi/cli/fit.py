@@ -30,6 +30,8 @@ def fit(
     ] = "svi",
     beta: arguments.Beta = None,
     rule: arguments.Rule = None,
+    link: arguments.Link = None,
+    hierarchy: arguments.Hierarchy = None,
     item_prior: arguments.ItemPrior = None,
     slip_prior: arguments.Prior = None,
     guess_prior: arguments.Prior = None,
@@ -81,15 +83,16 @@ def fit(
         arguments.numbers_from(texts, matrix.items, option, "2,8 or as ITEM=2,8")
         for texts, option in ((slip_prior, "--slip-prior"), (guess_prior, "--guess-prior"))
     )
-    changes = {"rule": rule, "item_prior": item_prior, "slip_prior": slips, "guess_prior": guesses}
+    changes = {"link": link, "item_prior": item_prior, "slip_prior": slips, "guess_prior": guesses}
     chosen_model: str | pincvi.Model | None = model
-    if beta or any(changes.values()):
+    if beta or rule or hierarchy or any(changes.values()):
         if model is None:
             recommended = recommend(matrix, pincvi.load(anchors).model if anchors else None)
             LOG.info("%s", recommended.reason)
             chosen_model = recommended.model
             changes["item_prior"] = item_prior or ("uniform" if slips or guesses else None)
-        chosen_model = arguments.model_from(chosen_model or "", beta, **changes)
+        rules = arguments.rule_from(rule, matrix.items, chosen_model or "")
+        chosen_model = arguments.model_from(chosen_model or "", beta, hierarchy, rule=rules, **changes)
     with launched() as process:
         if process.first:
             arguments.check_output(out, [responses, q.q, persons, anchors, codes.key_file], "MODEL", force)

@@ -19,7 +19,7 @@ _PANELS = {
     "Who counts as a master": [each.name for each in fields(Classes)],
     "Weights and groups": ["counts", "group", "reference", *(each.name for each in fields(Survey))],
     "Linking to an earlier test": ["anchors", "release", "keep_population", "cohort"],
-    "Rules and priors": ["beta", "rule", "item_prior", "slip_prior", "guess_prior"],
+    "Rules and priors": ["beta", "rule", "link", "hierarchy", "corners", "item_prior", "slip_prior", "guess_prior"],
     _RARE: [
         *("method", "chains", "warmup", "draws", "objective", "particles", "steps"),
         *("subsample", "allow_subset", "monitor", "seed", "device", "force", "config"),

@@ -6,7 +6,7 @@ import typer
 from pincvi.cli import arguments
 from pincvi.terminal import say
 
-_TABLES = ("items", "attributes", "population", "group-means", "functioning", "growth", "drift", "revisions")
+_TABLES = ("items", "corners", "attributes", "population", "group-means", "functioning", "growth", "drift", "revisions")
 
 
 def show(

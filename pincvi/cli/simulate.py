@@ -20,6 +20,9 @@ def simulate(
     missing: Annotated[float, typer.Option(help="The chance that a response is left out.")] = 0.0,
     beta: arguments.Beta = None,
     rule: arguments.Rule = None,
+    link: arguments.Link = None,
+    hierarchy: arguments.Hierarchy = None,
+    corners: arguments.Corners = None,
     population: arguments.Population = None,
     seed: arguments.Seed = 0,
     force: arguments.Force = False,
@@ -29,11 +32,22 @@ def simulate(
     Examples:
         pincvi simulate --q q.csv --model corr-pinc --n 500 --out simulated.csv
     """
-    arguments.check_output(out, [q.q, truth])
-    arguments.check_output(truth, [q.q])
-    chosen, values = arguments.model_from(model, beta, rule=rule), arguments.population_from(population)
+    arguments.check_output(out, [q.q, corners, truth])
+    arguments.check_output(truth, [q.q, corners])
+    matrix, values = q.read(text), arguments.population_from(population)
+    chosen = arguments.model_from(
+        model, beta, hierarchy, rule=arguments.rule_from(rule, matrix.items, model), link=link
+    )
     simulation = pincvi.simulate(
-        q.read(text), model=chosen, n=n, slip=slip, guess=guess, population=values, missing=missing, seed=seed
+        matrix,
+        model=chosen,
+        corners=text.table(corners),
+        n=n,
+        slip=slip,
+        guess=guess,
+        population=values,
+        missing=missing,
+        seed=seed,
     )
     if truth is not None:
         arguments.write([simulation.mastery.join(simulation.traits)], truth, force)

@@ -11,7 +11,7 @@ from pincvi.data import cells, names
 from pincvi.data.formats import files
 from pincvi.data.formats.header import Clues
 from pincvi.data.formats.memory import TableLike, as_table
-from pincvi.data.formats.opened import of_frame
+from pincvi.data.formats.opened import Opened, of_frame
 from pincvi.data.names import as_text
 from pincvi.data.notes import Notes
 from pincvi.data.source import Source
@@ -26,11 +26,7 @@ Place = Callable[[int], str]  # says where a row is, for a message
 def read_keyed(given: TableLike, key: str, needed: Sequence[str], optional: Sequence[str], where: str) -> pd.DataFrame:
     """Some columns, by the text of a key: the column named `key`, or else a file's first or a frame's index."""
     source = Source.of(given)
-    if source.path:
-        opened = files.open_file(source.path, source, Clues.naming([key, *needed, *optional], Notes()))
-        opened = replace(opened, where=f"{where} {source.path}")
-    else:
-        opened = of_frame(pd.DataFrame(as_table(source.data, where)), where)
+    opened = _opened(source, [key, *needed, *optional], where)
     found = opened.require(needed) | opened.find(optional)
     keyed = opened.require([source.id]) or opened.find([key])
     used = [*keyed.values(), *found.values()]
@@ -41,6 +37,19 @@ def read_keyed(given: TableLike, key: str, needed: Sequence[str], optional: Sequ
     table = pd.concat(parts) if parts else pd.DataFrame(columns=range(len(used)))
     table = table.set_index(0) if len(used) > len(found) else table
     return by_text(table.set_axis(list(found), axis=1), opened.where)
+
+
+def read_columns(given: TableLike, needed: Sequence[str], where: str) -> pd.DataFrame:
+    opened = _opened(Source.of(given), needed, where)
+    found = opened.require(needed)
+    parts = [batch[list(found.values())].set_axis(list(found), axis=1) for batch in opened.batches()]
+    return pd.concat(parts) if parts else pd.DataFrame(columns=list(found))
+
+
+def _opened(source: Source, named: Sequence[str], where: str) -> Opened:
+    if not source.path:
+        return of_frame(pd.DataFrame(as_table(source.data, where)), where)
+    return replace(files.open_file(source.path, source, Clues.naming(named, Notes())), where=f"{where} {source.path}")
 
 
 def by_text(table: pd.DataFrame, where: str) -> pd.DataFrame:

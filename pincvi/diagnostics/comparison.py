@@ -213,10 +213,11 @@ def _marginal(evidence: Evidence, rng: np.random.Generator) -> dict[str, float]:
     greatest = reference.greatest_log_likelihood(evidence.contents.calibration, evidence.signs, rng)
     signs = evidence.table
     program = evidence.program
-    own = program.layout.size - 2 * program.items
+    own, count = program.layout.size - program.layout.free_shared, program.layout.size
     if program.population.binary:
         own = min(own, 2**program.attributes - 1)  # the profiles' shares are all that its parameters can move
-    count = own + 2 * int(signs.any(0).sum()) if program.declared else program.layout.size
+    if program.declared:
+        count = own + int(np.take(signs.any(0), program.layout.free_owners.tolist()).sum())
     return {
         "log_likelihood": greatest,
         "parameters": count,

@@ -10,10 +10,12 @@ from torch import Tensor
 from pincvi.guides.encoder import Encoder
 from pincvi.guides.messages import MessagePassing
 from pincvi.guides.perceptron import BuiltIn
+from pincvi.models.items.priors import ItemPriors
+from pincvi.models.items.rules import Conjunctive
 from pincvi.models.populations.base import Values
 from pincvi.models.populations.families import TiltedNormal
 from pincvi.models.populations.independent_beta import IndependentBeta
-from pincvi.models.program import Program
+from pincvi.models.program import MIN_MASTERY, Program
 from pincvi.numerics import beta, normals
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.nodes import chunk_length
@@ -24,16 +26,40 @@ _NODES, _REACH = 7, 6.0  # of the trapezoid rule in arcsinh(SDs / 2), and the SD
 _EDGE = 0.3
 
 
+class UniformMessages(BuiltIn):
+    """Belief propagation under uniform mastery, for the constrained parameters of a program's `items`.
+
+    An item with a table sends each of its attributes the message of the first round, as if from an item of its own.
+    """
+
+    def __init__(self, program: Program, items: Tensor) -> None:
+        super().__init__()
+        self.items, self._columns, program = program.items, None, program.of(IndependentBeta())
+        if program.corners:
+            tabled = torch.isin(numbers := torch.arange(program.items, device=items.device), program.corners.item)
+            item, attribute = (program.q * tabled[:, None]).nonzero().T
+            single, parameters = torch.eye(program.attributes).to(items), program.layout.split(items)
+            ends = torch.stack([(1 - single) / 2 + MIN_MASTERY, (1 + single) / 2]).log()
+            low, high = program.probability(ends, parameters)[:, attribute, item]
+            items = torch.cat([parameters.slip[~tabled], 1 - high, parameters.guess[~tabled], low])
+            q, self._columns = torch.cat([program.q[~tabled], single[attribute]]), torch.cat([numbers[~tabled], item])
+            program = Program(program.population, Conjunctive(), q, ItemPriors())
+        self._messages = MessagePassing(program, items)
+
+    def forward(self, signs: Tensor) -> Tensor:
+        return self._messages(signs.contiguous() if self._columns is None else signs[:, self._columns])
+
+
 class _Sittings(BuiltIn):
-    """Belief propagation under uniform mastery, sitting after sitting. Its Betas then stand for the likelihood."""
+    """`UniformMessages`, sitting after sitting. Their Betas then stand for the likelihood."""
 
     def __init__(self, sittings: Sequence[tuple[Program, Tensor]]) -> None:
         super().__init__()
-        self._sittings = [MessagePassing(program.of(IndependentBeta()), items) for program, items in sittings]
+        self._sittings = [UniformMessages(program, items) for program, items in sittings]
 
     def forward(self, signs: Tensor) -> Tensor:
-        parts = signs.split([each.program.items for each in self._sittings], 1)
-        outputs = (each(part.contiguous()) for each, part in zip(self._sittings, parts, strict=True))
+        parts = signs.split([each.items for each in self._sittings], 1)
+        outputs = (each(part) for each, part in zip(self._sittings, parts, strict=True))
         return torch.cat([each.unflatten(1, (2, -1)) for each in outputs], 2).flatten(1)
 
 

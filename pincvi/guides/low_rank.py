@@ -9,7 +9,7 @@ from scipy.stats import qmc
 from torch import Tensor
 
 from pincvi.guides.gaussian import Gaussian, antithetic_normal, fitted_scale
-from pincvi.models.parameters import Layout, Parameters, by_item
+from pincvi.models.parameters import Layout, by_item
 from pincvi.numerics.soft_clip import SoftClip
 
 _AT_ONCE = 2**20  # draws × parameters
@@ -132,5 +132,5 @@ def item_values(layout: Layout, items: slice, unconstrained: Tensor) -> tuple[Te
     assert layout.sharpness is not None
     transform = SoftClip(layout.sharpness.view(2, -1)[:, items])
     sites = transform(unconstrained)
-    parameters = Parameters.from_sites({"slip": sites[..., 0, :], "guess_share": sites[..., 1, :]})
-    return torch.stack([parameters.slip, parameters.guess], -2), transform.log_abs_det_jacobian(unconstrained, sites)
+    slip, share = sites.unbind(-2)
+    return torch.stack([slip, (1 - slip) * share], -2), transform.log_abs_det_jacobian(unconstrained, sites)

@@ -184,7 +184,7 @@ def _sandwich(run: Run) -> None:
     populations = [member.population for member in run.groups.members]
     if anchors is not None:
         populations += anchors.earlier.populations
-        mean = torch.cat([mean, anchors.earlier.mean[2 * anchors.earlier.joint.layout.items :]])
+        mean = torch.cat([mean, anchors.earlier.mean[anchors.earlier.joint.layout.shared :]])
     run.adjusted = JointPosterior(Groups(run.groups.members[0], populations), mean, posterior)
 
 

@@ -92,11 +92,11 @@ def learns_prior(items: int, attributes: int) -> bool:
 
 
 def suits_banks(program: Program) -> bool:
-    """A bank's structured covariance is worked out for all priors but given Betas, and all populations but one."""
+    """A bank's structured covariance needs two parameters an item, no given Betas, and any population but one."""
     return (
         program.declared
         and (program.population.curved or program.population.independent)
-        and not program.item_priors.given
+        and not (program.item_priors.given or program.corners)
     )
 
 
@@ -114,7 +114,7 @@ def choose_plan(
         if design and design.groups:
             _require_room(program, design.groups)
     else:
-        curved = program.population.curved and not (design and design.frees_population)
+        curved = program.population.curved and not (program.corners or (design and design.frees_population))
         curvature = OBSERVED if curved else OUTER_PRODUCT
         integrator = GRID if settings.steps is None and fits_on_grid(program) else PARTICLES
         many = default and design is None and crowded and fixed and program.attributes >= _MESSAGE_ATTRIBUTES

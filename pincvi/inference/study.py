@@ -65,7 +65,7 @@ class JointPosterior:
 
     def values(self, number: int) -> Values:
         """Draws (draw, entry) of one population's parameters. They are joint with those of the other populations."""
-        member, items = self.joint.members[number], 2 * self.joint.layout.items
+        member, items = self.joint.members[number], self.joint.layout.shared
         sizes = {name: prior.event_shape[0] for name, prior in member.population_priors().items()}
         own = self._population_draws[:, self.joint.columns[number][items:] - items]
         return dict(zip(sizes, own.split(list(sizes.values()), 1), strict=False))
@@ -79,7 +79,7 @@ class JointPosterior:
     @cached_property
     def _population_draws(self) -> Tensor:
         if isinstance(self.posterior, Draws):
-            return self.posterior.constrained[:, 2 * self.joint.layout.items :].double()
+            return self.posterior.constrained[:, self.joint.layout.shared :].double()
         return self.posterior.population_draws(DRAWS, np.random.default_rng(0))
 
 
@@ -109,8 +109,8 @@ class Anchors:
         return self.rows >= 0
 
     def of_items(self, values: Tensor) -> Tensor:
-        """The earlier fit's `values` (parameter,) as (2 × item,), with NaN for an item that is not held."""
-        return values[self._places(0)].masked_fill(~self.held.repeat(2), torch.nan)
+        """The earlier fit's `values` (parameter,) for this test's items, with NaN where one is not held."""
+        return values[self._places(0)].masked_fill(~self.held[self.program.layout.owners], torch.nan)
 
     def releasing(self, items: Sequence[int]) -> "Anchors":
         return replace(self, rows=self.rows.index_fill(0, self.rows.new_tensor(items), -1))
@@ -134,8 +134,12 @@ class Anchors:
 
     def _places(self, end: int) -> Tensor:
         """Of these items in an earlier vector, and then of its populations' parameters up to its `end`."""
-        items, rows = self.earlier.joint.layout.items, self.rows.clamp(min=0)
-        return torch.cat([rows, rows + items, torch.arange(2 * items, max(end, 2 * items), device=rows.device)])
+        old, rows = self.earlier.joint.layout, self.rows.clamp(min=0)
+        before, now = (each.owners[2 * each.items :] for each in (old, self.program.layout))  # the heights' items
+        within = torch.arange(len(now), device=rows.device) - torch.searchsorted(now, now)
+        heights = (2 * old.items + torch.searchsorted(before, rows[now]) + within) * self.held[now]
+        own = torch.arange(old.shared, max(end, old.shared), device=rows.device)
+        return torch.cat([rows, rows + old.items, heights, own])
 
 
 def exactly(draws: Tensor) -> Tensor:

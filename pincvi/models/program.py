@@ -13,6 +13,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pincvi.models.evaluation import PERSON, RESPONSES, PyroFunction, is_personal
+from pincvi.models.items.corners import Corners
 from pincvi.models.items.curves import Curves, answer_chance
 from pincvi.models.items.polynomial import Polynomials
 from pincvi.models.items.priors import ItemPriors
@@ -32,20 +33,32 @@ class BuiltInFunction:
     population: Population
     rule: Rule
     item_priors: ItemPriors
+    corners: Corners
 
     def __call__(self, responses: Tensor, q: Tensor) -> None:
         items, attributes = q.new_ones(len(q)), q.new_ones(q.shape[1])
-        priors = self.item_priors.sites(items) | self.population.priors(attributes)
+        priors = self.item_priors.sites(items) | self.corners.sites(items) | self.population.priors(attributes)
         sites = {name: pyro.sample(name, prior) for name, prior in priors.items()}
-        parameters = Parameters.from_sites(sites)
+        parameters = Parameters.from_sites(sites, self.corners)
         pyro.deterministic("guess", parameters.guess, event_dim=1)
         if self.item_priors.has_factor:
             pyro.factor("item_prior", self.item_priors.log_factor(sites["slip"], sites["guess_share"]))
         with pyro.plate(PERSON, len(responses), dim=-1, device=str(responses.device)):
             mastery = self.population.model_person(parameters.population, attributes)
             log_mastery = mastery.clamp(min=MIN_MASTERY).log()
-            right = dist.Bernoulli(self.rule.probability(log_mastery, q, parameters.slip, parameters.guess))
+            right = dist.Bernoulli(_probability(self.rule, self.corners, q, log_mastery, parameters))
             pyro.sample(RESPONSES, right.mask(~responses.isnan()).to_event(1), obs=responses.nan_to_num())
+
+
+def _product(rule: Rule, corners: Corners, q: Tensor, log_mastery: Tensor, heights: Tensor) -> Tensor:
+    product = rule.product(log_mastery, q)
+    return (product + corners.added(log_mastery, heights)).clamp(max=1) if corners else product
+
+
+def _probability(rule: Rule, corners: Corners, q: Tensor, log_mastery: Tensor, parameters: Parameters) -> Tensor:
+    return rule.curves(parameters.slip, parameters.guess).at(
+        _product(rule, corners, q, log_mastery, parameters.heights)
+    )
 
 
 class Program:
@@ -67,9 +80,9 @@ class Program:
         self.items, self.attributes = q.shape
         self.latent_size = population.latent_size(self.attributes)
         self.scored_size = self.attributes + len(population.traits)
-        self.item_priors = item_priors
-        self.function: PyroFunction = BuiltInFunction(population, rule, item_priors)
-        self.layout = Layout(item_priors, self.q.new_ones(self.items), self.population_priors(), held)
+        self.item_priors, self.corners = item_priors, Corners(self.q, rule.tables)
+        self.function: PyroFunction = BuiltInFunction(population, rule, item_priors, self.corners)
+        self.layout = Layout(item_priors, self.q.new_ones(self.items), self.population_priors(), held, self.corners)
         self.estimates_population = self.layout.estimates_population
 
     def of(self, population: Population, held: Tensor | None = None) -> "Program":
@@ -99,9 +112,17 @@ class Program:
         `signs` (person, item) is +1 right, −1 wrong, 0 missing, and `latent` is (..., person, latent).
         """
         log_mastery, log_density = self.population.evaluate(latent, parameters.population)
-        right = self.rule.probability(log_mastery, self.q, parameters.slip, parameters.guess)
+        right = self.probability(log_mastery, parameters)
         likelihood = answer_chance(signs.to(right), right)
         return log_density + likelihood.clamp(min=torch.finfo(right.dtype).tiny).log().sum(-1)
+
+    def product(self, log_mastery: Tensor, heights: Tensor) -> Tensor:
+        """What each item's curve is a line in: (..., attribute) -> (..., item)."""
+        return _product(self.rule, self.corners, self.q, log_mastery, heights)
+
+    def probability(self, log_mastery: Tensor, parameters: Parameters) -> Tensor:
+        """P(right), likewise."""
+        return _probability(self.rule, self.corners, self.q, log_mastery, parameters)
 
     def curves(self, constrained: Tensor) -> Curves:
         """Of the items, (..., item), at constrained parameters (..., parameter)."""
@@ -110,9 +131,7 @@ class Program:
 
     @cached_property
     def polynomials(self) -> Polynomials:
-        """Each item has a constant, and the product of the factors of all the attributes that it needs."""
-        products = [[(), tuple(np.flatnonzero(needs).tolist())] for needs in self.q.cpu().numpy()]
-        return Polynomials.of(products, self.population.loadings(self.attributes), self.device)
+        return Polynomials.of(self.corners.products, self.population.loadings(self.attributes), self.device)
 
     @cached_property
     def edges(self) -> Edges:
@@ -122,7 +141,24 @@ class Program:
         """Of the items' `polynomials`, (..., coefficient). They are those of the `bounded` curves, but for autograd."""
         curves = self.curves(constrained)
         plain, bounded = (torch.stack(each, -1).flatten(-2) for each in (curves, curves.map(Tensor.detach).bounded()))
-        return plain - plain.detach() + bounded if plain.requires_grad else bounded
+        lines = plain - plain.detach() + bounded if plain.requires_grad else bounded
+        if not self.corners:
+            return lines
+        (base, span), corners = lines.unflatten(-1, (-1, 2)).unbind(-1), self.corners
+        rises = span[..., corners.term_item] * corners.coefficients(self.layout.split(constrained).heights)
+        return rises.index_copy(-1, corners.starts[:-1], base)
+
+    def by_lines(self, constrained: Tensor, by_coefficient: Tensor) -> tuple[Tensor, Tensor]:
+        """People's gradients (coefficient, person), as those (base or span, item, person) and (height, person)."""
+        if not (corners := self.corners):
+            return by_coefficient.unflatten(0, (-1, 2)).transpose(0, 1), by_coefficient[:0]
+        shape, by_base = (
+            corners.coefficients(self.layout.split(constrained).heights),
+            by_coefficient[corners.starts[:-1]],
+        )
+        by_span = torch.zeros_like(by_base).index_add_(0, corners.term_item, shape.float()[:, None] * by_coefficient)
+        slopes = corners.moebius[: corners.size] * self.curves(constrained).span[corners.term_item]
+        return torch.stack([by_base, by_span]), slopes.float() @ by_coefficient
 
     def scored(self, latent: Tensor, log_mastery: Tensor) -> Tensor:
         """What people are scored on, at real latent coordinates: each mastery, then each trait."""
@@ -140,7 +176,8 @@ class Program:
     def sample_prior(self) -> Parameters:
         """From torch's global generator."""
         items = self.item_priors.sample(self.q.new_ones(self.items))
-        return Parameters.from_sites(items | {name: each.sample() for name, each in self.population_priors().items()})
+        others = self.corners.sites(self.q) | self.population_priors()
+        return Parameters.from_sites(items | {name: each.sample() for name, each in others.items()}, self.corners)
 
     def simulate(self, parameters: Parameters, people: int, rng: np.random.Generator) -> tuple[Tensor, Tensor, Tensor]:
         """Traits, mastery and right answers (bool) of new people, each (person, ·)."""
@@ -148,7 +185,7 @@ class Program:
         log_mastery, traits = self.population.sample(parameters.population, people, ones, rng)
         right = []
         for part in log_mastery.split(2**14):
-            chance = self.rule.probability(part, self.q, parameters.slip, parameters.guess)
+            chance = self.probability(part, parameters)
             right.append(torch.as_tensor(rng.random(chance.shape), device=self.device) < chance)
         return traits, log_mastery.exp(), torch.cat(right)
 

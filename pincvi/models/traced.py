@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.distributions import biject_to
 
 from pincvi.models.evaluation import MASTERY, Chooser, Evaluation, constrain
+from pincvi.models.items.corners import Corners
 from pincvi.models.items.priors import ItemPriors
 from pincvi.models.parameters import Layout, Parameters
 from pincvi.models.populations.base import Values
@@ -60,6 +61,7 @@ class TracedProgram(Program):
         family = BetaMixture() if starts[-1] > 1 else Betas()  # on one axis, particles cover any mode
         self.population = replace(population, traits=tuple(site.name for site in traits), family=family)
         self.function, self.rule, self.item_priors = population.function, UndeclaredRule(), ItemPriors()
+        self.corners = Corners(q)
         self.latent_size, self.scored_size = starts[-1], self.attributes + len(traits)
         self.enumerated = math.prod(site.values for site in sites)
         self.tables = {} if self.function is refuse else self._enumerate()
@@ -194,7 +196,8 @@ class TracedLayout(Layout):
 
     def __init__(self, program: TracedProgram, sharpness: Tensor | None = None) -> None:
         self._program, self.device, self.sharpness = program, program.device, sharpness
-        self.items, self.held, self.estimates_population, self.learned = 0, None, True, False
+        self.held, self.estimates_population, self.learned = None, True, False
+        self.items = self.shared = self.free_shared = 0
         self.reported = [site for site in program.sites if site.kind in ("parameter", "derived")]
         self._free_sites = [site for site in self.reported if site.kind == "parameter"]
         self._last = [site for site in program.sites if site.kind in ("parameter", "derived", "factor")][-1].name
@@ -209,7 +212,9 @@ class TracedLayout(Layout):
 
     def split(self, constrained: Tensor) -> Parameters:
         parts = zip(self.reported, constrained.split(self._constrained_sizes, -1), strict=True)
-        return Parameters(constrained[..., :0], constrained[..., :0], {site.name: part for site, part in parts})
+        return Parameters(
+            constrained[..., :0], constrained[..., :0], constrained[..., :0], {site.name: part for site, part in parts}
+        )
 
     def given(self, values: Values) -> dict[str, Tensor]:
         """One draw's flat `values`, as the program takes them."""

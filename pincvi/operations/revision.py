@@ -28,13 +28,14 @@ from pincvi.data.notes import LOG
 from pincvi.data.q.matrix import QMatrix
 from pincvi.data.responses import keys
 from pincvi.data.responses.coding import for_items
-from pincvi.data.responses.persons import Batch, Column
+from pincvi.data.responses.persons import Batch, Column, Facts
 from pincvi.data.signs import answering, as_dense, tally, without
 from pincvi.data.source import option, several
 from pincvi.errors import FitWarning, InputError
 from pincvi.inference.history import History
 from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
+from pincvi.operations.anchored import anchored_fit, draws_of, items_alone
 from pincvi.scoring.building import PROPOSAL_ROWS
 from pincvi.statistics.frozen.items import MAX_ITEMS, MIN_DISCRIMINATION, MIN_TAKERS, item_draws
 from pincvi.statistics.frozen.replacing import retrained, with_items
@@ -209,6 +210,7 @@ def _recalibrated(
     contents: Contents, items: list[str], batch: Batch, rng: np.random.Generator, history: History
 ) -> tuple[Contents, dict[str, object]]:
     """With a description of the data."""
+    items = sorted(items, key=contents.q.items.index)
     old, places = contents.calibration, list(map(contents.q.items.index, items))
     program, signs, facts = old.scorer.program, batch[0].signs, batch[1]
     weights = facts.weights()
@@ -223,13 +225,25 @@ def _recalibrated(
     groups, clusters = (
         None if each is None else each[takers] for each in (group_numbers(contents, facts), facts.clusters())
     )
-    draws = item_draws(
-        old, frozen[takers], answers[takers], program.q[chosen], priors, rng, weights[takers], groups, clusters
-    )
-    if flat := np.array(items)[(1 - draws.sum(1).mean(0) < MIN_DISCRIMINATION).cpu().numpy()].tolist():
+    if program.corners.tables.keys() & places:  # a table has too many parameters for a grid
+        rows = np.flatnonzero(answering(signs) & (weights > 0))
+        known = Facts(
+            facts.people, {role: each for role, each in facts.by_role.items() if role in ("weight", "cluster", "group")}
+        )
+        found = anchored_fit(
+            contents, contents.q, signs[rows], known.rows(rows), set(), items, int(rng.integers(2**31)), False
+        )
+        draws = draws_of(found, items)
+        history.problems += found.problems
+    else:
+        draws = item_draws(
+            old, frozen[takers], answers[takers], program.q[chosen], priors, rng, weights[takers], groups, clusters
+        ).flatten(1)
+    discrimination = 1 - draws.mean(0)[: 2 * len(items)].view(2, -1).sum(0)
+    if flat := np.array(items)[(discrimination < MIN_DISCRIMINATION).cpu().numpy()].tolist():
         message = f"Item {names.listing(flat)} still says little about mastery. Check its key again, or drop it."
         warnings.warn(message, FitWarning, stacklevel=4)
-    new, real = with_items(old, chosen, draws), None
+    new, real = with_items(old, chosen, items_alone(program, places).layout, draws), None
     if is_form(*contents.q.needs.shape):
         real = torch.as_tensor(as_dense(signs[rng.permutation(signs.shape[0])[:PROPOSAL_ROWS]]), device=program.device)
     new = replace(new, scorer=retrained(new, real, rng, history))

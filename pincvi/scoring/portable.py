@@ -107,7 +107,7 @@ class _Refined(nn.Module):
         program, draws = self._kernel.program, self._kernel.draws
         latent = self._place(self.encoder.family.summary(*self.encoder.guide(signs)))
         log_mastery, log_density = program.population.evaluate(latent, self._values)
-        right = self._curves.at(program.rule.product(log_mastery, self._kernel.q))
+        right = self._curves.at(program.product(log_mastery, self._kernel.heights[:, 0]))
         log_joint = answer_chance(signs[:, None, None], right).log().sum(-1) + log_density
         weights = _weights(log_joint.flatten(1) + self._log_volume, draws)[:, None] / draws
         scored = program.scored(latent, log_mastery).flatten(1, 2)

@@ -55,8 +55,14 @@ class Expectations:
         """Their logarithms."""
         return self.program.rule.log_factors(log_mastery).float().clamp(min=MIN_LOG_FACTOR)
 
-    def product(self, log_mastery: Tensor, items: Tensor | slice = slice(None)) -> Tensor:
-        return (self.factors(log_mastery) @ self._q[items].mT).clamp_(min=3 * MIN_LOG_FACTOR).exp_()
+    def product(
+        self, log_mastery: Tensor, items: Tensor | slice = slice(None), constrained: Tensor | None = None
+    ) -> Tensor:
+        product = (self.factors(log_mastery) @ self._q[items].mT).clamp_(min=3 * MIN_LOG_FACTOR).exp_()
+        if not self.program.corners:  # which a bank never has
+            return product
+        heights = self.program.layout.split(self.constrained if constrained is None else constrained).heights
+        return product.add_(self.program.corners.added(log_mastery.float(), heights)).clamp_(max=1)
 
     def curves(self, constrained: Tensor | None = None) -> Curves:
         curves = self.program.curves(self.constrained if constrained is None else constrained)
@@ -64,7 +70,9 @@ class Expectations:
 
     def chances(self, people: int, rng: np.random.Generator, constrained: Tensor | None = None) -> Tensor:
         """P(right) (person, item) of new people, at these parameters or at others."""
-        return self.curves(constrained).at(self.product(self._new_people(people, rng, constrained)))
+        return self.curves(constrained).at(
+            self.product(self._new_people(people, rng, constrained), slice(None), constrained)
+        )
 
     def simulate(self, like: Answers, rng: np.random.Generator, draws: Iterable[Tensor]) -> Iterator[Tensor]:
         """Which answers (answer,) are right when new people take the same items, under each of the `draws`."""

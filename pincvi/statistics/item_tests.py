@@ -18,7 +18,10 @@ _MIN_TAKERS = 20  # on each side; with fewer there is no test
 def drift(terms: SandwichTerms[Any], anchors: Anchors) -> Tensor:
     """(item, 5): this cohort against each held item's old value."""
     scores = terms.item_scores(terms.integrator.layout, range(len(terms.integrator.members)), anchors)
-    tests, old = _tests(scores, scores.outer, scores.fisher), by_item(anchors.of_items(anchors.earlier.mean))
+    tests, old = (
+        _tests(scores, scores.outer, scores.fisher),
+        by_item(anchors.of_items(anchors.earlier.mean)[: 2 * len(anchors.rows)]),
+    )
     tests[:, :2] = (old + tests[:, :2]).clamp(0, 1) - old  # one step may overshoot what a chance can be
     return tests.masked_fill((~anchors.held | (scores.takers < _MIN_TAKERS))[:, None], torch.nan)
 

@@ -15,6 +15,7 @@ from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.likelihood import Integrator
 from pincvi.inference.sample import Sample
 from pincvi.models.groups import Groups
+from pincvi.models.populations.binary import LOG_ZERO
 from pincvi.numerics.answers import Answers
 from pincvi.scoring.calibrated import Calibration
 
@@ -81,9 +82,16 @@ def residual_variance(calibration: Calibration, signs: Signs, weights: Floats) -
     posterior = grid.table(constrained[None]).posterior(Answers.from_csr(answers, program.device)).weights.T
     log_mastery = grid.nodes(constrained[None])[0][0]
     log_factors = program.rule.log_factors(log_mastery)
-    # By right and then wrong answer, and by node: the derivative of its log chance in any of its log factors.
+    # By right and then wrong answer, and by node: the derivative of its log chance in each of its log factors.
     slopes = (grid.slopes(constrained)[1] * program.curves(constrained).span.repeat(2)).T
-    mastery = log_mastery.exp()
+    mastery, slopes = log_mastery.exp(), slopes.expand(program.attributes, -1, -1)
+    if program.corners:  # a table's derivative differs between its attributes, and is the rise from lacking one
+        heights, lacking = (
+            program.layout.split(constrained).heights,
+            LOG_ZERO * torch.eye(program.attributes).to(mastery),
+        )
+        product, without = (program.product(each, heights) for each in (log_mastery, log_mastery + lacking[:, None]))
+        slopes = slopes * (1 - without / product).repeat(1, 1, 2).mT
     arrays = posterior, slopes, mastery, mastery * (1 - mastery) / (2 * log_factors).exp().clamp(min=1e-12), program.q
     score, variance, binomial = _sums(answers, weights, *(each.cpu().numpy() for each in arrays))
 
@@ -106,7 +114,7 @@ def _sums(
     """Each person's U; and by attribute, the means over people of the posterior variance and of m (1 − m)."""
     given, score = sparse.hstack([answers > 0, answers < 0], "csc", np.float64), np.zeros(len(weights))
     for attribute, needed in enumerate(np.vstack([q, q]).T > 0):
-        own, terms = given[:, needed], slopes[needed]
+        own, terms = given[:, needed], slopes[attribute, needed]
         score += (posterior * (np.square(own @ terms) - own @ np.square(terms))) @ scale[:, attribute] / 2
     shares, (mean, square) = weights / weights.sum(), (posterior @ each for each in (mastery, np.square(mastery)))
     return score, shares @ (square - np.square(mean)), shares @ (mean - square)

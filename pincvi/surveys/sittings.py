@@ -25,6 +25,8 @@ from pincvi.errors import InputError, InputWarning
 from pincvi.statistics.populations.held_items import affordable_draws, independent_draws
 
 _JOINT_DRAWS, _DRAWS_PER_SHARED = 2048, 8
+_KINDS = "slip", "guess", "height"
+Key = tuple[Hashable, ...]
 _FEW_MATCHED = 0.25  # of the smallest sitting
 
 
@@ -44,10 +46,14 @@ def fits_by_sitting(fit: Fit | Mapping[str, Fit], sittings: Mapping[str, TableLi
         raise InputError(f"Two of the sittings {listing(sittings)} have the same name. Give each its own.")
     (start, first), *later = ((name, each._contents) for name, each in fits.items())
     for name, other in later:
-        kinds = [(each.model.population.binary, each.model.rule, each.q.attributes) for each in (first, other)]
+        kinds = [
+            (each.model.population.binary, each.calibration.scorer.program.rule.complement, each.q.attributes)
+            for each in (first, other)
+        ]
         if kinds[0] != kinds[1]:
             one, two = (
-                f"a {each.model.rule} {each.model.name} of {listing(each.q.attributes)}" for each in (first, other)
+                f"a {each.calibration.scorer.program.rule.name} {each.model.name} of {listing(each.q.attributes)}"
+                for each in (first, other)
             )
             raise InputError(
                 f"The models of {start!r} and {name!r} are not on one scale: one is {one}, and the other {two}. Fit "
@@ -57,13 +63,13 @@ def fits_by_sitting(fit: Fit | Mapping[str, Fit], sittings: Mapping[str, TableLi
 
 
 def joint_item_draws(fits: Mapping[str, Fit], count: int, rng: np.random.Generator) -> Tensor:
-    """Draws (count, 2 × item) of all the sittings' items, laid out as `HeldItems.structured` has them.
+    """Draws (count, parameter) of all the sittings' items, laid out as `HeldItems.structured` has them.
 
     Linked fits share anchors, and each keeps the earlier ones' populations. So an error in the scale is common to all,
     and mostly cancels in a gain. Each fit's draws are moved, by Matheron's rule, to agree with those before it there.
     """
     size = affordable_draws([fit._contents.calibration for fit in fits.values()], _JOINT_DRAWS)
-    keys, seen = {name: _keys(fit) for name, fit in fits.items()}, dict[Hashable, Tensor]()
+    keys, seen = {name: _keys(fit) for name, fit in fits.items()}, dict[Key, Tensor]()
     waiting = list(fits)
     while waiting:
         if (name := next((each for each in waiting if not seen or seen.keys() & keys[each]), None)) is None:
@@ -77,19 +83,19 @@ def joint_item_draws(fits: Mapping[str, Fit], count: int, rng: np.random.Generat
         if len(shared) < len(keys[name]):
             draws = independent_draws(fits[name]._contents.calibration.cohorts().posterior, size, rng)
             seen |= zip(keys[name], _conditioned(draws, shared).T, strict=True)
-    items = [(keys[name], len(fit._contents.q.items)) for name, fit in fits.items()]
-    columns = [seen[key] for kind in (0, 1) for own, length in items for key in own[kind * length :][:length]]
+    columns = [seen[key] for kind in _KINDS for own in keys.values() for key in own if key[0] == kind]
     return torch.stack(columns, 1)[:count]
 
 
-def _keys(fit: Fit) -> list[Hashable]:
+def _keys(fit: Fit) -> list[Key]:
     """One for each parameter of its `cohorts`. It is the same in any fit that holds that item, or that population."""
     cohorts, items = fit._contents.calibration.cohorts(), fit._contents.q.items
-    mean = cohorts.mean.float().cpu().numpy()
+    mean, program = cohorts.mean.float().cpu().numpy(), cohorts.joint.members[0]
     pairs = list(zip(map(fold, items), *mean[: 2 * len(items)].reshape(2, -1).tolist(), strict=True))
-    keys: list[Hashable] = [(name, *each) for name in ("slip", "guess") for each in pairs]
+    keys: list[Key] = [(name, *each) for name in _KINDS[:2] for each in pairs]
+    keys += [("height", *pairs[item], corner) for item, corner in program.corners.listed[: program.corners.size]]
     for columns in cohorts.joint.columns:
-        values = mean[columns[2 * len(items) :].cpu().numpy()]
+        values = mean[columns[program.layout.shared :].cpu().numpy()]
         keys += [(values.tobytes(), place) for place in range(len(values))]
     return keys
 

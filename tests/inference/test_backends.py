@@ -70,7 +70,7 @@ def test_each_kernel_gives_the_traces_likelihood_and_gradients(any_case):
         assert found[0] == pytest.approx(value, abs=20 * tolerance)
         torch.testing.assert_close(found[1], gradient, rtol=0, atol=5 * tolerance)
         torch.testing.assert_close(found[2], people, rtol=0, atol=tolerance)
-    if program.population.curved and program.estimates_population:
+    if program.population.curved and program.estimates_population and not program.corners:
         found = from_lists(SparseIntegrator(program, grid), sample, at)
         torch.testing.assert_close(found, (gradient, people), rtol=0, atol=5e-3)
 

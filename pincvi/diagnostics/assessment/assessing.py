@@ -16,6 +16,7 @@ from pincvi.diagnostics.assessment.items import item_fit, review
 from pincvi.diagnostics.assessment.pairs import pair_table
 from pincvi.diagnostics.assessment.predictive import REPLICATIONS, predictive
 from pincvi.diagnostics.assessment.result import Assessment
+from pincvi.diagnostics.assessment.rules import rule_tests
 from pincvi.errors import InputError
 from pincvi.inference.plan import is_form
 from pincvi.numerics.precision import full_precision
@@ -91,6 +92,7 @@ def assess(
     )
     items, curves = item_fit(people, found, model, contents.q)
     changes, discrimination = review(people, found, model, contents.q)
+    rules, simplest = rule_tests(people, found, model, contents.q)
     lz, p = PersonFit(model).judge(found.person_fit, people.responses.signs)
     misfit = person_fit_table(lz.cpu().numpy(), p.cpu().numpy(), index)
     flagged = people.mean(torch.tensor(misfit["misfit"].to_numpy(bool, na_value=False), device=p.device)) / people.mean(
@@ -104,11 +106,12 @@ def assess(
         people.clusters is not None,
         scores,
         attribute_table(people, found, model, scores, contents, rng),
-        items.join(discrimination),
+        items.join([discrimination, simplest] if program.corners.size else discrimination),
         curves,
         pairs,
         math.comb(program.items, 2) - len(pairs),
         changes,
+        rules,
         checks.totals,
         checks.totals_p,
         misfit,

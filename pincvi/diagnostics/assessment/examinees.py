@@ -20,7 +20,7 @@ from pincvi.errors import InputError
 from pincvi.numerics.answers import Answers
 from pincvi.numerics.design_effects import design_effect
 from pincvi.numerics.seeding import Reservoir
-from pincvi.statistics import person_fit, q_review
+from pincvi.statistics import person_fit, q_review, simpler_rules
 from pincvi.statistics.expectations import Expectations
 
 _MIN_PEOPLE = 20
@@ -126,6 +126,7 @@ class Posteriors:
     chances: Tensor  # likewise, P(right)
     person_fit: Tensor  # its `statistics`
     predictors: Tensor  # of `q_review`
+    corner_weights: Tensor  # the predictors of `simpler_rules`
     all_chances: Tensor  # (person × draw, item): P(right) on every item of a form, at those values; empty in a bank
     design_effect: float  # of any clusters, on the items' residuals
 
@@ -144,10 +145,11 @@ class Posteriors:
             picked = log_mastery, products.mT[given], chances.mT[given]
             statistics = person_fit.statistics(nodes, model.form), q_review.predictors(nodes, model.program.q)
             everywhere = chances.flatten(0, 1) if model.form else chances.new_empty(0)
-            parts.append((nodes.expect(nodes.chance)[given], classes, *picked, *statistics, everywhere))
-        chance, classes, log_mastery, products, chances, fit, predictors, everywhere = map(
+            corners = simpler_rules.predictors(nodes, model.program)
+            parts.append((nodes.expect(nodes.chance)[given], classes, *picked, *statistics, corners, everywhere))
+        chance, classes, log_mastery, products, chances, fit, predictors, corners, everywhere = map(
             torch.cat, zip(*parts, strict=True)
         )
         taken = people.takers.nonzero()[:, 0]
         effect = people.design_effect(people.columns(people.right - chance, taken[:: -(-len(taken) // MEASURED)]))
-        return cls(chance, classes, log_mastery, products, chances, fit, predictors, everywhere, effect)
+        return cls(chance, classes, log_mastery, products, chances, fit, predictors, corners, everywhere, effect)

@@ -55,6 +55,7 @@ def review(people: Examinees, found: Posteriors, model: Expectations, q: QMatrix
     taken = (people.takers > 0).cpu().numpy()
     last = (q.needs > 0) & ((q.needs.sum(1, keepdims=True) == 1) | (q.needs.sum(0) == 1))  # of its row or column
     last |= not model.program.declared  # nothing says how a program of one's own would read another row
+    last[list(model.program.corners.tables)] = True  # another row would need another table
     gains = np.where(last | ~taken[:, None], -np.inf, likelihood[:, 1:] - likelihood[:, :1])
     best, rows = gains.argmax(1), np.arange(len(gains))
     changes = {

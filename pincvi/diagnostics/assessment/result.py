@@ -53,7 +53,10 @@ class Assessment:
             answers never vary.
         q_review: For each item, the one change to its row of the Q-matrix that the data most support. ``change`` is
             "add" or "drop", ``attribute`` names the entry, and ``gain`` is the rise in the marginal log-likelihood. The
-            greatest gain comes first.
+            greatest gain comes first. An item with a table of corners has no row.
+        rules: For each additive or saturated item, a row for each rule that has fewer ``parameters``. ``loss`` is how
+            far its log-likelihood falls below a saturated table's, and ``p`` is the likelihood-ratio test of that. The
+            simplest rule whose ``p`` is 0.05 or more stands in the column ``simpler_rule`` of ``items``.
         totals: The share of people at each total score, as ``observed`` and ``expected``. The central 95% of the
             model's replications runs from ``lower`` to ``upper``.
         totals_p: The posterior predictive p-value of the total scores, which is at least 0.01.
@@ -74,6 +77,7 @@ class Assessment:
     pairs: pd.DataFrame
     pairs_left_out: int
     q_review: pd.DataFrame
+    rules: pd.DataFrame
     totals: pd.DataFrame
     totals_p: float
     person_fit: pd.DataFrame
@@ -132,6 +136,8 @@ class Assessment:
         )
         overall = overall.replace("nan%", "none").replace("nan", "unknown")
         tables = {"Attributes": self.attributes, "The ten items of greatest RMSD": self.items.nlargest(10, "rmsd")}
+        if len(simpler := self.items.filter(["simpler_rule"]).dropna(how="all")):
+            tables["Items for which a simpler rule would do"] = simpler
         shown = (plain_table(title, table.reset_index(), 3) for title, table in tables.items())
         return "\n\n".join([bullets(self.findings), f"{self.basis}\n{overall}", *shown])
 

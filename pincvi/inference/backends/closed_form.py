@@ -41,6 +41,7 @@ class Kernel:
         self.q = program.q.float()
         parameters = program.layout.split(draws)
         self.values = {name: value.float()[:, None, None] for name, value in parameters.population.items()}
+        self.heights = parameters.heights.float()[:, None, None]
         # (item, draw, 1, 1)
         self.curves = program.curves(draws.detach()).bounded().map(lambda line: line.T.float()[:, :, None, None])
 
@@ -56,27 +57,40 @@ class Kernel:
         with torch.no_grad():
             factors = self.program.rule.log_factors(log_mastery).permute(2, 0, 1).flatten(1)
             product = (self.q[items] @ factors.clamp(min=MIN_LOG_FACTOR)).exp_().unflatten(1, log_volume.shape)
+            if self.program.corners:
+                product += self._added(log_mastery, items)
             curves = self.curves.map(lambda line: line[items]).of_answers(signs[:, None, None])
             likelihood = curves.at(product.unflatten(1, (self.draws, -1))).flatten(1, 2)
             log_weights = _log_product(likelihood).add_(log_density).add_(log_volume + math.log(self.draws))
             nodes = WeightedNodes(*normalise(log_weights, self.draws))
         return Particles(nodes, latent, log_mastery, log_density, product, likelihood)
 
+    def _added(self, log_mastery: Tensor, items: Tensor | slice) -> Tensor:
+        """What their corners add to the products (item, node, person)."""
+        added = self.program.corners.added(log_mastery.unflatten(0, (self.draws, -1)), self.heights)
+        return added.flatten(0, 1).permute(2, 0, 1)[items]
+
     def differentiate(
         self, block: Block, latent: Tensor, log_volume: Tensor
     ) -> tuple[Particles, Tensor, Tensor | None]:
         """For one draw: the particles, with their `likelihood` overwritten, and the weighted people's gradients.
 
-        Those are in base and span (2, item, person), and a sum whose gradient in `values` is the likelihood's.
+        Those are in base and span (2, item, person), and a sum whose gradient in `values` and in `heights` is the
+        likelihood's.
         """
         signs = block.signs.float()
         particles = self.weigh(signs, block.items, latent, log_volume)
         weights = particles.nodes.weights * block.weights
         terms = torch.div(weights, particles.likelihood, out=particles.likelihood)
+        if self.program.corners:
+            product = self.program.product(particles.log_mastery, self.heights[0]).permute(2, 0, 1)[block.items]
+            through_product = (terms * signs[:, None] * self.curves.span[block.items, 0] * product).sum()
         by_line = torch.stack([terms.sum(1), terms.mul_(particles.product).sum(1)]).mul_(signs)
-        if not self.values:
+        if not (self.values or self.program.corners.size):
             return particles, by_line, None
         linear = (weights * (particles.log_density + log_volume)).sum()
+        if self.program.corners:
+            return particles, by_line, linear + through_product
         if particles.log_mastery.requires_grad:
             scaled_q = self.q[block.items] * self.curves.span[block.items].view(-1, 1)
             by_factor = scaled_q.T @ terms.mul_(signs[:, None]).flatten(1)
@@ -86,17 +100,15 @@ class Kernel:
         return particles, by_line, linear
 
 
-def in_parameters(
-    program: Program, block: Block, by_line: Tensor, by_population: Tensor
-) -> tuple[Block, Tensor, Tensor]:
+def in_parameters(program: Program, block: Block, by_line: Tensor, *rest: Tensor) -> tuple[Block, Tensor, Tensor]:
     """The block, the numbers of the parameters that bear on it, and its people's gradients (parameter, person).
 
-    `by_line` is (base or span, item, person), and `by_population` (parameter, person).
+    `by_line` is (base or span, item, person), and the `rest` are (parameter, person): any heights, then the population.
     """
-    numbers = torch.arange(2 * program.items + len(by_population), device=by_line.device)
+    numbers = torch.arange(program.layout.constrained_size, device=by_line.device)
     items, own = numbers[: 2 * program.items].view(2, -1), numbers[2 * program.items :]
     by_item = (program.rule.slopes(by_line).T @ by_line.flatten(1)).view(-1, by_line.shape[2])
-    return block, torch.cat([items[:, block.items].flatten(), own]), torch.cat([by_item, by_population])
+    return block, torch.cat([items[:, block.items].flatten(), own]), torch.cat([by_item, *rest])
 
 
 def _log_product(terms: Tensor) -> Tensor:

@@ -88,20 +88,19 @@ class FusedParticleLikelihood(ParticleLikelihood):
 
     def by_person(self, constrained: Tensor) -> Iterator[tuple[Block, Tensor, Tensor]]:
         program, parameters = self.program, self._parameters(constrained.detach()[None])
-        items, own = constrained.detach().tensor_split([2 * program.items])
+        items, own = constrained.detach().tensor_split([program.layout.shared])
+        entries = len(program.corners.term_item)
 
         def of_population(own: Tensor) -> Tensor:
             values, log_constant = self._parameters(program.layout.joined(items, own))
-            return torch.cat([values[:, len(items) :], log_constant[:, None]], 1)
+            return torch.cat([values[:, entries:], log_constant[:, None]], 1)
 
         slopes = jacobian(of_population, own).T.float() if len(own) else None
         for block in self.sample.blocks(parameters.values.shape[1], 1):
             rows = self._run(parameters, block.people, gradient=True, apart=True).by_person[0, _ALWAYS:]
-            by_line, rest = rows.tensor_split([len(items)])
+            (by_line, by_height), rest = program.by_lines(constrained.detach(), rows[:entries]), rows[entries:]
             by_population = rest[:0] if slopes is None else torch.addmm(slopes[:, -1:], slopes[:, :-1], rest)
-            yield in_parameters(
-                program, block, by_line.unflatten(0, (-1, 2))[block.items].transpose(0, 1), by_population
-            )
+            yield in_parameters(program, block, by_line[:, block.items], by_height, by_population)
 
     def second_moments(self, constrained: Tensor) -> Tensor:
         parameters, shape = self._parameters(constrained.detach()[None]), (self.program.items, 2)
@@ -164,7 +163,7 @@ class FusedParticleLikelihood(ParticleLikelihood):
         gradient_at += count * (1 + program.attributes) * particles
         found = gradient_at + width * gradient
         kept = found if apart else gradient_at
-        entries = 2 * program.items * paired
+        entries = len(program.corners.term_item) * paired
         scores = (entries + paired) * (count + 1)
         scratch = scratch_rows(program.items, program.attributes, program.latent_size, terms, found, tilt, scores)
         work = tiles * draws * count * (4 * width + 32 * program.attributes)

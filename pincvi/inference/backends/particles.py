@@ -118,7 +118,7 @@ class ParticleLikelihood(ManyLikelihoods):
                 yield block, every, gradients_by_person(self.program, constrained, block, *placed)
             return
         kernel = Kernel(self.program, constrained.detach()[None])
-        shared = kernel.values
+        shared, heights = kernel.values, kernel.heights
         for block in self.blocks:
             # Everyone gets a copy of the population's values, so that autograd keeps their gradients apart.
             people = len(block.weights)
@@ -126,9 +126,11 @@ class ParticleLikelihood(ManyLikelihoods):
             kernel.values = {
                 name: each.requires_grad_() for name, each in self.sample.shifted(copies, block.people).items()
             }
+            kernel.heights = heights.repeat(1, 1, people, 1).requires_grad_()
+            copied = [kernel.heights] * bool(heights.numel()) + [*kernel.values.values()]
             unweighted = replace(block, weights=torch.ones_like(block.weights))
             _, by_line, linear = kernel.differentiate(unweighted, *self._place(block, kernel.values))
-            own = () if linear is None else torch.autograd.grad(linear, list(kernel.values.values()))
+            own = () if linear is None else torch.autograd.grad(linear, copied)
             by_population = torch.cat([by_line.new_empty(0, people), *(each[0, 0].T for each in own)])
             yield in_parameters(self.program, block, by_line, by_population)
 

@@ -54,11 +54,11 @@ class DenseTerms(SandwichTerms[Grouped]):
             unconstrained = centre + torch.linalg.solve(root, (unconstrained - centre).T).T @ stretch.T
         if anchors is None:
             return Draws(layout.constrained(unconstrained).float())
-        items, earlier = anchors.draws.tensor_split([2 * layout.items], 1)
-        moves = _errors(anchors) @ outer[: 2 * layout.items] @ constrained_root @ root.T
+        items, earlier = anchors.draws.tensor_split([layout.shared], 1)
+        moves = _errors(anchors) @ outer[: layout.shared] @ constrained_root @ root.T
         constrained = layout.constrained(unconstrained - moves)
-        constrained[:, : 2 * layout.items] = torch.where(
-            anchors.held.repeat(2), items, constrained[:, : 2 * layout.items]
+        constrained[:, : layout.shared] = torch.where(
+            anchors.held[layout.owners], items, constrained[:, : layout.shared]
         )
         return Draws(torch.cat([constrained, earlier], 1).float())
 
@@ -73,7 +73,7 @@ class DenseTerms(SandwichTerms[Grouped]):
         if layout.learned:
             variance = variance + absorbed @ (outer.T - self._everyone.information @ absorbed.T)
         if anchors is not None:
-            carried = (outer[:, items] - absorbed @ self._everyone.information[:, items]) @ _errors(anchors).T
+            carried = (outer - absorbed @ self._everyone.information)[:, : layout.shared] @ _errors(anchors).T
             anchored = _blocks(carried @ carried.T / carried.shape[1])
         fisher, takers = (torch.stack([self._sums[number][part] for number in groups]).sum(0) for part in (-2, -1))
         variance, whole, left = map(_blocks, (variance, outer[:, items], outer[:, items] - absorbed @ outer.T))
@@ -137,8 +137,8 @@ class DenseTerms(SandwichTerms[Grouped]):
 
 
 def _errors(anchors: Anchors) -> Tensor:
-    """(draw, 2 × item): of the held items' draws from their means, and 0 for the other items."""
-    return (anchors.draws[:, : 2 * len(anchors.rows)] - anchors.of_items(anchors.earlier.mean)).nan_to_num(0)
+    """(draw, the items' parameter): of the held items' draws from their means, and 0 for the other items."""
+    return (anchors.draws[:, : anchors.program.layout.shared] - anchors.of_items(anchors.earlier.mean)).nan_to_num(0)
 
 
 def _blocks(square: Tensor) -> Tensor:

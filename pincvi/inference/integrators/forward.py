@@ -1,6 +1,7 @@
 """Exact sums over the profiles of several sittings, by the forward algorithm of a hidden Markov model."""
 
 from collections.abc import Iterator
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 from pincvi.inference.backends.closed_form import in_parameters
 from pincvi.inference.backends.likelihoods import ManyLikelihoods
 from pincvi.inference.integrators.grid import Grid, Table
+from pincvi.inference.integrators.grid_likelihood import in_heights
 from pincvi.inference.sample import Block, Sample, indicators
 from pincvi.models.populations.base import Values
 from pincvi.models.populations.higher_order_binary import HigherOrderBinary
@@ -58,6 +60,8 @@ class ForwardLikelihood(ManyLikelihoods):
 
     def _differentiated(self, constrained: Tensor) -> Iterator[tuple[Tensor, tuple[Block, Tensor, Tensor]]]:
         slopes = self._grid.slopes(self._single(constrained)).float().unflatten(2, (2, -1))
+        owned = self._sittings[:, self._program.corners.item[: self._program.corners.size]]
+        levers = (self._grid.height_slopes(self._single(constrained)).float() * owned[:, None, None]).flatten(2).mT
         for block, shared, likelihoods, peaks in self._prepared(constrained):
             with torch.enable_grad():
                 # Everyone gets a copy of the population's values, so that autograd keeps their gradients apart.
@@ -65,13 +69,16 @@ class ForwardLikelihood(ManyLikelihoods):
                 inputs = [*(each.requires_grad_() for each in likelihoods), *values.values()]
                 log_marginal = self._population.forward(values, likelihoods)[1]
                 found = torch.autograd.grad(log_marginal.sum(), inputs)
+            posteriors = [each.detach() * gradient for each, gradient in zip(likelihoods, found, strict=False)]
             by_answer = sum(
-                (slopes[..., block.items] * own).flatten(2).mT @ (likelihood.detach() * gradient)
-                for own, likelihood, gradient in zip(self._sittings[:, block.items], likelihoods, found, strict=False)
+                (slopes[..., block.items] * own).flatten(2).mT @ posterior
+                for own, posterior in zip(self._sittings[:, block.items], posteriors, strict=True)
             )
+            by_height = reduce(torch.add, map(torch.matmul, levers, posteriors))
+            by_height = in_heights(self._program, self._sample.signs[block.people], by_height)
             by_line = (indicators(block.signs, 0).float() * by_answer).unflatten(1, (2, -1)).sum(1)
             by_population = torch.cat(found[len(likelihoods) :], 1).T
-            yield log_marginal.detach() + peaks, in_parameters(self._program, block, by_line, by_population)
+            yield log_marginal.detach() + peaks, in_parameters(self._program, block, by_line, by_height, by_population)
 
     def _prepared(self, constrained: Tensor) -> Iterator[tuple[Block, Values, list[Tensor], Tensor]]:
         """Blocks, their values, each sitting's likelihoods (profile, person), and the logarithm (person,) they lack."""
@@ -88,5 +95,5 @@ class ForwardLikelihood(ManyLikelihoods):
 
     def _single(self, constrained: Tensor) -> Tensor:
         """The items' parameters, in the layout of the grid's program."""
-        items = constrained.detach()[: 2 * self._program.items]
+        items = constrained.detach()[: self._program.layout.shared]
         return torch.cat([items, items.new_ones(self._grid.program.layout.constrained_size - len(items))])

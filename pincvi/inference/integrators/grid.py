@@ -88,17 +88,26 @@ class Grid:
         program = self.program
         parameters = program.layout.split(draws[:, None])
         log_mastery, log_prior = self.nodes(draws)
-        right = program.rule.probability(log_mastery, program.q, parameters.slip, parameters.guess)
+        right = program.probability(log_mastery, parameters)
         log_chance = torch.cat([right, 1 - right], -1).clamp(min=1e-15).log()
         return Table(log_chance.flatten(0, 1), log_prior.flatten(), len(draws))
 
     def slopes(self, constrained: Tensor) -> Tensor:
         """The derivatives (base or span, node, 2 × item) of `Table.log_chance`, for one draw."""
         program = self.program
-        product = program.rule.product(self.nodes(constrained[None])[0][0], program.q)
+        product = program.product(self.nodes(constrained[None])[0][0], program.layout.split(constrained).heights)
         right = program.curves(constrained).bounded().at(product)
         by_base = torch.cat([1 / right, -1 / (1 - right)], 1)
         return torch.stack([by_base, by_base * product.repeat(1, 2)])
+
+    def height_slopes(self, constrained: Tensor) -> Tensor:
+        """The derivatives (node, right or wrong, height) of the `Table.log_chance` of each height's own item."""
+        program, corners = self.program, self.program.corners
+        if not corners.size:
+            return constrained.new_empty(self.size, 2, 0)
+        by_product = self.slopes(constrained)[0].unflatten(1, (2, -1)) * program.curves(constrained).span
+        weights = corners.weights(self.nodes(constrained[None])[0][0])
+        return (by_product[..., corners.item] * weights[:, None])[..., : corners.size]
 
     def powers(self, draws: Tensor) -> Tensor:
         """(node, 2 × quantity), with nodes as in `table`: the mean of each mastery and trait, then its mean square."""
@@ -120,7 +129,7 @@ class ExactPosterior:
 
     def __init__(self, program: Program, shape: Shape, draws: Tensor) -> None:
         self.grid, self.draws = Grid(program, shape), draws
-        self._slabs = draws.split(max(_SLAB // (2 * program.items * self.grid.size), 1))
+        self._slabs = draws.split(max(_SLAB // (program.layout.shared * self.grid.size), 1))
         self._kept = self.tabulate(draws) if len(self._slabs) == 1 else None
         self._sums: dict[bool, GridSums] = {}  # of what is kept, fused and not
 

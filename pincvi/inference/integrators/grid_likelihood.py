@@ -11,6 +11,7 @@ from pincvi.inference.backends.closed_form import in_parameters
 from pincvi.inference.backends.likelihoods import ManyLikelihoods
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.sample import Block, Sample, indicators
+from pincvi.models.program import Program
 from pincvi.numerics.derivatives import jacobian, pull_back
 
 _QUANTUM = 2.0**-17
@@ -53,27 +54,35 @@ class GridLikelihood(ManyLikelihoods):
         With `items_only` those in a continuous population, which are most of the work, are left at zero.
         """
         grid, program, constrained = self.grid, self.program, constrained.detach()
-        items, own = constrained.tensor_split([2 * program.items])
+        items, own = constrained.tensor_split([program.layout.shared])
         moves_mastery = program.estimates_population and not (program.population.binary or items_only)
 
         def nodes(own: Tensor) -> Tensor:
             log_mastery, log_prior = grid.nodes(program.layout.joined(items, own))
-            return (
-                torch.cat([log_prior, program.rule.log_factors(log_mastery).flatten(1)], 1)
-                if moves_mastery
-                else log_prior
-            )
+            if not moves_mastery:
+                return log_prior
+            return torch.cat([log_prior, program.product(log_mastery, items[2 * program.items :]).flatten(1)], 1)
 
         wanted = moves_mastery or program.population.binary
         by_node = (jacobian(nodes, own) if wanted else own.new_zeros(grid.size, len(own))).float()
-        by_prior, by_factor = by_node.tensor_split([grid.size])
-        slopes = grid.slopes(constrained).float().unflatten(2, (2, -1))
+        by_prior, by_product = by_node.tensor_split([grid.size])
+        slopes, by_height = (
+            grid.slopes(constrained).float().unflatten(2, (2, -1)),
+            grid.height_slopes(constrained).float(),
+        )
         if moves_mastery:  # (parameter, node, right or wrong, item)
-            levers = (program.q * program.curves(constrained).span[:, None]).float()
-            moved = (levers @ by_factor.unflatten(0, (grid.size, -1))).permute(2, 0, 1)
-            slopes = torch.cat([slopes, slopes[1] * moved[:, :, None]])
+            moved = by_product.T.unflatten(1, (grid.size, -1)) * program.curves(constrained).span.float()
+            slopes = torch.cat([slopes, slopes[0] * moved[:, :, None]])
         for block, weights in self.posteriors(constrained):
             answers = indicators(block.signs, 0).float()
             by_answer = (slopes[..., block.items].flatten(2).mT @ weights).mul_(answers)
             by_population = by_prior.T @ weights + (by_answer[2:].sum(1) if moves_mastery else 0)
-            yield in_parameters(program, block, by_answer[:2].unflatten(1, (2, -1)).sum(1), by_population)
+            heights = in_heights(program, self._sample.signs[block.people], by_height.flatten(1).T @ weights)
+            yield in_parameters(program, block, by_answer[:2].unflatten(1, (2, -1)).sum(1), heights, by_population)
+
+
+def in_heights(program: Program, signs: Tensor, by_answer: Tensor) -> Tensor:
+    """People's gradients (height, person), from their `signs` and what each answer would give (2 × height, person)."""
+    if not (size := program.corners.size):
+        return by_answer
+    return (indicators(signs.T[program.corners.item[:size]], 0) * by_answer).unflatten(0, (2, -1)).sum(0)

@@ -10,7 +10,7 @@ from pincvi.inference.backends.choosing import particle_likelihood
 from pincvi.inference.backends.particles import ParticleLikelihood
 from pincvi.inference.integrators.grid import Grid
 from pincvi.inference.integrators.grid_likelihood import GridLikelihood
-from pincvi.inference.integrators.louis import louis_information
+from pincvi.inference.integrators.louis import louis_information, outer_product
 from pincvi.inference.sample import Sample
 from pincvi.models.parameters import Layout
 from pincvi.models.program import Program
@@ -53,9 +53,12 @@ class Integrator:
     def information(self, sample: Sample, constrained: Tensor) -> Tensor:
         """The observed information (parameter, parameter) about the constrained parameters.
 
-        A continuous population's few columns are central differences of the gradient.
+        A continuous population's few columns are central differences of the gradient. Where items have tables, the
+        outer product of people's gradients stands in for it all.
         """
         likelihood = source = self.likelihood(sample)
+        if self.program.corners:
+            return outer_product(likelihood.by_person(constrained), constrained)
         if self.grid is not None and borrows_particles(self.grid):
             source = replace(self, grid=None).likelihood(sample)
         information = louis_information(source, constrained.detach())

@@ -29,6 +29,7 @@ def outer_product(by_person: Iterable[tuple[Block, Tensor, Tensor]], constrained
 def louis_information(likelihood: GridLikelihood | ParticleLikelihood, constrained: Tensor) -> Tensor:
     """(parameter, parameter). The rows and columns of a continuous population are left for the caller to fill."""
     program = likelihood.program
+    assert not program.corners  # a table's chance is not linear in its parameters
     items, own = slice(2 * program.items), slice(2 * program.items, None)
     slopes = program.rule.slopes(constrained)
     if isinstance(likelihood, ParticleLikelihood):

@@ -119,7 +119,9 @@ def starting_position(program: Program, tally: Tensor) -> Tensor:
     share = right / (right + wrong)
     slip = (1 - share) / 3
     unconstrained = share.new_zeros(program.layout.size)
-    unconstrained[: 2 * program.items] = torch.cat([slip, 0.6 * share / (1 - slip)]).logit()
+    unconstrained[: program.layout.free_shared] = torch.cat(
+        [slip, 0.6 * share / (1 - slip), program.corners.even_shares]
+    ).logit()
     return unconstrained
 
 
@@ -129,7 +131,7 @@ def _pace(program: Program) -> Tensor:
     The noise of many correlations adds up to a singular matrix, from which no later stage finds its way back.
     """
     pace = program.q.new_ones(program.layout.size)
-    own = pace[2 * program.items :]
+    own = pace[program.layout.free_shared :]
     if program.declared and not program.population.curved:
         own.fill_(min(math.sqrt(_FULL_PACE / len(own)), 1))
     return pace

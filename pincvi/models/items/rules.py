@@ -1,13 +1,15 @@
 """How mastery of an item's attributes becomes a chance of answering it right."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from pincvi.models.items.curves import MIN_LOG_FACTOR, Curves
+from pincvi.models.items.tables import Table
 
 _MIN_FACTOR = 1e-20  # as good as zero, yet its logarithm can be multiplied by a 0 of the Q-matrix
 
@@ -17,6 +19,7 @@ class Rule(ABC):
 
     name: ClassVar[str]
     complement: ClassVar[bool] = False  # whether a factor is 1 − mastery, and not mastery itself
+    tables: ClassVar[tuple[Table | None, ...]] = ()
 
     @abstractmethod
     def log_factors(self, log_mastery: Tensor) -> Tensor:
@@ -25,6 +28,10 @@ class Rule(ABC):
     @abstractmethod
     def curves(self, slip: Tensor, guess: Tensor) -> Curves:
         """Each item's base and span. Both must be affine in that item's slip and guess."""
+
+    def of(self, items: Sequence[int]) -> "Rule":
+        """For a test of those items."""
+        return self
 
     def product(self, log_mastery: Tensor, q: Tensor) -> Tensor:
         """Π factor^q: (..., attribute) -> (..., item)."""
@@ -68,3 +75,14 @@ class Disjunctive(Rule):
 
     def curves(self, slip: Tensor, guess: Tensor) -> Curves:
         return Curves(1 - slip, slip + guess - 1)
+
+
+@dataclass(frozen=True)
+class Tabled(Conjunctive):
+    """Each item may have a table of corners, which `Corners` adds to its product. One that has none is conjunctive."""
+
+    name: str = field()  # type: ignore[misc]  # of the rule that all its items have, or "mixed"
+    tables: tuple[Table | None, ...] = field()  # type: ignore[misc]
+
+    def of(self, items: Sequence[int]) -> "Tabled":
+        return replace(self, tables=tuple(self.tables[each] for each in items))

@@ -1,7 +1,7 @@
 """What every population of mastery provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -56,6 +56,10 @@ class Population(ABC):
     def labels(self, parameter: str, attributes: Sequence[str]) -> tuple[str, list[tuple[str, ...]]]:
         """What the entries of a parameter belong to, and the one or two names of each."""
         return "attribute", [(name,) for name in attributes]
+
+    def allows(self, mastered: Collection[int], among: Collection[int]) -> bool:
+        """Whether someone may have `mastered` those attributes, and no others `among` some."""
+        return True
 
     def freed(self) -> "Population":
         """The population of a group that may differ from this one."""

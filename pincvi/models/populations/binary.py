@@ -11,7 +11,7 @@ from torch import Tensor
 from pincvi.errors import InputError
 from pincvi.models.populations.base import Population, Values
 
-_LOG_ZERO = -800.0  # its exponential is 0, yet unlike −∞ it can be multiplied by a 0 of the Q-matrix
+LOG_ZERO = -800.0  # its exponential is 0, yet unlike −∞ it can be multiplied by a 0 of the Q-matrix
 
 
 def profiles(attributes: int, like: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def profile_numbers(profile: Tensor) -> Tensor:
 
 
 def log_mastery_of(profile: Tensor) -> Tensor:
-    return _LOG_ZERO * (1 - profile)
+    return LOG_ZERO * (1 - profile)
 
 
 def _place_values(attributes: int, device: torch.device) -> Tensor:

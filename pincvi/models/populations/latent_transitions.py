@@ -13,7 +13,7 @@ from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
 from pincvi.models.populations.base import Values
-from pincvi.models.populations.binary import BinaryPopulation, log_mastery_of, profile_numbers, profiles
+from pincvi.models.populations.binary import LOG_ZERO, BinaryPopulation, log_mastery_of, profile_numbers, profiles
 from pincvi.models.populations.exchangeable import Exchangeable
 from pincvi.numerics import correlations
 from pincvi.numerics.nodes import pick
@@ -63,7 +63,7 @@ class LatentTransitions(BinaryPopulation):
             if sitting:
                 odds = [values[name].T.chunk(self.sittings - 1)[sitting - 1] for name in ("learning", "retaining")]
                 chances = torch.stack([-torch.stack(odds, 1), torch.stack(odds, 1)], 2).sigmoid()
-                affinity = (agreement @ pairs[sitting]).softmax(0)
+                affinity = (agreement @ pairs[sitting] + LOG_ZERO * (self.log_shares <= LOG_ZERO)[:, None]).softmax(0)
                 totals = _carried(affinity, chances.transpose(1, 2)).clamp(min=_TINY)
                 weights = _carried(weights / totals, chances) * affinity
             weights = weights * likelihood

@@ -1,7 +1,8 @@
 """The population of DINA."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import compress, product
 from typing import ClassVar
 
@@ -12,52 +13,103 @@ from numpy.typing import NDArray
 from pyro.distributions.torch_distribution import TorchDistribution
 from torch import Tensor
 
+from pincvi.errors import InputError
 from pincvi.models.populations.base import Values
-from pincvi.models.populations.binary import BinaryPopulation, log_mastery_of, profile_numbers, profiles
+from pincvi.models.populations.binary import LOG_ZERO, BinaryPopulation, log_mastery_of, profile_numbers, profiles
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Saturated(BinaryPopulation):
     """In the population of "dina", mastery is binary, and each profile of attributes has its own share of the people.
 
     A fit estimates the ``share`` of all 2^K profiles of K attributes, under a Dirichlet(1) prior, so K is at most 10.
-    It takes no arguments.
+
+    Args:
+        hierarchy: Pairs of attributes' names, each with the prerequisite first. Nobody has a profile in which an
+            attribute is mastered without its prerequisites, so those have no share.
 
     Examples:
-        >>> pincvi.Model(population=pincvi.Saturated()).name
+        >>> pincvi.Model(population=pincvi.Saturated(hierarchy=[("add", "carry")])).name
         'dina'
     """
+
+    hierarchy: Sequence[tuple[str, str]] = ()
+    # Once it meets a Q-matrix: for each attribute, the numbers of all that come before it, directly or not.
+    _prerequisites: Sequence[Sequence[int]] = field(default=(), repr=False, compare=False)
 
     name: ClassVar[str] = "dina"
     ranges: ClassVar[str] = "Give each profile a share of 0 or more, and make the shares sum to 1."
     most_attributes: ClassVar[int] = 10  # the shares' posterior covariance is dense
 
+    def __post_init__(self) -> None:
+        pairs = self.hierarchy if isinstance(self.hierarchy, list | tuple | set) else [()]
+        if not all(isinstance(each, list | tuple) and len(each) == 2 for each in pairs):
+            raise InputError(
+                f"Cannot use the hierarchy {self.hierarchy!r}. Give pairs with the prerequisite first, as in "
+                "[('add', 'carry')]."
+            )
+        named = {tuple(str(name).strip() for name in each) for each in pairs}
+        object.__setattr__(self, "hierarchy", tuple(sorted(named)))
+
+    def allows(self, mastered: Collection[int], among: Collection[int]) -> bool:
+        return not self.hierarchy or all({*self._prerequisites[each]} & {*among} <= {*mastered} for each in mastered)
+
     def labels(self, parameter: str, attributes: Sequence[str]) -> tuple[str, list[tuple[str, ...]]]:
-        """A profile is named by what it has mastered, whatever the order of the Q-matrix's columns."""
-        every = product((False, True), repeat=len(attributes))
-        return "profile", [("+".join(sorted(compress(attributes, mastered))) or "(none)",) for mastered in every]
+        every = list(product((False, True), repeat=len(attributes)))
+        return "profile", [
+            (profile_name(compress(attributes, every[each])),) for each in self._possible(len(attributes))
+        ]
 
     def priors(self, ones: Tensor) -> dict[str, TorchDistribution]:
-        return {"share": dist.Dirichlet(ones.new_ones(2 ** len(ones)), validate_args=False)}
+        return {"share": dist.Dirichlet(ones.new_ones(len(self._possible(len(ones)))), validate_args=False)}
 
     def distribution(self, values: Values, ones: Tensor) -> TorchDistribution:
-        return dist.Categorical(values["share"])
+        return dist.Categorical(logits=self._log_shares(values["share"]))
+
+    def guide(self, a: Tensor, b: Tensor, values: Values) -> TorchDistribution:
+        impossible = self._log_shares(a.new_ones(len(self._possible(a.shape[-1]))))
+        return dist.Categorical(logits=(a / b).log() @ profiles(a.shape[-1], a).T + impossible)
 
     def mastery(self, site: Tensor, values: Values) -> Tensor:
         share = values["share"]
-        return profiles(share.shape[-1].bit_length() - 1, share)[site]
+        return profiles(len(self._prerequisites) or share.shape[-1].bit_length() - 1, share)[site]
 
     def evaluate(self, latent: Tensor, values: Values) -> tuple[Tensor, Tensor]:
         # The shares are not renormalised, which keeps the log-likelihood concave in them.
-        numbers = profile_numbers(latent)[..., None]
-        share = values["share"].clamp(min=1e-15)
-        shape = torch.broadcast_tensors(numbers[..., 0], share[..., 0])[0].shape
-        return log_mastery_of(latent), share.expand(*shape, -1).gather(-1, numbers.expand(*shape, 1))[..., 0].log()
+        numbers, log_shares = profile_numbers(latent)[..., None], self._log_shares(values["share"])
+        shape = torch.broadcast_tensors(numbers[..., 0], log_shares[..., 0])[0].shape
+        return log_mastery_of(latent), log_shares.expand(*shape, -1).gather(-1, numbers.expand(*shape, 1))[..., 0]
 
     def sample(self, values: Values, people: int, ones: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         share = values["share"].cpu().numpy()
-        numbers = torch.as_tensor(rng.choice(len(share), people, p=share / share.sum()), device=ones.device)
+        numbers = torch.as_tensor(
+            rng.choice(self._possible(len(ones)), people, p=share / share.sum()), device=ones.device
+        )
         return log_mastery_of(self.mastery(numbers, values)), ones.new_empty(people, 0)
 
     def example(self, attributes: int) -> dict[str, NDArray[np.float64]]:
-        return {"share": np.full(2**attributes, 0.5**attributes)}
+        count = len(self._possible(attributes))
+        return {"share": np.full(count, 1 / count)}
+
+    def _log_shares(self, share: Tensor) -> Tensor:
+        """Of all the profiles."""
+        log_shares, size = share.clamp(min=1e-15).log(), len(self._prerequisites)
+        if not self.hierarchy:
+            return log_shares
+        possible = torch.tensor(self._possible(size), device=share.device)
+        return share.new_full((*share.shape[:-1], 2**size), LOG_ZERO).index_copy(-1, possible, log_shares)
+
+    def _possible(self, attributes: int) -> Sequence[int]:
+        """The numbers of the profiles that have a share."""
+        return self._allowed if self.hierarchy else range(2**attributes)
+
+    @cached_property
+    def _allowed(self) -> list[int]:
+        among = range(len(self._prerequisites))
+        every = enumerate(product((False, True), repeat=len(among)))
+        return [number for number, mastered in every if self.allows(list(compress(among, mastered)), among)]
+
+
+def profile_name(mastered: Iterable[str]) -> str:
+    """It is the same whatever the order of the Q-matrix's columns."""
+    return "+".join(sorted(mastered)) or "(none)"

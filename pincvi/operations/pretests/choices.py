@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from pincvi.calibration import scoring
 from pincvi.calibration.cuts import CLASSES
+from pincvi.calibration.item_rules import rule_among, rule_names
 from pincvi.calibration.result import Fit
 from pincvi.data import cells, names
 from pincvi.data.responses.batch import Responses
@@ -36,9 +37,10 @@ def choices(
     shown = np.isin(detail.item, new) & ~np.isin(detail.mark, [cells.BLANK, cells.NOT_ADMINISTERED])
     person, item, mark = detail.person[shown], detail.item[shown], detail.mark[shown]
     level = np.empty(len(person), np.int8)
+    rules = dict(zip(q.items, rule_names(rule_among(fit.model.rule, q.items), q.items), strict=True))
     for place, rows in pd.Series(item).groupby(item).indices.items():
         own = codes[:, q.needs[place] > 0][person[rows]]
-        level[rows] = own.min(1) if fit.model.rule == "conjunctive" else own.max(1)
+        level[rows] = own.max(1) if rules.get(q.items[place]) == "disjunctive" else own.min(1)
 
     labels = np.array(detail.tokens, object)[detail.choice[shown]]
     scored = np.array([not (coding.key and coding.key[name]) for name in q.items])[item]

@@ -9,32 +9,22 @@ import torch
 
 from pincvi.calibration import options as checks
 from pincvi.calibration import scoring
-from pincvi.calibration.contents import Contents
-from pincvi.calibration.fitting import fit_batches
-from pincvi.calibration.linking import link_to
 from pincvi.calibration.model import require_declared
 from pincvi.calibration.monitoring import BatchMonitor
 from pincvi.calibration.result import Fit, require_fit, warn_of
-from pincvi.calibration.survey import SurveyOptions
 from pincvi.data import names
 from pincvi.data.formats.memory import TableLike
 from pincvi.data.output.display import bullets, plain_table
-from pincvi.data.q.matrix import QLike, QMatrix, read_q
-from pincvi.data.responses.batch import Responses
-from pincvi.data.responses.coding import Coder, Coding, for_items
+from pincvi.data.q.matrix import QLike, read_q
+from pincvi.data.responses.coding import Coder, for_items
 from pincvi.data.responses.persons import Column, Facts
 from pincvi.data.responses.reader import Reader
 from pincvi.data.signs import Signs, answering, as_dense, stack, tally
 from pincvi.errors import InputError
-from pincvi.inference.plan import Hooks, Settings
-from pincvi.inference.process_group import ProcessGroup
-from pincvi.inference.study import Anchors
-from pincvi.models.items.priors import ItemPriors
-from pincvi.models.program import Program
 from pincvi.numerics.precision import full_precision
+from pincvi.operations.anchored import anchored_fit, draws_of
 from pincvi.operations.pretests.choices import choices, count_table, luring, shares_of
 from pincvi.operations.pretests.form import whole_coding, whole_form
-from pincvi.scoring.calibrated import Calibration
 from pincvi.statistics.frozen.items import MIN_DISCRIMINATION, MIN_TAKERS
 from pincvi.terminal import as_printable
 
@@ -148,9 +138,10 @@ def pretest(
             "that holds both kinds."
         )
 
-    linked = warn_of(_linked(contents, whole, signs, facts, {*index[~enough]}, coding, seed, progress))
-    places = linked._contents.q.item_index().get_indexer(index[enough])
-    draws = _draws_of(linked._contents.calibration, places.tolist())
+    found = anchored_fit(contents, whole, signs, facts, {*index[~enough]}, (), seed, progress)
+    rule, coded = replace(contents.classes, from_encoder=False), for_items(coding, found.q)
+    linked = warn_of(Fit(replace(found, coding=coded, min_answered=contents.min_answered, classes=rule)))
+    draws = draws_of(found, index[enough])[:, : 2 * enough.sum()].unflatten(1, (2, -1))
     items = pd.DataFrame({"people": right + wrong}, index)
     answers = as_dense(signs[:, new])
     items["share_correct"] = pd.Series(facts.weights() @ (answers > 0), index) / (facts.weights() @ (answers != 0))
@@ -159,48 +150,6 @@ def pretest(
         items[name], items[f"{name}_sd"] = mean, sd
     chosen = count_table(pd.concat(tallies), index, coding)
     return Pretest(items, shares_of(chosen), monitor.findings | _findings(items, luring(chosen)), linked)
-
-
-def _linked(
-    contents: Contents,
-    whole: QMatrix,
-    signs: Signs,
-    facts: Facts,
-    untaken: set[str],
-    coding: Coding,
-    seed: int,
-    progress: bool,
-) -> Fit:
-    """These people get a population of their own, so an abler cohort does not make the new items look easy."""
-    spared = untaken | contents.rulings.items
-    places = [place for place, item in enumerate(whole.items) if item not in spared]
-    q = replace(whole, needs=whole.needs[places], items=tuple(whole.items[place] for place in places))
-    own = contents.model.slip_prior, contents.model.guess_prior
-    # Priors given item by item are those of the anchors.
-    slip, guess = (None if isinstance(each, tuple) and isinstance(each[0], tuple) else each for each in own)
-    # Untried items may be unlike those of the test, which is what a pretest is to find out.
-    model = replace(contents.model, item_prior="uniform", slip_prior=slip, guess_prior=guess)
-    processes, people = ProcessGroup(contents.calibration.mean.device), pd.RangeIndex(signs.shape[0])
-    link = link_to(contents, model, q, (), True, processes.device)
-    kept = signs[:, places]
-    batch = (
-        Responses(np.ascontiguousarray(kept) if isinstance(kept, np.ndarray) else kept.sorted_indices(), people, q),
-        facts,
-    )
-    setting = SurveyOptions(dict.fromkeys(facts.by_role), None, link, f"pretest after {link.cohorts[0]}")
-    linked = fit_batches(model, q, [batch], setting, contents.cuts, Settings(), Hooks(), seed, processes, progress)
-    rule = replace(contents.classes, from_encoder=False)
-    return Fit(replace(linked, coding=for_items(coding, q), min_answered=contents.min_answered, classes=rule))
-
-
-def _draws_of(calibration: Calibration, items: list[int]) -> torch.Tensor:
-    """(draw, slip or guess, item). As anchors of a test of their own, they are drawn without the rest of a bank."""
-    whole = calibration.scorer.program
-    rows, own = (
-        torch.tensor(items, device=whole.device),
-        Program(whole.population, whole.rule, whole.q[items], ItemPriors()),
-    )
-    return Anchors(own, calibration.cohorts(), rows).draws[:, : 2 * len(items)].unflatten(1, (2, -1))
 
 
 def _findings(items: pd.DataFrame, lures: pd.Index) -> dict[str, str]:

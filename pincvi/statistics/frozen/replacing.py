@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.guides.gaussian import Gaussian
+from pincvi.guides.gaussian import Gaussian, fitted_scale
 from pincvi.guides.low_rank import BlockLowRankNormal
 from pincvi.guides.messages import MessagePassing
 from pincvi.inference.history import History
 from pincvi.inference.study import Draws, Study
-from pincvi.numerics.soft_clip import SoftClip
+from pincvi.models.parameters import Layout
 from pincvi.scoring.banks import GridNetwork
 from pincvi.scoring.building import build_scorer
 from pincvi.scoring.calibrated import Calibration
@@ -23,22 +23,23 @@ from pincvi.scoring.scorer import Scorer
 Guide = TypeVar("Guide", bound=Gaussian | BlockLowRankNormal)
 
 
-def with_items(old: Calibration, items: Tensor, draws: Tensor) -> Calibration:
-    """With `draws` (draw, slip or guess, item) as the posterior of those `items`, and its encoder yet to learn them.
+def with_items(old: Calibration, items: Tensor, own: Layout, flat: Tensor) -> Calibration:
+    """With the `flat` draws as the posterior of those `items`, and its encoder yet to learn them.
 
-    An answer's chance is linear in its item's parameters, so in scoring their means stand in for them.
+    The items are in ascending order, and `own` is their layout. An answer's chance is linear in its item's corners,
+    so in scoring their means stand in for them.
     """
-    columns, flat = torch.cat([items, items + old.scorer.program.items]), draws.flatten(1)
+    columns = torch.isin(old.scorer.program.layout.owners, items).nonzero()[:, 0]
     sd, mean = torch.std_mean(flat, 0)
     chains, study = old.chains, old.study
     if chains is not None:
         steps = torch.arange(chains.draws[..., 0].numel(), device=flat.device).view(chains.draws.shape[:2])
         chains = replace(chains, draws=_with(chains.draws, columns, flat[steps % len(flat)]))
     if study is not None:
-        study = _study(study, items, columns, draws)
+        study = _study(study, items, columns, own, flat)
     scorer = replace(old.scorer, draws=_with(old.scorer.draws, columns, mean))
     summary = _with(old.mean, columns, mean), _with(old.sd, columns, sd)
-    return Calibration(_guide(old.guide, items, columns, draws), chains, *summary, scorer, study)
+    return Calibration(_guide(old.guide, items, own, flat), chains, *summary, scorer, study)
 
 
 def retrained(calibration: Calibration, real: Tensor | None, rng: np.random.Generator, history: History) -> Scorer:
@@ -62,12 +63,12 @@ def _with(values: Tensor, columns: Tensor, new: Tensor | float) -> Tensor:
     return values
 
 
-def _study(study: Study, items: Tensor, columns: Tensor, draws: Tensor) -> Study:
-    joint, flat = study.posterior, draws.flatten(1)
+def _study(study: Study, items: Tensor, columns: Tensor, own: Layout, flat: Tensor) -> Study:
+    joint = study.posterior
     if isinstance(joint, Draws):
         joint = Draws(_with(joint.constrained, columns, flat[: len(joint.constrained)]))
     else:
-        joint = _guide(joint, items, columns, draws)
+        joint = _guide(joint, items, own, flat)
     return replace(
         study,
         mean=_with(study.mean, columns, flat.mean(0)),
@@ -78,21 +79,21 @@ def _study(study: Study, items: Tensor, columns: Tensor, draws: Tensor) -> Study
     )
 
 
-def _guide(guide: Guide, items: Tensor, columns: Tensor, draws: Tensor) -> Guide:
-    slip, guess = draws.unbind(1)
-    sites, sharpness = torch.cat([slip, guess / (1 - slip)], 1), guide.layout.sharpness
-    if sharpness is not None:
-        sharpness = _with(sharpness, columns, 1 / sites.std(0))
-        guide = replace(guide, layout=guide.layout.sharpened(sharpness))
-    unconstrained = sites.logit() if sharpness is None else SoftClip(sharpness[columns]).inv(sites)
-    centred = (unconstrained - unconstrained.mean(0)).unflatten(1, (2, -1))
-    roots = torch.linalg.cholesky(torch.einsum("dai,dbi->iab", centred, centred) / len(centred))
-    mean = _with(guide.mean, columns, unconstrained.mean(0))
+def _guide(guide: Guide, items: Tensor, own: Layout, draws: Tensor) -> Guide:
+    columns = torch.isin(guide.layout.free_owners, items).nonzero()[:, 0]
+    if (sharpness := guide.layout.sharpness) is not None:
+        own = fitted_scale(own, draws)
+        assert own.sharpness is not None
+        guide = replace(guide, layout=guide.layout.sharpened(_with(sharpness, columns, own.sharpness)))
+    unconstrained = own.unconstrained(draws)
+    centred, mean = unconstrained - unconstrained.mean(0), _with(guide.mean, columns, unconstrained.mean(0))
     if isinstance(guide, BlockLowRankNormal):
-        own = guide.roots.index_copy(0, items, roots)
-        return replace(guide, mean=mean, roots=own, loadings=guide.loadings.index_fill(0, columns, 0))
+        centred = centred.unflatten(1, (2, -1))
+        roots = torch.linalg.cholesky(torch.einsum("dai,dbi->iab", centred, centred) / len(centred))
+        roots = guide.roots.index_copy(0, items, roots)
+        return replace(guide, mean=mean, roots=roots, loadings=guide.loadings.index_fill(0, columns, 0))
     assert isinstance(guide, Gaussian)
-    scale, pairs = guide.scale.index_fill(0, columns, 0), columns.view(2, -1).T
-    scale[pairs[:, :, None], pairs[:, None]] = roots
+    scale, within = guide.scale.index_fill(0, columns, 0), own.free_owners[:, None] == own.free_owners
+    scale[columns[:, None], columns] = torch.linalg.cholesky(centred.T @ centred * within / len(centred))
     skew = guide.skew and replace(guide.skew, log_slopes=_with(guide.skew.log_slopes, columns, 0))
     return replace(guide, mean=mean, scale=scale, skew=skew)

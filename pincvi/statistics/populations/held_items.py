@@ -27,6 +27,7 @@ from pincvi.inference.integrators.grid_likelihood import GridLikelihood
 from pincvi.inference.sample import Sample
 from pincvi.inference.study import Draws
 from pincvi.models.items.priors import ItemPriors
+from pincvi.models.items.rules import Rule, Tabled
 from pincvi.models.parameters import Layout
 from pincvi.models.populations.base import Population, Values
 from pincvi.models.populations.exchangeable import Exchangeable
@@ -62,7 +63,7 @@ class PopulationLayout(Layout):
         sites = {**known, **{name: prior.median for name, prior in self._own.items()}}
         self.centre = self.from_sites({"slip": none, "guess_share": none, **sites})
         self.centre = self.centre.nan_to_num(-_BOUND).clamp(-_BOUND, _BOUND)
-        sizes = zip(priors, self._sizes[2:], strict=True)
+        sizes = zip(priors, self._sizes, strict=True)
         self._known = torch.cat([none.new_full((size,), name in known) for name, size in sizes])
 
     def constrained_and_log_prior(self, unconstrained: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,7 +78,7 @@ class HeldItems:
     """Its *own* parameters are those of its `layout`. Its *quantities* are each mastery, then any continuous trait."""
 
     program: Program
-    items: Tensor  # (2 × item,), constrained
+    items: Tensor  # their constrained parameters
     known: Values  # as in `PopulationLayout`
     proposal: Encoder | None  # None where the forward algorithm integrates
     traits: Callable[[Tensor, Values], Tensor]  # from the population's own latent scale to that of scores
@@ -92,7 +93,7 @@ class HeldItems:
         encoder = copy.copy(scorer.encoder)
         encoder.population, encoder.sparse = scale, isinstance(scorer, BankScorer)
         traits = partial(program.population.traits_on_scale, scale=scale)
-        return cls(program, mean[: 2 * own.items], _freed_values(own, mean), encoder, traits, scorer.grid)
+        return cls(program, mean[: own.layout.shared], _freed_values(own, mean), encoder, traits, scorer.grid)
 
     @classmethod
     def structured(cls, calibrations: Sequence[Calibration], terms: int = 0) -> "HeldItems":
@@ -101,14 +102,15 @@ class HeldItems:
         The sittings' items come one after another, and so do their attributes.
         """
         (first, mean, _), sittings = calibrations[0].own, len(calibrations)
-        held = [(each.own[0], each.mean[: 2 * each.own[0].items]) for each in calibrations]
-        items = torch.cat([each.view(2, -1) for _, each in held], 1).flatten()
+        held = [(each.own[0], each.mean[: each.own[0].layout.shared]) for each in calibrations]
+        by_kind = zip(*(each.tensor_split([program.items, 2 * program.items]) for program, each in held), strict=True)
+        items, rule = torch.cat([part for kind in by_kind for part in kind]), _joined([program for program, _ in held])
         q = torch.block_diag(*(program.q for program, _ in held))
         if first.population.binary:
             log_shares = Grid(first, first.attributes * (2,)).nodes(mean[None])[1][0]
-            program = Program(LatentTransitions(log_shares, sittings), first.rule, q, ItemPriors())
+            program = Program(LatentTransitions(log_shares, sittings), rule, q, ItemPriors())
             return cls(program, items, {}, None, lambda latent, values: latent[..., :0], terms=terms)
-        program, known = Program(LatentGrowth(sittings), first.rule, q, ItemPriors()), _as_normal(first, mean)
+        program, known = Program(LatentGrowth(sittings), rule, q, ItemPriors()), _as_normal(first, mean)
         known = {**known, "location": known["location"].repeat(sittings)}
         scored = calibrations[0].scorer.program
         traits = partial(
@@ -179,14 +181,21 @@ def independent_draws(
 
 
 def item_draws(calibration: Calibration, count: int, rng: np.random.Generator) -> Tensor:
-    """(count, 2 × item)."""
+    """(count, the items' parameter)."""
     program, _, posterior = calibration.own
-    return independent_draws(posterior, count, rng)[:, : 2 * program.items]
+    return independent_draws(posterior, count, rng)[:, : program.layout.shared]
 
 
 def affordable_draws(calibrations: Sequence[Calibration], wanted: int) -> int:
     """Fewer for a very large bank."""
     return min(wanted, max(_CALIBRATION_CELLS // sum(2 * len(each.mean) for each in calibrations), 32))
+
+
+def _joined(programs: Sequence[Program]) -> Rule:
+    """The rule of their items together. Either all are disjunctive, or none is."""
+    if not any(each.corners for each in programs):
+        return programs[0].rule
+    return Tabled("mixed", tuple(table for each in programs for table in each.rule.tables or each.items * (None,)))
 
 
 def _freed_values(program: Program, constrained: Tensor) -> Values:

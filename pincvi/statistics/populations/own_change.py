@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pincvi.guides.encoder import Encoder
-from pincvi.guides.messages import MessagePassing
+from pincvi.guides.evidence import UniformMessages
 from pincvi.models.populations.independent_beta import IndependentBeta
 from pincvi.numerics import beta
 from pincvi.scoring.calibrated import Calibration
@@ -27,7 +27,7 @@ def own_change(first: tuple[Calibration, Rows], last: tuple[Calibration, Rows]) 
 @torch.no_grad()
 def _moments(calibration: Calibration, rows: Rows) -> tuple[Tensor, Tensor]:
     program = calibration.own[0].of(IndependentBeta())
-    encoder = Encoder(program, MessagePassing(program, calibration.mean[: 2 * program.items]))
+    encoder = Encoder(program, UniformMessages(program, calibration.mean[: program.layout.shared]))
     parts = (beta.moments(*encoder(each.signs)) for each in rows.samples(program.device))
     mean, sd = map(torch.cat, zip(*parts, strict=True))
     return mean, sd.square()
