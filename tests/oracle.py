@@ -56,15 +56,15 @@ def theta_profile_nodes(slope, intercept, count=401):
 
 def nodes_of(model, values, attributes):
     """The nodes of a model whose population's parameters are `values`, in one vector."""
-    if model.name == "pinc":
+    if model.population.name == "pinc":
         return (beta_nodes if attributes < 4 else jacobi_nodes)(attributes, model.population.a, model.population.b)
-    if model.name == "free-pinc":
+    if model.population.name == "free-pinc":
         return beta_nodes(attributes, *np.reshape(values, (2, -1)))
-    if model.name == "corr-pinc":
+    if model.population.name == "corr-pinc":
         return probit_nodes(*np.split(values, [attributes, 2 * attributes]))
-    if model.name == "dina":
+    if model.population.name == "dina":
         return profile_nodes(values)
-    return (theta_nodes if model.name == "ho-pinc" else theta_profile_nodes)(*np.reshape(values, (2, -1)))
+    return (theta_nodes if model.population.name == "ho-pinc" else theta_profile_nodes)(*np.reshape(values, (2, -1)))
 
 
 def chance(mastery, q, slip, guess, rule="conjunctive"):

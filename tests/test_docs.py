@@ -162,7 +162,8 @@ def test_the_linking_example_finds_the_growth(names):
 def test_the_research_examples_run_and_agree_with_exact_answers(draws, monkeypatch, request):
     if draws:
         request.getfixturevalue("hurried")
-    monkeypatch.setattr(pincvi, "validate", functools.partial(pincvi.validate, draws=draws), raising=False)
+        brief = functools.partial(pincvi.validate, draws=draws, chains=1, warmup=10)
+        monkeypatch.setattr(pincvi, "validate", lambda fit, responses, **_: brief(fit, responses))
     pyro.set_rng_seed(0)
     with pyro.get_param_store().scope():
         names = run_page("docs/how-to/research.md", {})

@@ -36,7 +36,7 @@ def corner_table(contents: Contents) -> pd.DataFrame:
         needs = tuple(np.flatnonzero(q.needs[item]).tolist())
         lengths = range(len(needs) + 1) if len(needs) <= MAX_TABLE_ATTRIBUTES else (0, len(needs))
         corners = [each for size in lengths for each in combinations(needs, size)]
-        corners = [each for each in corners if program.population.allows(each, needs)]
+        corners = [each for each in corners if rule == "additive" or program.population.allows(each, needs)]
         ones, guess = torch.ones_like(draws[:, 0]), parameters.guess[:, item, None]
         heights = [
             parameters.heights[:, places[item, each]]

@@ -63,7 +63,8 @@ class Fitted:
 
         A corner is a profile of the attributes that the item needs, named as in "add+carry" or "(none)". ``effect`` and
         ``effect_sd`` are on the scale of the model's link: the intercept at "(none)", a main effect at one attribute,
-        and an interaction at several. ``rule`` is the item's. A corner that a hierarchy rules out has no row.
+        and an interaction at several. ``rule`` is the item's. A corner that a hierarchy rules out has no row, unless
+        the item is additive.
         """
         return corner_table(self._contents)
 

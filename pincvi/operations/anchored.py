@@ -20,6 +20,7 @@ from pincvi.inference.plan import Hooks, Settings
 from pincvi.inference.process_group import ProcessGroup
 from pincvi.inference.study import Anchors
 from pincvi.models.items.priors import ItemPriors
+from pincvi.models.populations.independent_beta import IndependentBeta
 from pincvi.models.program import Program
 
 
@@ -60,7 +61,8 @@ def anchored_fit(
 
 
 def items_alone(program: Program, items: list[int]) -> Program:
-    return Program(program.population, program.rule.of(items), program.q[items], ItemPriors())
+    """Its layout has those items' parameters, and no others."""
+    return Program(IndependentBeta(), program.rule.of(items), program.q[items], ItemPriors())
 
 
 def draws_of(contents: Contents, items: pd.Index | list[str]) -> torch.Tensor:

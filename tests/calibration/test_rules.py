@@ -91,7 +91,7 @@ def test_anchors_keep_their_corners_in_another_order_and_new_items_get_their_own
     np.testing.assert_allclose(linked.corners["chance_sd"][held], fit.corners["chance_sd"][held], rtol=0.15)
     np.testing.assert_allclose(linked.corners["chance"]["new"], [0.1, 0.5, 0.5, 0.9], atol=0.06)
     assert linked.functioning["adjusted_p"].min() > 0.01
-    with pytest.raises(InputError, match="Anchor 'item_20'.* has another rule or link"):
+    with pytest.raises(InputError, match=r"Anchor 'item_20'.* has another rule or link"):
         pincvi.fit(responses, q, model=Model(population=pincvi.Saturated(), rule="additive"), anchors=fit)
 
     growth = pincvi.growth({1: fit, 2: linked}, {1: sit(500, seed=3), 2: responses[:500]})
@@ -109,7 +109,9 @@ def test_a_pretest_and_a_revision_estimate_a_whole_table(tabled):
     np.testing.assert_allclose(revised.corners["chance"]["item_10"], [0.1, 0.9, 0.9, 0.9], atol=0.05)
     np.testing.assert_allclose(revised.corners["chance_sd"]["item_10"], pretested.corners["chance_sd"]["P"], rtol=0.3)
     assert (
-        revised.corners["chance"].drop(["item_10", "item_2"]).equals(fit.corners["chance"].drop(["item_10", "item_2"]))
+        revised.corners["chance"]
+        .drop(["item_10", "item_2"], level=0)
+        .equals(fit.corners["chance"].drop(["item_10", "item_2"], level=0))
     )
 
 

@@ -64,7 +64,7 @@ def _is_margin(frame: pd.DataFrame, marks: Dense, column: int, attribute: bool, 
         return False
     if cells.INVALID in own or is_total(name):
         return True
-    if attribute and names.labels(frame.columns) is not None:
+    if attribute and len(frame) > 1 and names.labels(frame.columns) is not None:
         raise InputError(
             f"{where}: column {cells.show(name)} holds 1 for every item, which is also the total of the others. Name "
             "it in `ignore` (--q-ignore) if it is a total, or in `keep` (--q-keep) if every item needs it."
