@@ -62,17 +62,15 @@ def nuts() -> None:
 
 def held_out() -> None:
     models = {"corr-pinc": "corr-pinc", "dina": "dina", "gdina": "gdina"} | CONTINUOUS
-    for data in ("ecpe", "pisa00_reading", "sim_dtmr", "fraction"):
+    for data in ("sim_dtmr", "pisa00_reading", "fraction", "ecpe"):
         responses, q = real_data(data)
         responses = responses.eq(responses.max()).astype(float).where(responses.notna())  # only full credit is right
-        fits, seconds = zip(*(timed(pincvi.fit, responses, q, model=each) for each in models.values()), strict=True)
-        tables = [
-            pincvi.compare({"base": fits[0], "own": fit}, responses, folds=3, draws=2).held_out for fit in fits[1:]
-        ]
+        found = {name: timed(pincvi.fit, responses, q, model=model) for name, model in models.items()}
+        fits = {name: fit for name, (fit, _) in found.items()}
+        held = pincvi.compare(fits, responses, folds=3, draws=2).held_out["log_likelihood"]
         rows = [
-            {"model": name, "seconds": took, "converged": fit.converged, "se": table["difference_se"].max()}
-            | {"gain": table["log_likelihood"]["own"] - table["log_likelihood"]["base"]}
-            for name, took, fit, table in zip(list(models)[1:], seconds[1:], fits[1:], tables, strict=True)
+            {"model": name, "seconds": seconds, "converged": fit.converged, "gain": held[name] - held["corr-pinc"]}
+            for name, (fit, seconds) in found.items()
         ]
         report(f"{data}: held-out log-likelihood over three folds, less that of corr-pinc", pd.DataFrame(rows), 1)
 

@@ -172,3 +172,15 @@ def test_the_commands_take_rules_links_and_hierarchies(tmp_path, monkeypatch):
     assert rules[["item_9", "item_10", "item_11"]].tolist() == ["additive", "disjunctive", "saturated"]
     assert (fitted.model.link, fitted.model.population.hierarchy) == ("logit", (("A1", "A2"), ("A2", "A3")))
     np.testing.assert_allclose(built.corners["chance"], fitted.corners["chance"], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_chains_on_the_expansion_of_many_people_agree_with_chains_on_the_people(monkeypatch):
+    model = Model(population=pincvi.IndependentBeta(), rule="saturated")
+    responses = sit(60_000, model.population)
+    quick = examples.posterior(responses, Q, model=model)
+    monkeypatch.setattr("pincvi.inference.stages.uncertainty._EVERYONE", 2**16)
+    slow = examples.posterior(responses, Q, model=model)
+    assert "hmc" in set(quick.history["stage"])
+    assert examples.apart(quick, slow).max() < 0.4
+    assert (quick.parameters["sd"] / slow.parameters["sd"]).between(0.7, 1.3).all()

@@ -14,6 +14,7 @@ from scipy import special
 
 import pincvi
 from pincvi import InputError, Model, Saturated
+from pincvi.inference.curvature.quadratic import CornerQuadratic
 
 FULL = pd.DataFrame([*itertools.product((0, 1), repeat=4)][1:], columns=list("abcd")).rename("i{}".format)
 PROFILES = torch.tensor([*itertools.product((0.0, 1.0), repeat=4)], dtype=torch.float64)
@@ -127,3 +128,21 @@ def test_faulty_corners_are_named(rule, rows, message):
 def test_a_faulty_model_is_named(hierarchy, options, q, message):
     with pytest.raises(InputError, match=re.escape(message)):
         Model(population=Saturated(hierarchy=hierarchy), **options).pyro_model(q)
+
+
+def test_an_expansion_is_exact_for_a_likelihood_that_is_quadratic_in_the_corners_chances():
+    program, at, _ = drawn("saturated", spread=0.5)
+    layout, (anchor, other) = program.layout, program.layout.constrained(at[:2] - 1)
+    root = torch.tensor(np.random.default_rng(0).normal(size=(len(anchor), len(anchor))))
+
+    def chances(constrained):
+        own, item = layout.split(constrained), program.corners.item
+        between = own.guess[item] + (1 - own.slip - own.guess)[item] * own.heights
+        return torch.cat([own.slip, own.guess, between, *own.population.values()])
+
+    def exact(constrained):
+        return -(root @ chances(constrained)).square().sum() / 2
+
+    slopes, gradient = root @ torch.autograd.functional.jacobian(chances, anchor), torch.func.grad(exact)
+    found = CornerQuadratic(anchor, gradient(anchor), slopes.T @ slopes, layout).at(other)
+    torch.testing.assert_close(found, (exact(other) - exact(anchor), gradient(other)))

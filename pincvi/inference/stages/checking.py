@@ -63,3 +63,10 @@ class Check:
         """For each constrained parameter, the unit vector in the noise along which it grows."""
         directions = jacobian(self._guide.layout.constrained, self._guide.mean) @ self._guide.scale
         return directions / directions.norm(dim=1, keepdim=True).clamp(min=1e-30)
+
+
+def divergence_of_expansion(target: Target, draws: Tensor, count: int) -> float:
+    """The largest Fisher divergence that a target's expansion leaves, at `count` of its own constrained `draws`."""
+    some, covariance = draws[:: len(draws) // count][:count], draws.T.cov()
+    missed = target.at(some)[1] - target.full.gradient(some)
+    return float((missed @ covariance / covariance.diagonal().sqrt().clamp(min=1e-30)).square().mean(0).max())

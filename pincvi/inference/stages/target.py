@@ -1,6 +1,7 @@
 """The full-data log-likelihood, as the guide over the globals meets it, at a cost that does not grow with the data."""
 
 import itertools
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -38,7 +39,7 @@ class Target(ManyLikelihoods):
             if own:
                 return integrator.likelihood(pool), own
             likelihood = integrator.calibrated(pool[first::count].scaled(count), full.anchor, full.slope)
-            return likelihood, Quadratic(full.anchor, likelihood(full.anchor)[1], full.information)
+            return likelihood, replace(full, slope=likelihood(full.anchor)[1])
 
         work, overhead = arithmetic(integrator, pool), _OVERHEAD * len(integrator.members)
         most = min(len(pool) / max(_MIN_PEOPLE, _PEOPLE_PER_PARAMETER * len(full.anchor)), work / (2 * overhead))

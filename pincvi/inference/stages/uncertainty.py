@@ -12,13 +12,13 @@ import torch
 from pincvi.guides.gaussian import Gaussian
 from pincvi.inference.chains import Chains
 from pincvi.inference.curvature.dense import expand
-from pincvi.inference.curvature.quadratic import Quadratic
+from pincvi.inference.curvature.quadratic import CornerQuadratic, Quadratic
 from pincvi.inference.dataset import DataSet
 from pincvi.inference.history import History
 from pincvi.inference.integrators import thinning
 from pincvi.inference.integrators.grouped import Grouped
 from pincvi.inference.integrators.pseudo_marginal import PseudoMarginal
-from pincvi.inference.stages.checking import Check
+from pincvi.inference.stages.checking import Check, divergence_of_expansion
 from pincvi.inference.stages.hmc import run_hmc
 from pincvi.inference.stages.mode import POOL_TAKERS, DenseMode
 from pincvi.inference.stages.svrg import fit_gaussian, laplace
@@ -27,7 +27,7 @@ from pincvi.inference.stages.target import Target, arithmetic
 # Fisher divergences. The first leaves nothing to fit, and the second SDs that are about a tenth too small.
 _NEGLIGIBLE, _ACCEPTABLE = 0.1, 0.25
 _HOPELESS = 0.4, 3.0  # between these, more steps would neither make a guide acceptable nor make HMC much quicker
-_LAPLACE_DRAWS, _DRAWS = 32, 96  # of a check
+_EXPANSION_DRAWS, _LAPLACE_DRAWS, _DRAWS = 16, 32, 96  # of a check
 _LAPLACE_TAKERS = 20_000  # with fewer, the Laplace approximation seldom passes
 _THINNED_TAKERS = 2**13
 _EVERYONE = 2**15  # takers: HMC meets all of up to so many, and otherwise a calibrated sample of that many
@@ -74,6 +74,15 @@ class Uncertainty:
         quadratic, divergence = check.quadratic()
         if divergence < _NEGLIGIBLE:
             return run_hmc(quadratic, 0, *rest)
+        if isinstance(self._full, CornerQuadratic):
+            # Tables bend the posterior so much that the guide's draws leave it, and so are no place to judge from.
+            problems, chains = len(self.history.problems), run_hmc(self._full, 0, *rest)
+            target = Target(self.mode.precise, dataset.sample(POOL_TAKERS), self._full, whole=True)
+            divergence = divergence_of_expansion(target, chains.draws.flatten(0, 1), _EXPANSION_DRAWS)
+            self.history.record("check", _EXPANSION_DRAWS, "largest Fisher divergence", divergence)
+            if divergence < _ACCEPTABLE:
+                return chains
+            del self.history.problems[problems:]
         if self.observed and dataset.takers > len(self.mode.working):
             return run_hmc(self._target, self._target.arithmetic, *rest)
         if dataset.takers > _EVERYONE:
@@ -90,6 +99,9 @@ class Uncertainty:
     def _full(self) -> Quadratic:
         """The mode's expansion. With few people it is cheap to take the particles' noise out of its gradient."""
         full, precise = self.mode.quadratic, self.mode.precise
+        if precise.members[0].program.corners.size and self.dataset.takers > _EVERYONE:
+            information = precise.information(self.dataset.sample(POOL_TAKERS), full.anchor)
+            return CornerQuadratic(full.anchor, full.slope, information, precise.layout)
         if self.dataset.takers > _EVERYONE or all(member.exact for member in precise.members):
             return full
         finer = precise.with_particles(lambda count: _FINER * count)
