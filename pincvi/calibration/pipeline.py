@@ -108,7 +108,18 @@ def calibration_of(
     assert isinstance(source, Draws)
     scorer = build_scorer(program, encoder, source, real, rng, history)
     guide = Gaussian.matching(program.layout, source.constrained.double())
+    if study.groups and len(scorer.draws) > 1:
+        study = _with_first_centred(study, len(scorer.draws))
     return Calibration(guide, chains, study.mean[columns], study.sd[columns], scorer, study)
+
+
+def _with_first_centred(study: Study, count: int) -> Study:
+    """A group's own scores average over the first few draws, so those are moved to have the posterior's mean."""
+    assert isinstance(study.posterior, Draws)
+    layout, (first, rest) = study.joint.layout, study.posterior.constrained.tensor_split([count])
+    wanted, now = layout.unconstrained(torch.stack([study.mean, first.double().mean(0)]))
+    moved = layout.constrained(layout.unconstrained(first.double()) + wanted - now).float()
+    return replace(study, posterior=Draws(torch.cat([moved.where(moved.isfinite().all(1, keepdim=True), first), rest])))
 
 
 def _study(base: Run, design: SurveyDesign) -> tuple[Study, Chains | None]:

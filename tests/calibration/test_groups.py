@@ -57,7 +57,7 @@ def test_a_score_depends_on_the_group_only_on_request(grouped, responses):
     own = grouped.score(some, group="region").mean
     assert rms(common - oracle.posterior_under(grouped, items)[0][:, :3]) < 0.01 < rms(own - common)
     for group, rows in some.groupby("region").groups.items():
-        assert rms(own.loc[rows] - oracle.posterior_under(grouped, items.loc[rows], group)[0][:, :3]) < 0.01
+        assert rms(own.loc[rows] - oracle.posterior_under(grouped, items.loc[rows], group)[0][:, :3]) < 0.004
     with pytest.raises(pincvi.InputError, match=r"no group 'east'.*'north', 'south'"):
         grouped.score(some.assign(region="east"), group="region")
 

@@ -59,11 +59,12 @@ class LatentTransitions(BinaryPopulation):
         pairs = values.get("association", values["location"][:, :0]).T.tensor_split(self.sittings)
         weights = profile @ values["location"].T + (agreement @ pairs[0] + self.log_shares.to(profile)[:, None])
         weights, log_marginal = weights.softmax(0), profile.new_zeros(())
+        impossible = LOG_ZERO * (self.log_shares <= LOG_ZERO).to(profile)[:, None]  # under a hierarchy
         for sitting, likelihood in enumerate(likelihoods):
             if sitting:
                 odds = [values[name].T.chunk(self.sittings - 1)[sitting - 1] for name in ("learning", "retaining")]
                 chances = torch.stack([-torch.stack(odds, 1), torch.stack(odds, 1)], 2).sigmoid()
-                affinity = (agreement @ pairs[sitting] + LOG_ZERO * (self.log_shares <= LOG_ZERO)[:, None]).softmax(0)
+                affinity = (agreement @ pairs[sitting] + impossible).softmax(0)
                 totals = _carried(affinity, chances.transpose(1, 2)).clamp(min=_TINY)
                 weights = _carried(weights / totals, chances) * affinity
             weights = weights * likelihood
