@@ -2,7 +2,7 @@
 
     python experiments/rules.py [--only likelihood nuts held_out simpler speed]
 
-The peer in `speed` needs Rscript and the package CDM. Runs of NUTS are kept under experiments/results/.
+The peer in `speed` needs Rscript, with the packages CDM and MASS. Runs of NUTS are kept under experiments/results/.
 """
 
 import argparse
