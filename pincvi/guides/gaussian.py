@@ -8,7 +8,9 @@ from torch import Tensor
 
 from pincvi.guides.skew import Skew
 from pincvi.models.parameters import Layout
+from pincvi.numerics.soft_clip import SoftClip
 
+_QUANTILES, _MATCHING_STEPS, _FIXED = 256, 12, 1e-5  # the last is the SD of a parameter that does not vary
 _FARTHEST = 14.0  # unconstrained value, for a parameter that was given as lying on its bound
 
 
@@ -24,6 +26,20 @@ def fitted_scale(logits: Layout, draws: Tensor) -> Layout:
     return logits.sharpened(1 / sd.clamp(min=1e-6))
 
 
+def _keeping_moments(squash: SoftClip, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean, and the factor on the SD, of normals that have the `draws`' means and SDs once both are squashed."""
+    (sd, mean), (wanted_sd, wanted) = torch.std_mean(draws, 0), torch.std_mean(squash(draws), 0)
+    noise = torch.special.ndtri((torch.arange(_QUANTILES, dtype=draws.dtype, device=draws.device) + 0.5) / _QUANTILES)[
+        :, None
+    ]
+    noise, stretch, varies = noise / noise.std(), torch.ones_like(sd), wanted_sd > _FIXED
+    for _ in range(_MATCHING_STEPS):
+        found_sd, found = torch.std_mean(squash(mean + noise * (sd * stretch)), 0)
+        mean = mean + ((wanted - found) / found_sd * sd * stretch).where(varies, 0).clamp(-0.5, 0.5) / 2
+        stretch = (stretch * (wanted_sd / found_sd).where(varies, 1).sqrt()).clamp(0.5, 2)
+    return mean, stretch
+
+
 @dataclass(frozen=True)
 class Gaussian:
     layout: Layout  # which says what the unconstrained scale is
@@ -33,12 +49,18 @@ class Gaussian:
 
     @classmethod
     def matching(cls, logits: Layout, draws: Tensor) -> "Gaussian":
-        """The one with the mean and covariance of constrained `draws` (draw, parameter), on their `fitted_scale`."""
+        """The one with the mean and covariance of constrained `draws` (draw, parameter), on their `fitted_scale`.
+
+        A long tail on that scale would widen a bounded parameter, so each is then given its own mean and SD.
+        """
         layout = fitted_scale(logits, draws)
         unconstrained = layout.unconstrained(draws).nan_to_num(0, _FARTHEST, -_FARTHEST)
         covariance = unconstrained.T.cov()
         covariance += (1e-3 * covariance.diagonal() + 1e-12).diag()  # there may be fewer draws than parameters
-        return cls(layout, unconstrained.mean(0), torch.linalg.cholesky(covariance).contiguous())
+        mean, stretch, bounded = unconstrained.mean(0), torch.ones_like(unconstrained[0]), layout.bounded
+        assert layout.sharpness is not None
+        mean[bounded], stretch[bounded] = _keeping_moments(SoftClip(layout.sharpness), unconstrained[:, bounded])
+        return cls(layout, mean, (stretch[:, None] * torch.linalg.cholesky(covariance)).contiguous())
 
     def at(self, noise: Tensor) -> Tensor:
         """The Gaussian's draws that standard normal `noise` (..., parameter) stands for."""
