@@ -51,16 +51,18 @@ class Gaussian:
     def matching(cls, logits: Layout, draws: Tensor) -> "Gaussian":
         """The one with the mean and covariance of constrained `draws` (draw, parameter), on their `fitted_scale`.
 
-        A long tail on that scale would widen a bounded parameter, so each is then given its own mean and SD.
+        A long tail on that scale would widen a bounded parameter, so those are matched within their bounds.
         """
         layout = fitted_scale(logits, draws)
         unconstrained = layout.unconstrained(draws).nan_to_num(0, _FARTHEST, -_FARTHEST)
-        covariance = unconstrained.T.cov()
-        covariance += (1e-3 * covariance.diagonal() + 1e-12).diag()  # there may be fewer draws than parameters
-        mean, stretch, bounded = unconstrained.mean(0), torch.ones_like(unconstrained[0]), layout.bounded
         assert layout.sharpness is not None
-        mean[bounded], stretch[bounded] = _keeping_moments(SoftClip(layout.sharpness), unconstrained[:, bounded])
-        return cls(layout, mean, (stretch[:, None] * torch.linalg.cholesky(covariance)).contiguous())
+        (sd, mean), squash, bounded = torch.std_mean(unconstrained, 0), SoftClip(layout.sharpness), layout.bounded
+        mean[bounded], stretch = _keeping_moments(squash, unconstrained[:, bounded])
+        sd[bounded] *= stretch
+        straight = unconstrained.index_copy(1, bounded, squash(unconstrained[:, bounded]))
+        covariance = ((straight - straight.mean(0)) * (sd / straight.std(0).clamp(min=1e-12))).T.cov()
+        covariance += (1e-3 * covariance.diagonal() + 1e-12).diag()  # there may be fewer draws than parameters
+        return cls(layout, mean, torch.linalg.cholesky(covariance).contiguous())
 
     def at(self, noise: Tensor) -> Tensor:
         """The Gaussian's draws that standard normal `noise` (..., parameter) stands for."""
