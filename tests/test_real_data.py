@@ -5,6 +5,7 @@ import examples
 import numpy as np
 import posteriors
 import pytest
+import rules
 from common import MODELS, ecpe_reference, real_data
 from examples import slow
 from paper_printed import INDICES, MASTERY, PROFILES
@@ -119,3 +120,10 @@ def test_steep_slopes_and_few_people_leave_classes_and_refined_sds_right(default
     exact = fit.score(responses, method="exact")
     assert fit.score(responses).classify().equals(exact.classify())
     assert (fit.score(responses, method="refined").sd - exact.sd).abs().max(axis=None) < 0.05
+
+
+@pytest.mark.parametrize("name", rules.BINARY)
+def test_each_rules_greatest_likelihood_is_that_of_cdm(name):
+    (responses, q), (model, theirs) = real_data("ecpe"), rules.BINARY[name]
+    ours = pincvi.compare(pincvi.fit(responses, q, model=model), responses, draws=2).marginal["log_likelihood"].item()
+    assert ours == pytest.approx(theirs, abs=2 if name == "G-DINA" else 0.5)  # CDM's G-DINA is not monotone

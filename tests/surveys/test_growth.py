@@ -23,6 +23,7 @@ def sittings(people, mean=0.5, sd=0.3, model="corr-pinc"):
 
 
 @pytest.mark.parametrize("model", ["corr-pinc", examples.slow("pinc"), examples.slow("ho-pinc")])
+@pytest.mark.filterwarnings("ignore::pincvi.BatchWarning")  # these people have more than one trait
 def test_gains_are_nearer_the_truth_than_the_difference_of_scores_and_their_intervals_cover(model):
     (given, true), fit = sittings(3000, sd=0.5), known(model)
     weak = given["autumn"].mean(axis=1) < 0.35  # those alone miss the spring, so the others' gain is too small
